@@ -1,0 +1,118 @@
+"""Token ids as an immutable sequence over shared buffers."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain
+from operator import index as as_index
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+WIDTH = 4
+
+
+def pack(ids: Iterable[int]) -> bytes:
+    """Ids as a chunk: native unsigned 32-bit integers, the form in which the engine holds them."""
+    return array("I", ids if type(ids) is list else list(ids)).tobytes()
+
+
+class TokenIds(Sequence[int]):
+    """An immutable sequence of ids. `len` is O(1); `tolist()` and `np.asarray` copy them out."""
+
+    __slots__ = ("_chunks", "_length", "_starts")
+    _chunks: Sequence[bytes]
+    _length: int
+    _starts: "array[int] | None"
+
+    def __init__(self, ids: Iterable[int] = ()) -> None:
+        chunk = pack(ids)
+        self._chunks, self._length, self._starts = (chunk,), len(chunk) // WIDTH, None
+
+    def __len__(self) -> int:
+        return self._length
+
+    @overload
+    def __getitem__(self, index: int) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> "TokenIds": ...
+    def __getitem__(self, index: int | slice) -> "int | TokenIds":
+        if self._starts is None:
+            self._starts = array("q", accumulate(map(len, self._chunks), initial=0))
+        starts = self._starts
+        if not isinstance(index, slice):
+            position = as_index(index)
+            if not -self._length <= position < self._length:
+                raise IndexError("token index out of range")
+            offset = position % self._length * WIDTH
+            at = bisect_right(starts, offset) - 1
+            return memoryview(self._chunks[at]).cast("I")[(offset - starts[at]) // WIDTH]
+        start, stop, step = index.indices(self._length)
+        if step != 1:
+            return from_chunks([np.asarray(self)[index].tobytes()])
+        if start >= stop:
+            return TokenIds()
+        first, last = bisect_right(starts, start * WIDTH) - 1, bisect_left(starts, stop * WIDTH) - 1
+        chunks = list(self._chunks[first : last + 1])
+        chunks[-1] = chunks[-1][: stop * WIDTH - starts[last]]
+        chunks[0] = chunks[0][start * WIDTH - starts[first] :]
+        return from_chunks(chunks, stop - start)
+
+    def __iter__(self) -> Iterator[int]:
+        return chain.from_iterable(memoryview(chunk).cast("I") for chunk in self._chunks)
+
+    def __reversed__(self) -> Iterator[int]:
+        return reversed(self.tolist())
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, TokenIds):
+            return self._length == other._length and to_bytes(self) == to_bytes(other)
+        if isinstance(other, list | tuple):
+            return self._length == len(other) and self.tolist() == list(other)
+        return NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+    def __add__(self, other: "TokenIds | list[int] | tuple[int, ...]") -> "TokenIds":
+        if isinstance(other, list | tuple):
+            other = TokenIds(other)
+        if not isinstance(other, TokenIds):
+            return NotImplemented
+        return from_chunks([*self._chunks, *other._chunks], self._length + other._length)
+
+    def __radd__(self, other: list[int] | tuple[int, ...]) -> "TokenIds":
+        if not isinstance(other, list | tuple):
+            return NotImplemented
+        return TokenIds(other) + self
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("TokenIds cannot become an array without a copy.")
+        ids = np.frombuffer(bytearray().join(self._chunks), np.uint32)
+        return ids if dtype is None else ids.astype(dtype, copy=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TokenIds, (self.tolist(),)
+
+    def __repr__(self) -> str:
+        if self._length <= 16:
+            return f"TokenIds({self.tolist()})"
+        return f"TokenIds([{', '.join(map(str, self[:8]))}, ...], {self._length} ids)"
+
+    def tolist(self) -> list[int]:
+        """The ids as a new list, for JSON and for code that changes them."""
+        return memoryview(to_bytes(self)).cast("I").tolist()
+
+
+def from_chunks(chunks: Sequence[bytes], length: int | None = None) -> TokenIds:
+    """Wrap chunks without copying them. The caller must never change the sequence afterwards."""
+    ids = TokenIds.__new__(TokenIds)
+    ids._chunks, ids._starts = chunks, None
+    ids._length = sum(map(len, chunks)) // WIDTH if length is None else length
+    return ids
+
+
+def to_bytes(ids: TokenIds) -> bytes:
+    return b"".join(ids._chunks)

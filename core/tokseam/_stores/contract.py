@@ -1,0 +1,68 @@
+"""What every store promises. A store holds bytes, and knows nothing of text or ids."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Version:
+    """A point in a session's log."""
+
+    epoch: bytes  # Random, and new whenever the log starts over, so that a version never recurs.
+    count: int  # Records in the log.
+
+
+@dataclass(frozen=True)
+class Log:
+    version: Version
+    records: list[bytes]  # The last records of the log: all of them if there are `version.count`.
+    ttl: float | None
+
+
+class SessionStore(Protocol):
+    """The user's data: an ordered log of records for each name. Any failure is a `StoreError`."""
+
+    def read(self, name: str, since: Version | None = None) -> Log | None:
+        """One consistent view of the log, or None if there is no such session.
+
+        If the log still passes through `since`, only the later records are read.
+        """
+
+    def write(
+        self, name: str, base: Version | None, record: bytes, *, restart: bool, ttl: float | None
+    ) -> Version:
+        """Add a record, durably and atomically, or with `restart` replace the log by it.
+
+        Raises `SessionConflict` unless the log is at `base` (None: does not exist). The session
+        expires `ttl` seconds from now, or never.
+        """
+
+    def delete(self, name: str) -> bool:
+        """Remove a session, even a damaged one. False if there was none."""
+
+    def names(self) -> list[str]:
+        """The sessions that have not expired, sorted."""
+
+
+class SegmentStore(Protocol):
+    """Disposable values by key. A failure is a miss with one warning, never an error."""
+
+    def get(self, keys: Sequence[bytes]) -> list[bytes | None]: ...
+
+    def put(self, items: Sequence[tuple[bytes, bytes]]) -> None:
+        """Queue the items and return at once: they are written off the caller's path."""
+
+    def flush(self) -> None:
+        """Wait, for a bounded time, until what was queued is written."""
+
+
+class Store(Protocol):
+    @property
+    def sessions(self) -> SessionStore: ...
+
+    @property
+    def segments(self) -> SegmentStore: ...
+
+    def close(self) -> None:
+        """Flush and release files or connections. A later call opens them again."""
