@@ -1,0 +1,1 @@
+"""Ordinary LangChain and LlamaIndex apps that know nothing of tokseam, as workloads."""
