@@ -1,0 +1,44 @@
+"""Settings and server fixtures for every test."""
+
+import os
+from collections.abc import Iterator
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import servers, zoo  # noqa: F401  (zoo points tiktoken at local vocabularies)
+
+# A developer's own settings must not send a test's text anywhere, or switch off what it tests.
+os.environ.update(LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1")
+os.environ.pop("TOKSEAM_DISABLE", None)
+# torch's threads spin while they wait, and crawl when test workers share the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def redis_server() -> Iterator[servers.Redis]:
+    with servers.Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(redis_server: servers.Redis) -> str:
+    """An empty database. A test that stops its server starts a `servers.Redis` of its own."""
+    import redis
+
+    with redis.Redis.from_url(redis_server.url) as client:
+        client.flushall()
+    return redis_server.url
+
+
+@pytest.fixture(scope="session")
+def llama_url() -> Iterator[str]:
+    """The OpenAI base URL, ending in /v1, of a llama.cpp server that runs `zoo.SMOL`."""
+    with servers.Llama() as server:
+        yield server.url

@@ -1,0 +1,1 @@
+"""Tokenizers, text and servers that the tests and benchmarks share."""
