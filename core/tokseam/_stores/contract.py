@@ -11,6 +11,7 @@ class Version:
 
     epoch: bytes  # Random, and new whenever the log starts over, so that a version never recurs.
     count: int  # Records in the log.
+    mark: bytes = b""  # Random for each write: a log restored from a backup may reach `count` anew.
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,14 @@ class Log:
     version: Version
     records: list[bytes]  # The last records of the log: all of them if there are `version.count`.
     ttl: float | None
+
+
+@dataclass(frozen=True)
+class Usage:
+    sessions: int
+    session_bytes: int
+    segments: int
+    segment_bytes: int
 
 
 class SessionStore(Protocol):
@@ -56,13 +65,23 @@ class SegmentStore(Protocol):
     def flush(self) -> None:
         """Wait, for a bounded time, until what was queued is written."""
 
+    def clear(self) -> None:
+        """Remove every value. The user asked for it, so here a failure is a `StoreError`."""
+
 
 class Store(Protocol):
+    @property
+    def location(self) -> str:
+        """The folder, or the URL without its credentials: fit to print."""
+
     @property
     def sessions(self) -> SessionStore: ...
 
     @property
     def segments(self) -> SegmentStore: ...
+
+    def usage(self) -> Usage:
+        """How much the store holds, and about how much space that takes."""
 
     def close(self) -> None:
         """Flush and release files or connections. A later call opens them again."""

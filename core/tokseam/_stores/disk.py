@@ -1,0 +1,181 @@
+"""The store in a folder: a database of sessions, and beside it a disposable one of segments."""
+
+import os
+import re
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from tokseam._errors import StoreError
+from tokseam._stores.cache import Items, SegmentCache
+from tokseam._stores.contract import Usage
+from tokseam._stores.logs import Change, Head, Logs, Rows
+from tokseam._stores.seal import FORMAT, Damaged, NewerFormat
+from tokseam._stores.table import Edit, Table
+
+SESSION_TIMEOUT = 10.0
+SEGMENT_TIMEOUT = 2.0
+_SWEEP = 16  # Expired sessions removed by one save: more than it can add.
+_END = b"\xff" * 48  # After every key, and after every suffix of one.
+
+T = TypeVar("T")
+
+
+class DiskStore:
+    def __init__(self, location: str, cache_limit: int, *, create: bool) -> None:
+        folder = Path(os.path.expanduser(location)).absolute()
+        self.location = str(folder)
+        self._shelf = _Shelf(folder)
+        self._bin = _Bin(folder, cache_limit)
+        self.sessions = Logs(self._shelf, self.location)
+        self.segments = SegmentCache(self._bin, self.location, enabled=cache_limit > 0)
+        if any(os.path.isfile(path) for path in (folder, *folder.parents)):
+            raise StoreError(f"The store {folder} is a file, or lies under one. Pass a folder.")
+        if not create and not os.path.exists(self._shelf.stamp):
+            raise StoreError(f"There is no tokseam store in {folder}. Check the path.")
+        with suppress(StoreError):  # The first session to need the database says why it failed.
+            self._shelf.prepare()
+        self.segments.get([b""])
+
+    def usage(self) -> Usage:
+        sessions = len(self.sessions.names())
+        with self._shelf.table.view() as view:
+            return Usage(sessions, view.size(), *self._bin.usage())
+
+    def close(self) -> None:
+        self.segments.close()
+        self._bin.table.close()
+        self._shelf.table.close()
+
+
+class _Shelf:
+    """Heads, labels and records lie under different prefixes, so one blow seldom hides them all."""
+
+    def __init__(self, folder: Path) -> None:
+        self.table = Table(folder / "sessions", size_limit=None, timeout=SESSION_TIMEOUT)
+        # Written once the database exists. Without it, an emptied database would pass for new.
+        self.stamp = folder / "sessions" / "FORMAT"
+        self._folder = folder
+
+    def prepare(self) -> None:
+        try:
+            if not self.stamp.exists():
+                self._create()
+            stamp = re.fullmatch(rb"tokseam store (\d{1,9})\s*", self.stamp.read_bytes())
+        except OSError as error:
+            raise StoreError(f"{error}. Check that this user may write there") from error
+        if stamp is None:
+            raise Damaged(f"{self.stamp} does not name a format")
+        if int(stamp[1]) > FORMAT:
+            raise NewerFormat(f"it has format {int(stamp[1])}, newer than this release's {FORMAT}")
+
+    def read(self, key: bytes, first: int) -> Rows | None:
+        self.prepare()
+        prefix = b"r" + key
+        with self.table.view() as view:
+            (head,) = view.get([b"h" + key])
+            if head is None:
+                traces = view.get([b"n" + key])[0] or view.between(prefix, prefix + _END, 1)
+                return Rows(None, []) if traces else None
+            rows = view.between(prefix + first.to_bytes(8, "big"), prefix + _END)
+        return Rows(head, [value for _, value in rows])
+
+    def swap(self, key: bytes, head: bytes | None, change: Change) -> bool:
+        with self.table.edit() as edit:
+            if edit.get([b"h" + key]) != [head]:
+                return False
+            if change.label is not None:
+                _erase(edit, key)
+                edit.set(b"n" + key, change.label)
+            edit.set(b"r" + key + change.index.to_bytes(8, "big"), change.record)
+            edit.set(b"h" + key, change.head, change.ttl)
+            self._sweep(edit, _SWEEP)
+        return True
+
+    def remove(self, key: bytes) -> bool:
+        with self.table.edit() as edit:
+            removed = _erase(edit, key)
+        self.table.scrub()
+        return removed
+
+    def index(self) -> list[tuple[bytes, bytes | None, bytes | None]]:
+        self.prepare()
+        with self.table.view() as view:
+            heads = {key[1:]: value for key, value in view.between(b"h", b"i")}
+            labels = {key[1:]: value for key, value in view.between(b"n", b"o")}
+            due = view.expired(1)
+        if due:
+            with suppress(StoreError):  # Listing does not depend on being able to write.
+                with self.table.edit() as edit:
+                    self._sweep(edit, -1)
+                self.table.scrub()
+        return [(key, heads.get(key), labels.get(key)) for key in heads | labels]
+
+    def has_expired(self, expiry: float) -> bool:
+        return expiry <= time.time()
+
+    def _sweep(self, edit: Edit, limit: int) -> None:
+        # The row's expiry has no checksum, so it only nominates. The sealed head decides.
+        for key, value in edit.expired(limit):
+            with suppress(Damaged, NewerFormat):
+                if self.has_expired(Head.parse(key[1:], value).expiry):
+                    _erase(edit, key[1:])
+
+    def _create(self) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.table.create()
+        with tempfile.NamedTemporaryFile(dir=self.stamp.parent, delete=False) as draft:
+            draft.write(b"tokseam store %d\n" % FORMAT)
+            draft.flush()
+            os.fsync(draft.fileno())
+        os.replace(draft.name, self.stamp)
+
+
+def _erase(edit: Edit, key: bytes) -> bool:
+    starts = (b"h" + key, b"n" + key, b"r" + key)
+    return sum(edit.delete_between(start, start + _END) for start in starts) > 0
+
+
+class _Bin:
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.table = Table(folder / "segments", size_limit=limit, timeout=SEGMENT_TIMEOUT)
+
+    def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        def read() -> list[bytes | None]:
+            with self.table.view() as view:
+                return view.get(keys)
+
+        return self._healing(read)
+
+    def add(self, items: Items) -> None:
+        def write() -> None:
+            with self.table.edit() as edit:
+                edit.set_many(items)
+
+        self._healing(write)
+
+    def clear(self) -> None:
+        """Remove the files whole: quick at any size, and no page is left to hold a value."""
+        self.table.destroy()
+
+    def usage(self) -> tuple[int, int]:
+        def measure() -> tuple[int, int]:
+            with self.table.view() as view:
+                return view.count(), view.size()
+
+        return self._healing(measure)
+
+    def _healing(self, work: Callable[[], T]) -> T:
+        try:
+            return work()
+        except Damaged:
+            pass  # Or only not made yet, cleared, or being made by another process.
+        try:
+            self.table.create()
+            return work()
+        except Damaged:
+            self.table.destroy()
+            raise

@@ -1,0 +1,201 @@
+"""Session logs over any shelf of bytes: what is written, and what is checked before it is believed.
+
+A session is a head, which says where its log ends, a label, which repeats its name, and numbered
+records. Each record's seal covers the mark of the record before it, and the head holds the last
+mark, so records cannot be dropped, reordered or taken from another history unnoticed.
+"""
+
+import hashlib
+import math
+import os
+import reprlib
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+from tokseam._errors import SessionConflict, StoreError
+from tokseam._stores.contract import Log, Version
+from tokseam._stores.seal import Damaged, NewerFormat, seal, unseal
+
+_MARK = 8
+_HEAD = struct.Struct("<8sQ8sdd")  # epoch, count, mark, ttl, expiry; the name follows.
+_PAST_EVERY_RECORD = 2**53
+
+
+@dataclass(frozen=True)
+class Rows:
+    head: bytes | None
+    records: list[bytes]
+
+
+@dataclass(frozen=True)
+class Change:
+    head: bytes
+    label: bytes | None  # Given when the log starts over: whatever the key held is removed first.
+    index: int
+    record: bytes
+    ttl: float | None
+
+
+class Shelf(Protocol):
+    """Sealed values by session key. Each call is atomic, and fails with a `StoreError`."""
+
+    def read(self, key: bytes, first: int) -> Rows | None:
+        """The head and the records from number `first` on, or None if the key holds nothing."""
+
+    def swap(self, key: bytes, head: bytes | None, change: Change) -> bool:
+        """Make the change if the key's head is still `head`."""
+
+    def remove(self, key: bytes) -> bool: ...
+
+    def index(self) -> list[tuple[bytes, bytes | None, bytes | None]]:
+        """Every key, with its head and its label."""
+
+    def has_expired(self, expiry: float) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Head:
+    name: str
+    version: Version
+    ttl: float | None
+    expiry: float
+
+    @classmethod
+    def parse(cls, key: bytes, value: bytes | None) -> "Head":
+        if value is None:
+            raise Damaged("its head is missing")
+        payload = unseal(b"h" + key, value)
+        if len(payload) < _HEAD.size:
+            raise Damaged("its head is cut short")
+        epoch, count, mark, ttl, expiry = _HEAD.unpack_from(payload)
+        name = _decode(payload[_HEAD.size :])
+        return cls(name, Version(epoch, count, mark), None if ttl == math.inf else ttl, expiry)
+
+
+class Logs:
+    """A `SessionStore`."""
+
+    def __init__(self, shelf: Shelf, location: str) -> None:
+        self._shelf = shelf
+        self._location = location
+
+    def read(self, name: str, since: Version | None = None) -> Log | None:
+        key = _key(name)
+        with self._failing_to("read", name):
+            if since is not None:
+                # A log that has left `since` behind looks damaged from there. A full read decides.
+                with suppress(Damaged):
+                    return self._read(key, since)
+            return self._read(key, None)
+
+    def write(
+        self, name: str, base: Version | None, record: bytes, *, restart: bool, ttl: float | None
+    ) -> Version:
+        key = _key(name)
+        start = Version(epoch := os.urandom(_MARK), 0, epoch) if restart or not base else base
+        version = Version(start.epoch, start.count + 1, os.urandom(_MARK))
+        life = math.inf if ttl is None else ttl
+        head = _HEAD.pack(version.epoch, version.count, version.mark, life, time.time() + life)
+        change = Change(
+            head=seal(b"h" + key, head + _encode(name)),
+            label=None if start.count else seal(b"n" + key, _encode(name)),
+            index=start.count,
+            record=seal(_place(key, start.count, start.mark), version.mark + record),
+            ttl=ttl,
+        )
+        with self._failing_to("save", name):
+            rows = self._shelf.read(key, _PAST_EVERY_RECORD)
+            found = rows and self._living(key, rows.head)
+            # An expired head may be swept before the swap, and then the name is no less free.
+            heads = [rows.head] if rows and found else [rows.head, None] if rows else [None]
+            if (found and found.version) == base and any(
+                self._shelf.swap(key, expected, change) for expected in heads
+            ):
+                return version
+        cause = "was deleted or expired" if base and not found else "was saved by another handle"
+        raise SessionConflict(
+            f"Session {reprlib.repr(name)} {cause} after this handle read it. This handle keeps "
+            "its text: open the name again and call update() with it."
+        )
+
+    def delete(self, name: str) -> bool:
+        key = _key(name)
+        with self._failing_to("delete", name):
+            expired = False
+            if rows := self._shelf.read(key, _PAST_EVERY_RECORD):
+                with suppress(Damaged, NewerFormat):
+                    expired = self._living(key, rows.head) is None
+            return self._shelf.remove(key) and not expired
+
+    def names(self) -> list[str]:
+        names = []
+        with self._failing_to("list the sessions", None):
+            for key, value, label in self._shelf.index():
+                try:
+                    if head := self._living(key, value):
+                        names.append(head.name)
+                except (Damaged, NewerFormat):
+                    if label is None:
+                        raise
+                    names.append(_decode(unseal(b"n" + key, label)))
+        return sorted(names)
+
+    def _living(self, key: bytes, value: bytes | None) -> Head | None:
+        head = Head.parse(key, value)
+        return None if self._shelf.has_expired(head.expiry) else head
+
+    def _read(self, key: bytes, since: Version | None) -> Log | None:
+        first = since.count if since else 0
+        rows = self._shelf.read(key, first)
+        if rows is None or (head := self._living(key, rows.head)) is None:
+            return None
+        found = first + len(rows.records)
+        if found != head.version.count:
+            raise Damaged(f"its log has {found} records where {head.version.count} were saved")
+        mark = since.mark if since else head.version.epoch
+        records = []
+        for index, value in enumerate(rows.records, first):
+            payload = unseal(_place(key, index, mark), value)
+            mark = bytes(payload[:_MARK])
+            records.append(bytes(payload[_MARK:]))
+        if mark != head.version.mark:
+            raise Damaged("its log does not end at its head")
+        return Log(head.version, records, head.ttl)
+
+    @contextmanager
+    def _failing_to(self, action: str, name: str | None) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as error:
+            subject = action if name is None else f"{action} session {reprlib.repr(name)}"
+            cause = str(error)
+            if isinstance(error, Damaged):
+                mend = "Restore it from a backup, or delete what is damaged"
+                cause = f"the store is damaged: {error}. {mend}"
+            elif isinstance(error, NewerFormat):
+                cause = f"{error}. Upgrade tokseam; if no newer one wrote here, this is damage"
+            raise StoreError(f"Cannot {subject} in {self._location}: {cause}.") from error
+
+
+def _encode(name: str) -> bytes:
+    return name.encode("utf-8", "surrogatepass")
+
+
+def _decode(name: memoryview) -> str:
+    try:
+        return str(name, "utf-8", "surrogatepass")
+    except UnicodeDecodeError:
+        raise Damaged("a name is not UTF-8") from None
+
+
+def _key(name: str) -> bytes:
+    """Names never reach a path, a pattern or a query: only their digests do."""
+    return hashlib.sha256(_encode(name)).digest()
+
+
+def _place(key: bytes, index: int, previous_mark: bytes) -> bytes:
+    return b"r" + key + index.to_bytes(8, "big") + previous_mark
