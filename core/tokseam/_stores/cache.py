@@ -36,6 +36,8 @@ class Bin(Protocol):
 class SegmentCache:
     """A `SegmentStore`. One that is not `enabled` neither reads nor writes its bin."""
 
+    _writer: threading.Thread | None
+
     def __init__(self, bin: Bin, location: str, *, enabled: bool) -> None:
         self._bin = bin
         self._location = location
@@ -102,7 +104,7 @@ class SegmentCache:
         self._writing = threading.Lock()
         self._queue: deque[tuple[bytes, bytes]] = deque()
         self._queued = 0
-        self._writer: threading.Thread | None = None
+        self._writer = None
 
     def _open(self, key: bytes, value: bytes | None) -> bytes | None:
         try:

@@ -19,7 +19,6 @@ from tokseam._stores.table import Edit, Table
 SESSION_TIMEOUT = 10.0
 SEGMENT_TIMEOUT = 2.0
 _SWEEP = 16  # Expired sessions removed by one save: more than it can add.
-_END = b"\xff" * 48  # After every key, and after every suffix of one.
 
 T = TypeVar("T")
 
@@ -52,7 +51,7 @@ class DiskStore:
 
 
 class _Shelf:
-    """Heads, labels and records lie under different prefixes, so one blow seldom hides them all."""
+    """Each row is tagged with its session's key."""
 
     def __init__(self, folder: Path) -> None:
         self.table = Table(folder / "sessions", size_limit=None, timeout=SESSION_TIMEOUT)
@@ -78,9 +77,9 @@ class _Shelf:
         with self.table.view() as view:
             (head,) = view.get([b"h" + key])
             if head is None:
-                traces = view.get([b"n" + key])[0] or view.between(prefix, prefix + _END, 1)
-                return Rows(None, []) if traces else None
-            rows = view.between(prefix + first.to_bytes(8, "big"), prefix + _END)
+                # Tags have an index of their own, so one blow cannot hide a session from both.
+                return Rows(None, []) if view.has_tag(key) else None
+            rows = view.between(prefix + first.to_bytes(8, "big"), prefix + b"\xff" * 8)
         return Rows(head, [value for _, value in rows])
 
     def swap(self, key: bytes, head: bytes | None, change: Change) -> bool:
@@ -88,16 +87,18 @@ class _Shelf:
             if edit.get([b"h" + key]) != [head]:
                 return False
             if change.label is not None:
-                _erase(edit, key)
-                edit.set(b"n" + key, change.label)
-            edit.set(b"r" + key + change.index.to_bytes(8, "big"), change.record)
-            edit.set(b"h" + key, change.head, change.ttl)
+                edit.delete_tag(key)
+                edit.set(b"n" + key, change.label, key)
+            edit.set(b"r" + key + change.index.to_bytes(8, "big"), change.record, key)
+            edit.set(b"h" + key, change.head, key, change.ttl)
             self._sweep(edit, _SWEEP)
         return True
 
     def remove(self, key: bytes) -> bool:
         with self.table.edit() as edit:
-            removed = _erase(edit, key)
+            removed = edit.delete_tag(key)
+            if edit.between(b"r" + key, b"r" + key + b"\xff" * 8):
+                raise Damaged("its indexes disagree")
         self.table.scrub()
         return removed
 
@@ -122,7 +123,7 @@ class _Shelf:
         for key, value in edit.expired(limit):
             with suppress(Damaged, NewerFormat):
                 if self.has_expired(Head.parse(key[1:], value).expiry):
-                    _erase(edit, key[1:])
+                    edit.delete_tag(key[1:])
 
     def _create(self) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -132,11 +133,6 @@ class _Shelf:
             draft.flush()
             os.fsync(draft.fileno())
         os.replace(draft.name, self.stamp)
-
-
-def _erase(edit: Edit, key: bytes) -> bool:
-    starts = (b"h" + key, b"n" + key, b"r" + key)
-    return sum(edit.delete_between(start, start + _END) for start in starts) > 0
 
 
 class _Bin:

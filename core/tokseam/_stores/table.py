@@ -21,6 +21,10 @@ from tokseam._stores.connection import Connection
 
 _ROWS = "SELECT CAST(key AS BLOB), CAST(ifnull(value, '') AS BLOB) FROM Cache"
 _FILES = ("cache.db", "cache.db-wal", "cache.db-shm")
+# When SQLite moves a row between pages it may leave a copy that even secure_delete never zeroes.
+# Only a row's first page is moved that way, so durable values begin with a page of zeros. The
+# other cure, a VACUUM after each delete, would cost as much as the whole database.
+_DURABLE_PAGE = 1024
 
 
 class _InlineDisk(diskcache.Disk):  # type: ignore[misc]
@@ -43,7 +47,7 @@ class _Cache(diskcache.Cache):  # type: ignore[misc]
             "size_limit": min(size_limit or sys.maxsize, sys.maxsize),
             "cull_limit": 0,
             "statistics": 0,
-            "tag_index": 0,
+            "tag_index": int(size_limit is None),
         }
         # diskcache expands variables in the folder's name and creates the result, so it is given
         # a folder that is sure to exist. It keeps nothing there.
@@ -67,20 +71,22 @@ class _Cache(diskcache.Cache):  # type: ignore[misc]
 class View:
     """Reads within one transaction."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, padding: int) -> None:
         self._sql = connection.execute
+        self._padding = padding
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        found = dict(self._sql(f"{_ROWS} WHERE key IN ({','.join('?' * len(keys))})", keys))
+        found = dict(self._rows(f"key IN ({','.join('?' * len(keys))})", *keys))
         return [found.get(key) for key in keys]
 
-    def between(self, low: bytes, high: bytes, limit: int = -1) -> list[tuple[bytes, bytes]]:
-        query = f"{_ROWS} WHERE key >= ? AND key < ? ORDER BY key LIMIT ?"
-        return self._sql(query, (low, high, limit)).fetchall()
+    def between(self, low: bytes, high: bytes) -> list[tuple[bytes, bytes]]:
+        return self._rows("key >= ? AND key < ? ORDER BY key", low, high)
+
+    def has_tag(self, tag: bytes) -> bool:
+        return bool(self._sql("SELECT 1 FROM Cache WHERE tag = ? LIMIT 1", (tag,)).fetchall())
 
     def expired(self, limit: int) -> list[tuple[bytes, bytes]]:
-        query = f"{_ROWS} WHERE expire_time <= ? ORDER BY expire_time LIMIT ?"
-        return self._sql(query, (time.time(), limit)).fetchall()
+        return self._rows("expire_time <= ? ORDER BY expire_time LIMIT ?", time.time(), limit)
 
     def count(self) -> int:
         return int(self._sql("SELECT count(*) FROM Cache").fetchone()[0])
@@ -89,16 +95,20 @@ class View:
         query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
         return int(self._sql(query).fetchone()[0])
 
+    def _rows(self, where: str, *values: object) -> list[tuple[bytes, bytes]]:
+        rows = self._sql(f"{_ROWS} WHERE {where}", values)
+        return [(key, value[self._padding :]) for key, value in rows]
+
 
 class Edit(View):
     """Reads and writes within one transaction."""
 
-    def __init__(self, cache: _Cache) -> None:
-        super().__init__(cache.connection)
+    def __init__(self, cache: _Cache, padding: int) -> None:
+        super().__init__(cache.connection, padding)
         self._cache = cache
 
-    def set(self, key: bytes, value: bytes, ttl: float | None = None) -> None:
-        self._cache.set(key, value, expire=ttl)
+    def set(self, key: bytes, value: bytes, tag: bytes, ttl: float | None = None) -> None:
+        self._cache.set(key, bytes(self._padding) + value, expire=ttl, tag=tag)
 
     def set_many(self, items: Sequence[tuple[bytes, bytes]]) -> None:
         """One statement: beside a busy thread, each would wait 5 ms to get the GIL back."""
@@ -107,11 +117,11 @@ class Edit(View):
             "INSERT INTO Cache (key, raw, store_time, mode, value) "
             f"VALUES {','.join([row] * len(items))} ON CONFLICT (key, raw) DO UPDATE SET "
             "store_time = excluded.store_time, mode = excluded.mode, value = excluded.value",
-            [part for item in items for part in item],
+            [part for key, value in items for part in (key, bytes(self._padding) + value)],
         )
 
-    def delete_between(self, low: bytes, high: bytes) -> int:
-        return self._sql("DELETE FROM Cache WHERE key >= ? AND key < ?", (low, high)).rowcount
+    def delete_tag(self, tag: bytes) -> bool:
+        return self._sql("DELETE FROM Cache WHERE tag = ?", (tag,)).rowcount > 0
 
 
 class Table:
@@ -121,6 +131,7 @@ class Table:
         self._folder = folder
         self._size_limit = size_limit
         self._timeout = timeout
+        self._padding = _DURABLE_PAGE if size_limit is None else 0
         self._cache: _Cache | None = None
         pragmas: dict[str, str | int] = {
             "synchronous": "FULL" if size_limit is None else "NORMAL",
@@ -135,7 +146,11 @@ class Table:
 
     def create(self) -> None:
         """Make the database unless it is there. Several processes may do so at once."""
-        layout: dict[str, str | int] = {"auto_vacuum": "FULL", "journal_mode": "WAL"}
+        layout: dict[str, str | int] = {
+            "page_size": self._padding or 4096,
+            "auto_vacuum": "FULL",
+            "journal_mode": "WAL",
+        }
         try:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             # Closing a file that SQLite has open would drop its locks, hence O_EXCL.
@@ -160,7 +175,7 @@ class Table:
     def view(self) -> Iterator[View]:
         with self._reader.use() as connection:
             connection.execute("BEGIN")
-            yield View(connection)
+            yield View(connection, self._padding)
             connection.execute("COMMIT")
 
     @contextmanager
@@ -169,7 +184,7 @@ class Table:
             if self._cache is None or self._cache.connection is not connection:
                 self._cache = self._attach(connection)
             with self._cache.transact():
-                yield Edit(self._cache)
+                yield Edit(self._cache, self._padding)
             if self._size_limit and self._cache.volume() > self._size_limit:
                 self._cache.cull()
 
