@@ -1,0 +1,112 @@
+"""The user's tokenizer behind one interface, and the ways to load one by name."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from tokseam._errors import InvalidInput, InvalidType, check_text, require
+from tokseam._references.base import Reference
+
+_LONGEST_NAME = 4096
+
+
+def snapshot(tokenizer: Any) -> Reference:
+    """A library that is not imported yet cannot have made the tokenizer, so none is imported."""
+    if _is(tokenizer, "tiktoken", "Encoding"):
+        from tokseam._references.ranks import Ranks
+
+        return Ranks(tokenizer)
+    if _is(tokenizer, "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"):
+        from tokseam._references import pretrained
+
+        return pretrained.snapshot(tokenizer)
+    if _is(tokenizer, "tokenizers", "Tokenizer"):
+        if hasattr(tokenizer, "compile"):
+            from tokseam._references.compiled import Compiled
+
+            return Compiled(tokenizer)
+        from tokseam._references import backend
+
+        return backend.copy_of(tokenizer) or backend.LiveBackend(tokenizer)
+    hint = " To load one by name, use from_pretrained, from_file or from_tiktoken."
+    raise InvalidType(
+        "reference must be a transformers tokenizer, a tokenizers.Tokenizer or a "
+        f"tiktoken.Encoding, not {type(tokenizer).__name__}."
+        + (hint if isinstance(tokenizer, str | os.PathLike) else "")
+    )
+
+
+def from_pretrained(name: "str | os.PathLike[str]", **options: Any) -> Any:
+    from transformers import AutoTokenizer
+
+    name = _name(name)
+    try:
+        return AutoTokenizer.from_pretrained(name, **options)
+    except Exception as error:  # Anything from a missing repository to a damaged file.
+        raise InvalidInput(
+            f"No tokenizer could be loaded from {name!r}. Pass a model's name on the Hugging Face "
+            f"Hub, or a folder that holds its tokenizer files. transformers said: {error}"
+        ) from error
+
+
+def from_file(path: "str | os.PathLike[str]") -> Any:
+    from tokenizers import Tokenizer
+
+    path = _name(path)
+    try:
+        return Tokenizer.from_file(path)
+    except Exception as error:  # The library raises nothing narrower.
+        raise InvalidInput(f"{path!r} cannot be read as a tokenizer.json: {error}") from error
+
+
+def from_tiktoken(name: str) -> Any:
+    tiktoken = require("tiktoken", "tiktoken")
+    encoding = _tiktoken_name(tiktoken, _name(name))
+    if encoding is None:
+        raise InvalidInput(
+            f"tiktoken knows no encoding or model called {name!r}. Its encodings are "
+            f"{', '.join(tiktoken.list_encoding_names())}."
+        )
+    try:
+        return tiktoken.get_encoding(encoding)
+    except (OSError, ValueError) as error:
+        raise InvalidInput(
+            f"tiktoken could not fetch the vocabulary of {encoding}. Offline, point "
+            f"TIKTOKEN_CACHE_DIR at a copy. It said: {error}"
+        ) from error
+
+
+def load(model: str) -> Any:
+    """The tokenizer that a command line means: a file, a folder, tiktoken's, or the Hub's."""
+    if os.path.isfile(model):
+        return from_file(model)
+    if not os.path.isdir(model) and "/" not in model:
+        try:
+            import tiktoken
+        except ImportError:
+            if model.endswith(("k_base", "k_harmony")) or model.startswith("gpt-"):
+                require("tiktoken", "tiktoken")
+        else:
+            if model != "gpt2" and _tiktoken_name(tiktoken, model):
+                return from_tiktoken(model)
+    return from_file(model) if Path(model).suffix == ".json" else from_pretrained(model)
+
+
+def _tiktoken_name(tiktoken: Any, name: str) -> str | None:
+    if name in tiktoken.list_encoding_names():
+        return name
+    try:
+        return str(tiktoken.encoding_name_for_model(name))
+    except KeyError:
+        return None
+
+
+def _name(name: object) -> str:
+    text = os.fspath(name) if isinstance(name, os.PathLike) else name
+    return check_text(text, _LONGEST_NAME, "The tokenizer's name")
+
+
+def _is(value: Any, module: str, name: str) -> bool:
+    cls = getattr(sys.modules.get(module), name, None)
+    return isinstance(cls, type) and isinstance(value, cls)
