@@ -1,0 +1,127 @@
+"""The cut rule of one tokenizer: may a text be cut between these two characters?"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from tokseam._cuts import normalizers, splitters
+from tokseam._cuts.added import AddedTokens
+from tokseam._cuts.characters import CANDIDATE, is_blank, kind
+from tokseam._references.base import Pipeline
+
+_ANCHORS = "qxzjQXZJ"
+_REMEMBERED_PAIRS = 1 << 15
+
+
+class Unreadable(Exception):
+    """The pipeline has no cut that we can show to be safe. The message says why."""
+
+
+class Cuts:
+    """A cut is judged by its two neighbours alone, so it stays safe in every text that has them.
+
+    Some pipelines treat the start of a text specially. For those `anchor` is a letter: a piece
+    after a cut is encoded behind it, and the letter's own ids are dropped.
+    """
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        anchored = any(map(normalizers.sees_start, pipeline.normalizers)) or any(
+            map(splitters.sees_start, pipeline.pre_tokenizers)
+        )
+        raw = [token for token in pipeline.added_tokens if not token.get("normalized")]
+        normalized = [token for token in pipeline.added_tokens if token.get("normalized")]
+        self._raw = AddedTokens(raw, str, anchored=anchored)
+        self._normalized = AddedTokens(normalized, pipeline.normalize, anchored=anchored)
+        self._normalizers = _normalizer_steps(pipeline)
+        self._splitters, obstacle = _splitter_steps(pipeline)
+        self.anchor = ""
+        usable = [letter for letter in _ANCHORS if self._stages(letter, " ")]
+        if not usable:
+            raise Unreadable(obstacle)
+        if anchored:
+            self.anchor = usable[0]
+        self.safe = lru_cache(_REMEMBERED_PAIRS)(self._judge)
+
+    def after(self, text: str, start: int, end: int) -> int | None:
+        """The first cut in `range(start, end)`. Neither end of a text is a cut."""
+        while match := CANDIDATE.search(text, start - 1, end):
+            start = match.end()
+            if self.safe(text[start - 1 : start + 1]):
+                return start
+            start += 1
+        return None
+
+    def before(self, text: str, start: int, end: int) -> int | None:
+        """The last cut in `range(start, end)`."""
+        reach = 16
+        while end > start:
+            low = max(start, end - reach)
+            last = max(self.between(text, low, end), default=None)
+            if last is not None:
+                return last
+            end, reach = low, reach * 2
+        return None
+
+    def between(self, text: str, start: int, end: int) -> Iterator[int]:
+        """Every cut in `range(start, end)`."""
+        for match in CANDIDATE.finditer(text, start - 1, end):
+            at = match.end()
+            if self.safe(text[at - 1 : at + 1]):
+                yield at
+
+    def _judge(self, pair: str) -> bool:
+        a, b = pair
+        if not CANDIDATE.match(pair):
+            return False
+        stages = self._stages(a, b)
+        # The anchor must be parted from `b` just as `a` is, for what follows to come out the same.
+        return bool(stages) and (not self.anchor or stages == self._stages(self.anchor, b))
+
+    def _stages(self, a: str, b: str) -> list[int]:
+        """Which step parts each form that the pair may take. Empty unless all are parted."""
+        if not (kind(a) and kind(b) and not is_blank(a) and self._raw.allow(a, b)):
+            return []
+        pairs = [(a, b)]
+        for step in self._normalizers:
+            images = [step(*pair) for pair in pairs]
+            if not all(images):
+                return []
+            pairs = [pair for image in images for pair in image]
+        stages = [self._stage(*pair) for pair in pairs]
+        return stages if all(stages) else []
+
+    def _stage(self, a: str, b: str) -> int:
+        if self._normalized.allow(a, b):
+            for number, step in enumerate(self._splitters, 1):
+                verdict = step(a, b)
+                if isinstance(verdict, bool):
+                    return number if verdict else 0
+                a, b = verdict
+        return 0
+
+
+def _normalizer_steps(pipeline: Pipeline) -> list[normalizers.Step]:
+    steps = []
+    for spec in pipeline.normalizers:
+        step = normalizers.step(spec, pipeline.normalize)
+        if step is None:
+            raise Unreadable(f"its {spec['type']} normalizer may join text across any cut")
+        steps.append(step)
+    return steps
+
+
+def _splitter_steps(pipeline: Pipeline) -> tuple[list[splitters.Step], str]:
+    """The steps up to the first unknown one, and what to blame if they part nothing.
+
+    Once a step has parted a pair, the later ones see each side alone, whatever they are.
+    """
+    steps: list[splitters.Step] = []
+    for spec in pipeline.pre_tokenizers:
+        step = splitters.step(spec)
+        if step is None:
+            return steps, f"no cut is known to be safe under its {spec['type']} pre-tokenizer"
+        steps.append(step)
+    obstacle = f"its {pipeline.model.get('type')} model may join a word to the space after it"
+    if any(spec["type"] in ("ByteLevel", "BertPreTokenizer") for spec in pipeline.pre_tokenizers):
+        return steps, obstacle
+    model = splitters.model_step(pipeline.model)
+    return [*steps, model] if model else steps, obstacle

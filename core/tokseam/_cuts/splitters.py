@@ -1,0 +1,84 @@
+"""What each pre-tokenizer, and then the model, does with the two characters beside a cut.
+
+A step gives True if it always parts them, and False if it cannot be trusted there. Otherwise it
+treats the two sides independently but leaves them in one piece, and gives the pair as it now is.
+"""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from tokseam._cuts import patterns
+from tokseam._cuts.characters import DIGIT, MARK, is_blank, kind
+
+Verdict = bool | tuple[str, str]
+Step = Callable[[str, str], Verdict]
+_BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
+
+
+def step(spec: dict[str, Any]) -> Step | None:
+    """None for a pre-tokenizer that we cannot reason about."""
+    match spec["type"]:
+        case "ByteLevel" if spec.get("use_regex", True):
+            # GPT-2's pattern is made of known branches, and matches every character.
+            return patterns.is_boundary
+        case "Split" if "Regex" in spec["pattern"]:
+            covers = patterns.read(spec["pattern"]["Regex"])
+            keeps_matches = spec["behavior"] == "Removed" and spec["invert"]
+            if covers and (spec["behavior"] == "Isolated" or keeps_matches):
+                return partial(_regex, covers)
+        case "Split" if len(spec["pattern"]["String"]) == 1 and not spec["invert"]:
+            return partial(_delimiter, spec["pattern"]["String"], spec["behavior"])
+        case "Digits":
+            return partial(_regex, lambda char: kind(char) == DIGIT)
+        case "WhitespaceSplit":
+            return lambda a, b: is_blank(a) or is_blank(b) or (a, b)
+        case "Whitespace":
+            return lambda a, b: is_blank(b)
+        case "BertPreTokenizer":
+            return lambda a, b: is_blank(a) or is_blank(b) or kind(b) == MARK or (a, b)
+        case "Metaspace":
+            return partial(_metaspace, spec["replacement"], spec.get("split", True))
+    return None
+
+
+def sees_start(spec: dict[str, Any]) -> bool:
+    return bool(spec["type"] == "Metaspace" or spec.get("add_prefix_space"))
+
+
+def model_step(model: dict[str, Any]) -> Step | None:
+    """BPE joins two characters only by a merge. Other models weigh the whole piece."""
+    whole_piece = ("ignore_merges", "continuing_subword_prefix", "end_of_word_suffix")
+    if model.get("type") != "BPE" or any(model.get(option) for option in whole_piece):
+        return None
+    merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
+    parts = {part for merge in merges for part in merge}
+    if model.get("unk_token") in parts or any(map(_BYTE_TOKEN.fullmatch, parts)):
+        return None
+    joined = {left[-1:] + right[:1] for left, right in merges}
+    known = {token for token in model["vocab"] if len(token) == 1}
+    spells_all = model.get("byte_fallback") and all(
+        f"<0x{byte:02X}>" in model["vocab"] for byte in range(256)
+    )
+    # Unknown characters may be dropped or fused, which would bring others together.
+    return lambda a, b: a + b not in joined and bool(spells_all or (a in known and b in known))
+
+
+def _regex(covers: patterns.Test, a: str, b: str) -> Verdict:
+    if not patterns.is_boundary(a, b):
+        return False
+    return covers(a) or covers(b) or (a, b)
+
+
+def _delimiter(delimiter: str, behavior: str, a: str, b: str) -> Verdict:
+    if a == delimiter:
+        return False
+    return behavior != "MergedWithPrevious" if b == delimiter else (a, b)
+
+
+def _metaspace(replacement: str, split: bool, a: str, b: str) -> Verdict:
+    if a in (" ", replacement):
+        return False
+    b = replacement if b == " " else b
+    return (split and b == replacement) or (a, b)
