@@ -1,0 +1,41 @@
+"""Where a text is cut into pieces.
+
+A text is a row of closed segments and then at most two loose pieces: one up to its last cut, and
+the tail after that. More text never moves a closed segment's end, and changes only the tail's ids.
+"""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+from tokseam._cuts.marks import marks
+from tokseam._cuts.rule import Cuts
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """In characters. They decide how much work is done, and never which ids come out."""
+
+    least: int = 256  # A segment is at least this long,
+    gap: int = 768  # then runs about this far to a mark,
+    most: int = 4096  # or this far in all, and ends at the next cut.
+    short: int = 512  # A text up to this long is remembered whole.
+
+
+SIZES = Sizes()
+
+
+def boundaries(cuts: Cuts, sizes: Sizes, text: str, start: int, end: int) -> list[int]:
+    """The ends of the segments that close between `start` and `end`."""
+    found: list[int] = []
+    if end - start <= sizes.least:
+        return found
+    hints = marks(text, start + sizes.least, end, sizes.gap)
+    hints.append(end)
+    while start + sizes.least < end:
+        hint = hints[bisect_left(hints, start + sizes.least)]
+        cut = cuts.after(text, min(hint, start + sizes.most), end)
+        if cut is None:
+            break
+        found.append(cut)
+        start = cut
+    return found

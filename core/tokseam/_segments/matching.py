@@ -1,0 +1,48 @@
+"""How far two strings agree, at about the cost of one memcmp."""
+
+from collections.abc import Callable
+
+_PROBE = 32
+
+
+def forward(old: str, i: int, new: str, j: int) -> int:
+    """A length for which `old[i:]` and `new[j:]` agree: the greatest, in all but odd cases."""
+
+    def same(low: int, high: int) -> bool:
+        if high - low == len(new):  # A slice of a whole string is no copy.
+            return old.startswith(new, i)
+        return new.startswith(old[i + low : i + high], j + low)
+
+    return _reach(same, min(len(old) - i, len(new) - j))
+
+
+def backward(old: str, i: int, new: str, j: int, limit: int) -> int:
+    """The same for `old[:i]` and `new[:j]`, from their ends, up to `limit`."""
+    return _reach(
+        lambda low, high: new.startswith(old[i - high : i - low], j - high), min(i, j, limit)
+    )
+
+
+def guess(old: str, new: str) -> int:
+    """About where the two part, from a few probes. Nothing is confirmed."""
+    return _probe(lambda low, high: new.startswith(old[low:high], low), min(len(old), len(new)))
+
+
+def _reach(same: Callable[[int, int], bool], limit: int) -> int:
+    low, high = 0, _probe(same, limit)
+    if same(0, high):
+        return high
+    while high - low > 1:  # They differ between two probes. Each half is compared once.
+        middle = (low + high) // 2
+        low, high = (middle, high) if same(low, middle) else (low, middle)
+    return low
+
+
+def _probe(same: Callable[[int, int], bool], limit: int) -> int:
+    if same(max(limit - _PROBE, 0), limit):
+        return limit
+    low, high = 0, limit
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if same(max(middle - _PROBE, 0), middle) else (low, middle)
+    return low
