@@ -38,19 +38,21 @@ def step(spec: dict[str, Any]) -> Step | None:
             return lambda a, b: is_blank(b)
         case "BertPreTokenizer":
             return lambda a, b: is_blank(a) or is_blank(b) or kind(b) == MARK or (a, b)
+        case "PrefixSpace":
+            return lambda a, b: (a, b)
         case "Metaspace":
             return partial(_metaspace, spec["replacement"], spec.get("split", True))
     return None
 
 
 def sees_start(spec: dict[str, Any]) -> bool:
-    return bool(spec["type"] == "Metaspace" or spec.get("add_prefix_space"))
+    return bool(spec["type"] in ("Metaspace", "PrefixSpace") or spec.get("add_prefix_space"))
 
 
 def model_step(model: dict[str, Any]) -> Step | None:
     """BPE joins two characters only by a merge. Other models weigh the whole piece."""
-    whole_piece = ("ignore_merges", "continuing_subword_prefix", "end_of_word_suffix")
-    if model.get("type") != "BPE" or any(model.get(option) for option in whole_piece):
+    obstacles = ("ignore_merges", "continuing_subword_prefix", "end_of_word_suffix", "byte_level")
+    if model.get("type") != "BPE" or any(model.get(option) for option in obstacles):
         return None
     merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
     parts = {part for merge in merges for part in merge}

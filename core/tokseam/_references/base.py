@@ -91,7 +91,3 @@ def flatten(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
     if stage["type"] != "Sequence":
         return [stage]
     return [leaf for inner in stage[key] for leaf in flatten(inner, key)]
-
-
-def is_sampled(model: dict[str, Any]) -> bool:
-    return bool(model.get("dropout") or model.get("alpha"))

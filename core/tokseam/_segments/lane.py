@@ -1,7 +1,7 @@
 """A lane: the engine for one way of calling the reference."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 from tokseam._cuts.rule import Cuts
 from tokseam._ids import WIDTH, TokenIds, from_chunks
@@ -76,29 +76,11 @@ class Lane:
             if self._recents:
                 self._recents.pin(run)
 
-    def stream(self, parts: Iterable[str]) -> Iterator[TokenIds]:
-        """Yield the ids up to the last cut so far. Each character is looked at and encoded once."""
-        held: list[str] = []
-        first = True
-        for part in filter(None, parts):
-            before = held[-1][-1] if held else ""
-            seam = before + part
-            cut = self.cuts.before(seam, 1, len(seam)) if self.cuts else None
-            if cut is None:
-                held.append(part)
-                continue
-            cut -= len(before)
-            settled, held = "".join(held) + part[:cut], [part[cut:]]
-            if ids := self._settle(settled, first):
-                yield ids
-            first = False
-        if ids := self._settle("".join(held), first):
-            yield ids
-
     def draft(self, text: str, *, first: bool = True) -> Draft:
         return Draft(text, self.cuts, self.sizes, first=first)
 
-    def _settle(self, text: str, first: bool) -> TokenIds:
+    def settle(self, text: str, first: bool) -> TokenIds:
+        """The ids of a stretch between cuts that will not be asked for again as a whole."""
         if len(text) <= self.sizes.short:
             return from_chunks(self.pieces.encode([Piece(text, first)]))
         draft = self.draft(text, first=first)
@@ -108,6 +90,7 @@ class Lane:
     def _plan(self, text: str) -> tuple[Draft, list[Match]]:
         draft = self.draft(text)
         matches = self._recents.matches(text) if self._recents else []
+        self._tally.fallbacks += self.cuts is None
         for match in matches:
             draft.reuse(match)
         grown = bool(matches) and matches[-1].end == len(matches[-1].run.text)

@@ -69,7 +69,7 @@ class Recents:
         for run in runs:
             # A conversation is told from its neighbours by what stands near its end.
             end = min(len(run.text) - _SLACK, len(text))
-            if len(run.text) > reach and _agree(run.text, text, end):
+            if len(run.text) >= reach and _agree(run.text, text, end):
                 agreed = matching.guess(run.text, text)
                 if agreed > reach or (agreed == reach and len(run.text) == len(text)):
                     best, reach = run, agreed
@@ -102,8 +102,8 @@ class Recents:
         runs = self._heads[head] = (run, *self._heads.get(head, ()))
         for context, at in _landmarks(run):
             self._landmarks[context] = run, at
-        if len(runs) > _PER_HEAD:
-            self._memory.discard(runs[-1])
+        for stale in runs[_PER_HEAD:]:
+            self._memory.discard(stale)
 
     def _forget(self, run: Run) -> None:
         head = run.text[:_HEAD]

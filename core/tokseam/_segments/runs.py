@@ -62,6 +62,7 @@ class Draft:
             return
         if low:
             self.close(ends[low - 1] + shift)
+            self.know(0, b"")
         if shift:
             new.ends.frombytes((np.frombuffer(ends, np.int64)[low:high] + shift).tobytes())
         else:

@@ -1,0 +1,72 @@
+"""A `tokenizers.Tokenizer` from version 1.0 on as a reference."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import tokenizers
+
+from tokseam._ids import pack
+from tokseam._references import base
+
+
+class Compiled(base.Reference):
+    """A compiled tokenizer never changes, and takes its options with each call."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._json: str = tokenizer.to_str()
+        self._compiled = tokenizer.compile()
+        self.source = tokenizers.Tokenizer.from_str(self._json)
+        self.fingerprint = base.digest("tokenizers", tokenizers.__version__, self._json)
+        spec = json.loads(self._json)
+        if spec["truncation"] or spec["padding"]:
+            self.limits = base.Limits(spec["truncation"], spec["padding"])
+        self.repeatable = not (spec["model"].get("dropout") or spec["model"].get("alpha"))
+        self.frame = base.find_frame(self) if self.repeatable else None
+
+    def pipeline(self) -> base.Pipeline:
+        spec = json.loads(self._json)
+        steps = [_respell(step) for step in base.flatten(spec["pre_tokenizer"], "pretokenizers")]
+        normalizer = self.source.normalizer
+        return base.Pipeline(
+            spec["added_tokens"],
+            [_respell(step) for step in base.flatten(spec["normalizer"], "normalizers")],
+            _piece_steps(spec.get("piece_normalizer"), steps) + steps,
+            spec["model"],
+            str if normalizer is None else normalizer.normalize_str,
+        )
+
+    def encode(self, texts: Sequence[str], split: bool, framed: bool = False) -> list[bytes]:
+        return self._encode(texts, split, framed, padding=None, truncation=None)
+
+    def encode_limited(self, texts: Sequence[str], split: bool, framed: bool) -> list[bytes]:
+        return self._encode(texts, split, framed)
+
+    def decode(self, ids: list[int], skip_special_tokens: bool) -> str:
+        return str(self._compiled.decode(ids, skip_special_tokens=skip_special_tokens))
+
+    def _encode(self, texts: Sequence[str], split: bool, framed: bool, **off: None) -> list[bytes]:
+        encodings = self._compiled.encode_batch(
+            list(texts), add_special_tokens=framed, encode_special_tokens=split, **off
+        )
+        return [pack(encoding.ids) for encoding in encodings]
+
+
+def _respell(step: dict[str, Any]) -> dict[str, Any]:
+    """A step as earlier versions write it."""
+    regex = step.get("pattern", {}).get("Regex")
+    if isinstance(regex, dict):
+        step = step | {"pattern": {"Regex": regex["pattern"]}}
+    return {"behavior": "Isolated", "invert": False} | step if step["type"] == "Split" else step
+
+
+def _piece_steps(step: dict[str, Any] | None, later: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The piece normalizer, as the pre-tokenizers that do the same in earlier versions."""
+    if step is None or step["type"] != "Metaspace":
+        return [step] if step else []
+    if step["whitespace_match"] == "only_space":
+        return [step | {"split": False}]
+    splits = {"pattern": {"String": step["replacement"]}, "behavior": "MergedWithNext"}
+    if later and splits.items() <= later[0].items():
+        return [{"type": "WhitespaceSplit"}, step]
+    return [{"type": "whitespace-replacing Metaspace"}]
