@@ -4,10 +4,18 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "StatefulTokenizer": "_tokenizer", "Stats": "_segments.stats", "Session": "_sessions.session",
-    "Patch": "_sessions.session", "TokenIds": "_ids", "accelerate": "_dropins", "install": "_dropins",
+    "StatefulTokenizer": "_tokenizer",
+    "Stats": "_segments.stats",
+    "Session": "_sessions.session",
+    "Patch": "_sessions.content",
+    "TokenIds": "_ids",
+    "accelerate": "_dropins",
+    "install": "_dropins",
     "uninstall": "_dropins",
-    **dict.fromkeys("TokseamError InvalidInput InputTooLarge MissingExtra StoreError SessionNotFound SessionConflict ModelError".split(), "_errors"),
+    **dict.fromkeys(
+        "TokseamError InvalidInput InputTooLarge MissingExtra StoreError SessionNotFound SessionConflict ModelError".split(),
+        "_errors",
+    ),
 }
 __all__ = [*_HOMES, "placeholders"]
 

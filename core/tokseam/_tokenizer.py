@@ -14,7 +14,7 @@ from tokseam._ids import TokenIds
 from tokseam._segments.engine import Engine
 from tokseam._segments.stats import Stats
 from tokseam._segments.stream import stream
-from tokseam._sessions.home import Home
+from tokseam._sessions.home import Home, check_ttl
 from tokseam._sessions.session import Session
 from tokseam._stores import open_store
 
@@ -233,11 +233,14 @@ class StatefulTokenizer:
         With `ttl`, the session expires that many seconds after each save. Without `create`,
         a name that the store lacks raises `SessionNotFound`.
         """
-        return self._home.open(name, ttl=ttl, create=create, split=split_special_tokens)
+        split = None if split_special_tokens is None else bool(split_special_tokens)
+        saved = self._home.open(name, create=create, split=split)
+        return Session(self._home, name, saved, saved.now, check_ttl(ttl, saved.ttl))
 
-    def restore(self, snapshot: bytes, *, name: str | None = None) -> Session:
+    def restore(self, snapshot: bytes, name: str | None = None) -> Session:
         """The session that `Session.snapshot` wrote, whichever tokenizer it had."""
-        return self._home.restore(snapshot, name)
+        saved = self._home.restore(snapshot)
+        return Session(self._home, name, self._home.blank(saved.split), saved.now, None)
 
     def sessions(self) -> list[str]:
         """The names of the saved sessions, sorted."""

@@ -75,4 +75,6 @@ class Ranks(base.Reference):
                 return bytes(self._core.encode_to_tiktoken_buffer(text, allowed))
             return pack(self._core.encode(text, allowed))
         except UnicodeEncodeError:  # tiktoken joins surrogate pairs and replaces lone ones.
-            return self._one(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"), split)
+            return self._one(
+                text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"), split
+            )

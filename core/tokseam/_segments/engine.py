@@ -104,7 +104,9 @@ class Engine:
             self._count_whole(texts)
             return [from_chunks([c]) for c in self.reference.encode_limited(texts, split, framed)]
         batch = self.encode_batch(texts, split, False)
-        return limits.pad([_framed(limits.truncate(i, stored, frame), frame) for i in batch], stored)
+        return limits.pad(
+            [_framed(limits.truncate(i, stored, frame), frame) for i in batch], stored
+        )
 
     def whole(self, texts: Sequence[str], split: bool, framed: bool) -> list[TokenIds]:
         self._count_whole(texts)

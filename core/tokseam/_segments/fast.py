@@ -35,7 +35,9 @@ class Fast:
         fastokens = require("fastokens", "fast")
         serialized = reference.serialized()
         if serialized is None:
-            raise Declined("it admits only tokenizers with a tokenizer.json from before version 1.0")
+            raise Declined(
+                "it admits only tokenizers with a tokenizer.json from before version 1.0"
+            )
         _check_pipeline(pipeline)
         spec = json.loads(serialized)
         spec.update(normalizer=None, post_processor=None, truncation=None, padding=None)

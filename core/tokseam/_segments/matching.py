@@ -1,22 +1,23 @@
 """How far two strings agree, at about the cost of one memcmp."""
 
 from collections.abc import Callable
+from typing import AnyStr
 
 _PROBE = 32
 
 
-def forward(old: str, i: int, new: str, j: int) -> int:
+def forward(old: AnyStr, i: int, new: AnyStr, j: int) -> int:
     """A length for which `old[i:]` and `new[j:]` agree: the greatest, in all but odd cases."""
 
     def same(low: int, high: int) -> bool:
-        if high - low == len(new):  # A slice of a whole string is no copy.
+        if high - low == len(new):  # Slice neither, if one is needed whole.
             return old.startswith(new, i)
         return new.startswith(old[i + low : i + high], j + low)
 
     return _reach(same, min(len(old) - i, len(new) - j))
 
 
-def backward(old: str, i: int, new: str, j: int, limit: int) -> int:
+def backward(old: AnyStr, i: int, new: AnyStr, j: int, limit: int) -> int:
     """The same for `old[:i]` and `new[:j]`, from their ends, up to `limit`."""
     return _reach(
         lambda low, high: new.startswith(old[i - high : i - low], j - high), min(i, j, limit)

@@ -33,7 +33,11 @@ class Recents:
         at = 0
         run = self._likeliest(text)
         if run is not None:
-            at = len(run.text) if text.startswith(run.text) else matching.forward(run.text, 0, text, 0)
+            at = (
+                len(run.text)
+                if text.startswith(run.text)
+                else matching.forward(run.text, 0, text, 0)
+            )
             found.append(Match(run, 0, at, 0))
         if len(text) - at > self._sizes.most and (shifted := self._shifted(text, at)):
             found.append(shifted)

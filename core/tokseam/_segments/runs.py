@@ -114,7 +114,9 @@ class Draft:
             run.size += len(ids)
         else:
             self._places.append(len(run.ends))
-            self.wanted.append(Piece(run.text[start:end], self._first and not start, keep, known, ids))
+            self.wanted.append(
+                Piece(run.text[start:end], self._first and not start, keep, known, ids)
+            )
         run.ends.append(end)
         run.chunks.append(ids)
         self._at, self._known = end, (0, b"")

@@ -10,7 +10,9 @@ class Stats:
     calls: int
     chars_reused: int
     chars_encoded: int
-    fallbacks: int  # Texts encoded whole for want of cuts, and pieces that the fast engine declined.
+    fallbacks: (
+        int  # Texts encoded whole for want of cuts, and pieces that the fast engine declined.
+    )
     mismatches: int  # Results that `verify` found wrong.
     bytes_held: int
     seconds: float
@@ -28,5 +30,11 @@ class Tally:
     def stats(self, bytes_held: int) -> Stats:
         reused = max(self.chars - self.encoded, 0)
         return Stats(
-            self.calls, reused, self.encoded, self.fallbacks, self.mismatches, bytes_held, self.seconds
+            self.calls,
+            reused,
+            self.encoded,
+            self.fallbacks,
+            self.mismatches,
+            bytes_held,
+            self.seconds,
         )

@@ -1,0 +1,110 @@
+"""From a session's content to the next record of its log, and from records back to content."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import AnyStr
+
+import numpy as np
+
+from tokseam._ids import WIDTH
+from tokseam._sessions.content import Content
+from tokseam._sessions.deltas import NEW, Rope, diff
+from tokseam._sessions.records import NO_IDS, PIECE, Delta, Record, utf8
+from tokseam._stores.contract import Version
+from tokseam._stores.seal import Damaged
+
+_PER_RECORD = 512  # What a record costs to store and replay beside its bytes, in bytes.
+_SMALL = 1 << 16
+
+
+def _empty() -> Content:
+    return Content([], [], 0)
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What a log holds, as one tokenizer reads it. Its contents are never edited."""
+
+    fingerprint: bytes
+    split: bool | None = None
+    now: Content = field(default_factory=_empty)  # The log's text.
+    own: Content = field(default_factory=_empty)  # As of the last record with this fingerprint.
+    weight: int = 0
+    version: Version | None = None
+    ttl: float | None = None
+
+    def is_bloated(self, content: Content) -> bool:
+        """Starting over costs less than the saves since the last start, so it adds a constant."""
+        return self.weight > 3 * content.bytes_held + _SMALL
+
+
+def record(base: Saved, content: Content, split: bool | None) -> Record:
+    same = _shared(base.now.texts, content.texts, base.now.closed)
+    kept = content.ends[same - 1] if same else 0
+    spans, texts = diff(kept, base.now.texts[same:], content.texts[same:])
+    text = spans, utf8(texts)
+    if base.fingerprint == NO_IDS:
+        return Record(NO_IDS, split, 0, text, ([], b""), ([], b""))
+    own = base.own
+    if own is not base.now:
+        same = _shared(own.texts, content.texts, own.closed)
+    kept = content.chunk_ends[same - 1] if same else 0
+    ids = _joined(*diff(kept, own.chunks[same:], content.chunks[same:]))
+    pieces = _joined(*diff(same * PIECE.size, _pieces(own, same), _pieces(content, same)))
+    return Record(base.fingerprint, split, len(content.texts) - content.closed, text, ids, pieces)
+
+
+def weigh(record: Record) -> int:
+    """Text that moves costs little to store, but some time to replay."""
+    moved = sum(length for start, length in record.text[0] if start not in (0, NEW))
+    deltas = (record.text, record.ids, record.pieces)
+    return _PER_RECORD + moved // 256 + sum(16 * len(spans) + len(data) for spans, data in deltas)
+
+
+def replay(base: Saved, records: Sequence[Record]) -> tuple[Content, Rope[str] | None]:
+    """The content as of the last record with the base's fingerprint, and the text if it is later."""
+    mine = [i for i, r in enumerate(records) if r.fingerprint == base.fingerprint != NO_IDS]
+    upto = mine[-1] + 1 if mine else 0
+    text, own = Rope("", base.now.texts, base.now.ends), base.own
+    for earlier in records[:upto]:
+        earlier.apply_text(text)
+    if mine:
+        ids = Rope(b"", own.chunks, own.chunk_ends)
+        ends = np.array([own.ends, own.chunk_ends], "<i8").T
+        pieces = Rope(b"", [np.diff(ends, axis=0, prepend=0).astype("<u8").tobytes()])
+        for index in mine:
+            ids.apply(*records[index].ids)
+            pieces.apply(*records[index].pieces)
+        own = _assemble(text, ids, pieces.joined(), records[upto - 1].loose)
+    for later in records[upto:]:
+        later.apply_text(text)
+    is_current = upto == len(records) and (bool(mine) or base.own is base.now)
+    return own, None if is_current else text
+
+
+def _assemble(text: Rope[str], ids: Rope[bytes], pieces: bytes, loose: int) -> Content:
+    if len(pieces) % PIECE.size:
+        raise Damaged("its list of pieces is cut short")
+    chars, sizes = np.frombuffer(pieces, "<u8").reshape(-1, 2).T
+    in_range = (chars > 0) & (chars <= len(text)) & (sizes <= len(ids)) & (sizes % WIDTH == 0)
+    adds_up = chars.sum() == len(text) and sizes.sum() == len(ids)
+    if not (in_range.all() and adds_up and min(len(chars), 1) <= loose <= len(chars)):
+        raise Damaged("its pieces do not fit its text and ids")
+    ends, chunk_ends = (array("q", np.cumsum(n, dtype=np.int64).tobytes()) for n in (chars, sizes))
+    return Content(text.regroup(ends), ids.regroup(chunk_ends), len(chars) - loose)
+
+
+def _shared(old: list[AnyStr], new: list[AnyStr], likely: int) -> int:
+    same = likely if old[:likely] == new[:likely] else 0
+    while same < min(len(old), len(new)) and old[same] == new[same]:
+        same += 1
+    return same
+
+
+def _pieces(content: Content, start: int) -> list[bytes]:
+    return list(map(PIECE.pack, map(len, content.texts[start:]), map(len, content.chunks[start:])))
+
+
+def _joined(spans: list[tuple[int, int]], data: list[bytes]) -> Delta:
+    return spans, b"".join(data)
