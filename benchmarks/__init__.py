@@ -1,0 +1,1 @@
+"""Each module measures one part beside its peers: python -m benchmarks.NAME."""
