@@ -53,7 +53,8 @@ class Memory:
             self._used += size
             while self._used > self._limit:
                 self._has_evicted = True
-                self.discard(next(iter(self._entries)))
+                # One step, since `get` reorders the entries without the lock.
+                self._release(*self._entries.popitem(last=False))
         return True
 
     def watch(self, key: Hashable, on_drop: Callable[[Any], None], shared: int) -> None:
@@ -71,13 +72,16 @@ class Memory:
         with LOCK:
             entry = self._entries.pop(key, None)
             if entry is not None:
-                self._used -= entry[1]
-                if key in self._watched:
-                    on_drop, shared = self._watched.pop(key)
-                    self._shared -= shared
-                    on_drop(entry[0])
+                self._release(key, entry)
 
     def clear(self) -> None:
         with LOCK:
-            for key in list(self._entries):
-                self.discard(key)
+            while self._entries:
+                self._release(*self._entries.popitem())
+
+    def _release(self, key: Hashable, entry: tuple[Any, int]) -> None:
+        self._used -= entry[1]
+        if key in self._watched:
+            on_drop, shared = self._watched.pop(key)
+            self._shared -= shared
+            on_drop(entry[0])

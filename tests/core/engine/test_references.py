@@ -1,0 +1,173 @@
+"""What is taken from the user's tokenizer, and what happens when it is an odd one."""
+
+import json
+
+import pytest
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
+
+from tests.support import corpus, zoo
+from tests.support.hostile import stock
+from tokseam import InvalidInput, StatefulTokenizer
+
+TEXT = corpus.transcript(1, 3000)
+
+
+def test_later_changes_are_not_seen_and_the_reference_is_not_touched():
+    reference = zoo.load("minilm")
+    described, expected = reference.to_str(), reference.encode("a newword").ids
+    tok = StatefulTokenizer(reference)
+    tok.count(TEXT, split_special_tokens=True)
+    assert (reference.to_str(), reference.encode_special_tokens) == (described, False)
+    reference.add_tokens(["newword"])
+    assert tok.encode("a newword") == expected != reference.encode("a newword").ids
+
+
+def test_tokens_added_and_settings_made_before_are_seen():
+    reference = zoo.transformers("bert")
+    reference.add_tokens(["of the"])
+    reference.split_special_tokens = True
+    text = TEXT + " end of the [SEP] day"
+    assert StatefulTokenizer(reference).encode(text) == reference.encode(text)
+    backend = zoo.load("bert")
+    backend.encode_special_tokens = True
+    assert StatefulTokenizer(backend).encode(text) == backend.encode(text).ids
+
+
+def test_a_transformers_tokenizer_does_not_keep_its_last_calls_truncation():
+    reference = zoo.transformers("minilm")
+    reference("a", truncation=True, max_length=8, padding="max_length")
+    assert StatefulTokenizer(reference).encode(TEXT) == reference.encode(TEXT)
+
+
+@pytest.mark.parametrize(
+    ("truncation", "padding"),
+    [
+        ({"max_length": 128}, {"length": 128}),
+        ({"max_length": 40, "direction": "left", "stride": 3}, None),
+        ({"max_length": 2}, None),
+        ({"max_length": 50, "strategy": "only_first"}, {"length": 20}),
+        (None, {"direction": "left", "pad_to_multiple_of": 8, "pad_id": 7}),
+    ],
+)
+def test_stored_truncation_and_padding_apply_to_encode_alone(truncation, padding):
+    reference, texts = zoo.load("bert"), ["", "one two", TEXT]
+    full = reference.encode(TEXT).ids
+    if truncation:
+        reference.enable_truncation(**truncation)
+    if padding:
+        reference.enable_padding(**padding)
+    tok = StatefulTokenizer(reference)
+    for special in (True, False):
+        batch = reference.encode_batch(texts, add_special_tokens=special)
+        assert tok.encode_batch(texts, add_special_tokens=special) == [e.ids for e in batch]
+        for text in texts:
+            expected = stock(reference, text, special=special)
+            assert tok.encode(text, add_special_tokens=special) == expected
+    assert tok.count(TEXT) == len(full)
+    assert tok.session().append(TEXT).ids == full[1:-1]
+
+
+@pytest.mark.parametrize(
+    ("part", "value", "blamed"),
+    [
+        ("normalizer", normalizers.Replace(Regex(r"\w+ the"), "x"), "Replace normalizer"),
+        ("pre_tokenizer", pre_tokenizers.Split(Regex(r".{5}"), "isolated"), "Split pre-tokenizer"),
+        ("pre_tokenizer", pre_tokenizers.FixedLength(7), "FixedLength pre-tokenizer"),
+        ("pre_tokenizer", None, "WordPiece model"),
+    ],
+)
+def test_an_unknown_pipeline_gets_whole_text_reuse_and_says_why(cost, part, value, blamed):
+    reference = zoo.load("bert")
+    setattr(reference, part, value)
+    tok = StatefulTokenizer(reference)
+    assert tok.route.startswith("whole-text reuse") and blamed in tok.route
+    assert cost(tok, tok.encode, TEXT) == len(TEXT)
+    assert cost(tok, tok.encode, TEXT) == 0
+    session = tok.session()
+    for text in (TEXT, TEXT + " the end", TEXT[900:]):
+        session.update(text)
+        assert tok.encode(text) == reference.encode(text).ids
+        assert tok.restore(session.snapshot()).ids == stock(reference, text)
+    assert list(tok.encode_stream([TEXT[:99], TEXT[99:]])) == [stock(reference, TEXT)]
+    assert tok.stats().fallbacks
+
+
+def test_a_rule_that_fails_the_probe_is_not_used(monkeypatch):
+    monkeypatch.setattr("tokseam._cuts.splitters.sees_start", lambda spec: False)
+    assert "probe" in StatefulTokenizer(zoo.load("x_prefix")).route
+
+
+def test_a_template_that_repeats_the_text_is_left_to_the_reference():
+    reference = zoo.load("bert")
+    reference.post_processor = processors.TemplateProcessing(
+        single="$A [SEP] $A", special_tokens=[("[SEP]", 102)]
+    )
+    assert StatefulTokenizer(reference).encode(TEXT) == reference.encode(TEXT).ids
+
+
+def test_a_class_with_encoding_code_of_its_own_is_called_as_it_is(cost):
+    from transformers import ByT5Tokenizer, PreTrainedTokenizerFast
+
+    class Shouting(PreTrainedTokenizerFast):
+        def _encode_plus(self, text, **options):
+            return super()._encode_plus(text.upper(), **options)
+
+    for reference in (Shouting(tokenizer_object=zoo.load("mistral_v1")), ByT5Tokenizer()):
+        tok = StatefulTokenizer(reference)
+        assert type(reference).__name__ in tok.route
+        assert tok.encode(TEXT) == reference.encode(TEXT)
+        assert cost(tok, tok.encode, TEXT) == 0
+        assert tok.session().append(TEXT).ids == stock(reference, TEXT)
+
+
+def test_a_step_written_in_python_is_called_every_time():
+    class Reverse:
+        def normalize(self, normalized):
+            normalized.replace("e", "a")
+
+    reference = zoo.load("bert")
+    reference.normalizer = normalizers.Normalizer.custom(Reverse())
+    tok = StatefulTokenizer(reference)
+    assert "Python" in tok.route
+    assert tok.encode(TEXT) == reference.encode(TEXT).ids
+    with pytest.raises(InvalidInput, match="split_special_tokens"):
+        tok.encode(TEXT, split_special_tokens=True)
+
+
+def test_sampled_ids_are_never_reused():
+    spec = json.loads(zoo.path("mistral_v1").read_bytes())
+    spec["model"]["dropout"] = 0.5
+    tok = StatefulTokenizer(Tokenizer.from_str(json.dumps(spec)))
+    assert "random" in tok.route
+    assert tok.encode(TEXT) != tok.encode(TEXT)
+
+
+def test_unknown_characters_that_vanish_or_fuse_allow_no_cut(tiny):
+    vocabulary = {"q": 0, " ": 1, "qq": 2, "q,": 3, ",": 4, "?": 5}
+    for options in ({}, {"unk_token": "?", "fuse_unk": True}):
+        reference = Tokenizer(models.BPE(vocabulary, [("q", "q"), ("q", ",")], **options))
+        tok, text = StatefulTokenizer(reference), "q q, qx, qx1q x;x q"
+        assert tok.incremental
+        assert [id for ids in tok.encode_stream(text) for id in ids] == stock(reference, text)
+
+
+@pytest.mark.parametrize("name", ["cl100k_base", "bert", "mistral_v1", "x_prefix"])
+def test_the_fast_engine_declines_with_one_warning(name):
+    reference = zoo.tiktoken(name) if name in zoo.TIKTOKEN else zoo.load(name)
+    with pytest.warns(RuntimeWarning, match="so the reference will") as caught:
+        tok = StatefulTokenizer(reference, engine="fast")
+        assert tok.encode(TEXT, add_special_tokens=False) == stock(reference, TEXT)
+    assert (len(caught), tok.engine) == (1, "reference")
+
+
+def test_the_fast_engines_guard_passes_ordinary_text_and_nothing_doubtful():
+    reference = zoo.load("x_flags")
+    tok = StatefulTokenizer(reference, engine="fast")
+    ordinary = ["plain text", "你好，世界。", "naïve Привет 😀👍🏽 ❤️", "<|endoftext|>"]
+    doubtful = ["\u088f's", "a\u180e b", "cafe\u0301", "a <L>", "WORDs", "<a><b>", "x" * 20_000]
+    for text in ordinary + doubtful:
+        before = tok.stats().fallbacks
+        assert tok.encode(text) == reference.encode(text).ids
+        assert tok.stats().fallbacks - before == (text in doubtful), ascii(text[:20])
+    mixed = [f"{text}!" for text in doubtful + ordinary + doubtful[::-1]]
+    assert tok.encode_batch(mixed) == [reference.encode(text).ids for text in mixed]

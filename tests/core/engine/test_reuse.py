@@ -1,0 +1,166 @@
+"""The cost follows what is new, counted in characters encoded."""
+
+import gc
+import sys
+import tracemalloc
+
+import pytest
+
+from tests.support import corpus, zoo
+from tests.support.hostile import stock
+from tokseam import StatefulTokenizer
+from tokseam._segments.pieces import PieceCache
+
+KINDS = [corpus.transcript, corpus.chinese, corpus.minified_json, corpus.base64]
+SEGMENTS = 9000  # Two of the longest segments, with room to reach their cuts.
+
+
+@pytest.fixture
+def hashed(monkeypatch):
+    """Characters that were looked up by digest, and so not matched to a recent text."""
+    seen, key = [], PieceCache._key
+    monkeypatch.setattr(PieceCache, "_key", lambda s, p: seen.append(len(p.text)) or key(s, p))
+    return seen
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("change", "allowed"),
+    [
+        (lambda old, new: old + new, 1000 + 60),
+        (lambda old, new: old[:-30_000], SEGMENTS // 2),
+        (lambda old, new: old[:-20] + new, 1000 + SEGMENTS // 2),
+        (lambda old, new: old[12_345:] + new, 1000 + SEGMENTS),
+        (lambda old, new: old[:5000] + old[20_000:] + new, 1000 + SEGMENTS),
+        (lambda old, new: old[:50_000] + new + old[50_300:], 1000 + SEGMENTS),
+        (lambda old, new: old[:50_000] + "#" + old[50_001:], SEGMENTS),
+        (lambda old, new: old, 0),
+    ],
+    ids=["grown", "cut", "end", "dropped", "dropped-after-prompt", "edited", "one-char", "same"],
+)
+def test_a_changed_text_costs_its_change(tok, cl100k, cost, hashed, kind, change, allowed):
+    old = kind(1, 100_000)
+    text = change(old, kind(2, 1000))
+    tok.encode(old)
+    hashed.clear()
+    assert cost(tok, tok.encode, text) <= allowed
+    assert sum(hashed) <= 1000 + SEGMENTS
+    assert tok.encode(text) == stock(cl100k, text)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "mistral_v1", "bert"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_family_cuts_text_without_spaces(name, kind, cost, toks={}):  # noqa: B006
+    tok = toks[name] = toks.get(name) or StatefulTokenizer(zoo.load(name))
+    tok.encode(kind(1, 20_000))
+    assert cost(tok, tok.encode, kind(1, 20_000) + kind(2, 500)) < 800
+
+
+def test_a_document_is_shared_between_conversations(tok, cl100k, cost):
+    document = corpus.prose(1, 60_000)
+    tok.encode(corpus.code(1, 7000) + document + corpus.code(2, 90_000))
+    text = corpus.code(3, 2000) + document + corpus.code(4, 2000)
+    assert cost(tok, tok.encode, text) < 4000 + SEGMENTS
+    assert tok.encode(text) == stock(cl100k, text)
+
+
+def test_a_hundred_conversations_interleave_behind_one_prompt(tok, cl100k, cost, hashed):
+    texts = [corpus.prose(0, 8000) + corpus.transcript(i, 3000) for i in range(100)]
+    assert cost(tok, lambda: list(map(tok.encode, texts))) < 8000 + 100 * (3000 + 2000)
+    for turn in range(3):
+        hashed.clear()
+        texts = [text + corpus.prose(1000 * turn + i + 1, 400) for i, text in enumerate(texts)]
+        assert cost(tok, lambda texts=texts: list(map(tok.encode, texts))) < 100 * 440
+        assert sum(hashed) < 100 * 1000
+    assert tok.encode_batch(texts) == [stock(cl100k, text) for text in texts]
+
+
+def test_short_texts_are_encoded_once(tok, cost):
+    assert cost(tok, tok.encode_batch, ["one two", "three", "one two"]) == 12
+    assert cost(tok, tok.count, "three") == 0
+
+
+def test_a_stream_encodes_each_character_once(tok, cl100k, cost):
+    text = corpus.transcript(1, 20_000)
+    ids = []
+    chunks = (text[i : i + 700] for i in range(0, len(text), 700))
+    assert cost(tok, lambda: ids.extend(tok.encode_stream(chunks))) == len(text)
+    assert len(ids) == 30
+    assert sum(ids, []) == stock(cl100k, text)  # noqa: RUF017
+
+
+def test_memory_stays_under_its_limit_and_drops_the_oldest(cl100k, cost):
+    tok = StatefulTokenizer(cl100k, memory_limit=1_000_000)
+    texts = [corpus.transcript(seed, 30_000) for seed in range(60)]
+    tok.encode("warm")
+    tracemalloc.start()
+    for text in texts:
+        tok.encode((text + " ")[:-1])  # A copy, which only the tokenizer holds.
+        tok.encode(texts[0])
+        for word in text[:600].split():
+            tok.encode(word)
+        assert tok.stats().bytes_held <= 1_000_000
+    gc.collect()
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert 500_000 < held < 1_050_000
+    assert cost(tok, tok.encode, texts[0]) == cost(tok, tok.encode, texts[-1]) == 0
+    assert cost(tok, tok.encode, texts[1]) == 30_000
+
+
+def test_a_conversation_holds_little_more_than_its_text_and_ids(tok):
+    text = corpus.transcript(1, 2000)
+    for turn in range(200):
+        text += corpus.transcript(turn + 2, 1400)
+        ids = tok.encode(text)
+    assert tok.stats().bytes_held <= 1.5 * (sys.getsizeof(text) + 4 * len(ids))
+
+
+def test_preloads_outlast_everything_else(cl100k, cost):
+    tok = StatefulTokenizer(cl100k, memory_limit=100_000)
+    prompt = corpus.prose(1, 200_000)
+    tok.preload([prompt, "You are terse."])
+    for seed in range(20):
+        tok.encode(corpus.code(seed, 10_000))
+    assert cost(tok, tok.encode, "You are terse.") == cost(tok, tok.encode, prompt) == 0
+    assert cost(tok, tok.encode, prompt + " Hello") < 50
+    assert cost(tok, tok.encode, "<system>" + prompt + corpus.code(99, 100)) < SEGMENTS
+    assert tok.encode(prompt + " Hello") == stock(cl100k, prompt + " Hello")
+
+
+def test_no_memory_at_all_is_still_exact(cl100k):
+    tok = StatefulTokenizer(cl100k, memory_limit=0)
+    text = corpus.transcript(1, 9000)
+    assert tok.encode(text) == tok.encode(text) == stock(cl100k, text)
+    assert tok.stats().bytes_held == 0
+
+
+def test_a_restarted_app_encodes_nothing_that_it_has_seen(cl100k, cost, tmp_path):
+    text = corpus.transcript(1, 50_000)
+    with StatefulTokenizer(cl100k, store=tmp_path) as tok:
+        tok.encode(text[:-900])
+        tok.encode(text)
+    with StatefulTokenizer(cl100k, store=tmp_path) as tok:
+        assert cost(tok, tok.encode, text) == 0
+        assert tok.encode(text) == stock(cl100k, text)
+        assert cost(tok, tok.encode, text, split_special_tokens=True) == len(text)
+    other = zoo.tiktoken("o200k_base")
+    with StatefulTokenizer(other, store=tmp_path) as tok:
+        assert tok.encode(text) == stock(other, text)
+
+
+def test_stats_account_for_every_character(tok):
+    text = corpus.prose(1, 5000)
+    tok.encode(text)
+    tok.count(text)
+    stats = tok.stats()
+    assert (stats.calls, stats.chars_encoded, stats.chars_reused) == (2, 5000, 5000)
+    assert (stats.fallbacks, stats.mismatches) == (0, 0)
+    assert stats.seconds > 0
+
+
+@pytest.mark.parametrize("unit", ["a", " ", "7", "a ", "ab,", "\n"])
+def test_monotonous_text(gpt2, unit):
+    tok = StatefulTokenizer(gpt2)
+    for text in (unit * 9000, unit * 9001, unit * 5000, "x" + unit * 9000):
+        assert tok.encode(text) == stock(gpt2, text)
