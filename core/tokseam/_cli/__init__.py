@@ -18,5 +18,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
         build()(arguments, prog_name="tokseam")
     except TokseamError as error:
-        print("tokseam:", *str(error).splitlines(), file=sys.stderr)
+        from tokseam._cli.terminal import complain
+
+        complain(error)
         sys.exit(1)

@@ -1,0 +1,61 @@
+"""`tokseam check`: the route that a tokenizer takes, and a trial against the reference."""
+
+import warnings
+from random import Random
+from typing import Annotated
+
+import typer
+
+from tokseam import _references
+from tokseam._cli.terminal import MODEL_HELP, AsJson, Engine, print_fields
+from tokseam._cuts import PROBE
+from tokseam._errors import InvalidInput
+from tokseam._tokenizer import StatefulTokenizer
+
+_TURNS = 24
+
+
+def check(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
+    engine: Engine = "reference",
+    as_json: AsJson = False,
+) -> None:
+    """Say which route a tokenizer takes and why, and try it on a short conversation."""
+    reference = _references.load(model)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        tok = StatefulTokenizer(reference, engine=engine, verify=1.0)
+    route, _, reason = tok.route.partition(": ")
+    fields: dict[str, object] = {
+        "model": model,
+        "reference": type(reference).__name__,
+        "route": route,
+        "reason": reason,
+        "engine": tok.engine,
+    }
+    if tok.engine != engine:
+        declined = [str(w.message) for w in caught if 'engine="fast"' in str(w.message)]
+        fields["fast_declined"] = declined[0].partition(": ")[2].rstrip(".") if declined else reason
+    _converse(tok)
+    stats = tok.stats()
+    fields["trial_calls"] = stats.calls
+    fields["trial_chars_reused"] = stats.chars_reused
+    fields["trial_chars_encoded"] = stats.chars_encoded
+    fields["trial_mismatches"] = stats.mismatches
+    print_fields(fields, as_json)
+    if stats.mismatches:
+        raise typer.Exit(1)
+
+
+def _converse(tok: StatefulTokenizer) -> None:
+    """Grow a text, drop its front, edit it and cut it back, with every call verified."""
+    random, words, text = Random(0), PROBE.split(" "), ""
+    try:
+        for _ in range(_TURNS):
+            text += " ".join(random.choices(words, k=100))
+            tok.count(text)
+        middle = len(text) // 2
+        for edited in (text[1000:], text[:middle] + " edit " + text[middle:], text[:middle]):
+            tok.count(edited)
+    except Exception as error:  # The tokenizers library raises nothing narrower.
+        raise InvalidInput(f"The tokenizer cannot encode the trial text: {error}") from error

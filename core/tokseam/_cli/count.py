@@ -1,0 +1,161 @@
+"""`tokseam count`: the tokens in text files and chat logs."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, BinaryIO, Literal
+
+import typer
+
+from tokseam import _references
+from tokseam._cli import chat_logs, files
+from tokseam._cli.terminal import MODEL_HELP, AsJson, Encoding, Engine, complain, print_json, shown
+from tokseam._errors import InvalidInput, check_size
+from tokseam._tokenizer import StatefulTokenizer
+
+_CHAT_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_LONG_WORK = 2**20  # Bytes.
+
+Report = Callable[[float], None]  # Takes the share of a file that is done.
+
+
+@dataclass
+class Count:
+    kind: Literal["text", "chat", "chat content"]
+    tokens: int = 0
+    conversations: int | None = None
+    messages: int | None = None
+
+
+def count(
+    names: Annotated[list[str], typer.Argument(metavar="FILE...", help="- is standard input.")],
+    model: Annotated[
+        str, typer.Option("--model", "-m", envvar="TOKSEAM_MODEL", help=MODEL_HELP)
+    ] = "o200k_base",
+    form: Annotated[
+        Literal["auto", "text", "chat"],
+        typer.Option("--format", help="auto takes .json, .jsonl and .ndjson for chat logs."),
+    ] = "auto",
+    encoding: Encoding = None,
+    special_tokens: Annotated[
+        bool, typer.Option(help="Count the BOS and EOS that the tokenizer adds to a text.")
+    ] = True,
+    chat_template: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A Jinja template for chat logs.")
+    ] = None,
+    engine: Engine = "reference",
+    as_json: AsJson = False,
+) -> None:
+    """Count the tokens in text files and chat logs."""
+    template = None
+    if chat_template is not None:
+        with files.reading(chat_template) as stream:
+            template = "".join(files.chunks(stream, None)).replace("\r\n", "\n")
+    tok = StatefulTokenizer(_references.load(model), engine=engine)
+    counts: list[tuple[str, Count]] = []
+    errors: list[dict[str, str]] = []
+    with _progress(names) as start:
+        for name in names:
+            by_name = form == "auto" and Path(name).suffix.lower() in _CHAT_SUFFIXES
+            report = start(name)
+            try:
+                with files.reading(name) as stream:
+                    if form == "chat" or by_name:
+                        result = _count_chat(tok, files.chunks(stream, encoding), template, report)
+                    else:
+                        chunks = _reported(files.chunks(stream, encoding), stream, name, report)
+                        result = _count_text(tok, chunks, special_tokens)
+                counts.append((name, result))
+            except InvalidInput as error:
+                errors.append({"file": name, "message": str(error)})
+    for failure in errors:
+        complain(failure["message"])
+    if any(result.kind == "chat content" for _, result in counts):
+        complain(f"{model} has no chat template, so only the messages' content was counted.")
+    total = sum(result.tokens for _, result in counts)
+    if as_json:
+        rows = [{"file": name, **asdict(result)} for name, result in counts]
+        print_json({"model": model, "tokens": total, "files": rows, "errors": errors})
+    else:
+        _print_table(counts, total)
+    if errors:
+        raise typer.Exit(1)
+
+
+def _count_text(tok: StatefulTokenizer, chunks: Iterator[str], framed: bool) -> Count:
+    if tok.incremental and tok._reference.frame is not None:
+        frame = tok.count("", add_special_tokens=framed)
+        return Count("text", frame + sum(map(len, tok.encode_stream(chunks))))
+    return Count("text", tok.count(_whole(tok, chunks), add_special_tokens=framed))
+
+
+def _count_chat(
+    tok: StatefulTokenizer, chunks: Iterator[str], template: str | None, report: Report
+) -> Count:
+    templated = template is not None or bool(getattr(tok._reference.source, "chat_template", None))
+    tokens = conversations = messages = 0
+    for chat in chat_logs.conversations("".join(chunks)):
+        try:
+            if not templated:
+                texts = chat_logs.texts_of(chat)
+                tokens += sum(tok.count(text, add_special_tokens=False) for text in texts)
+            elif chat.messages:
+                options = {"tools": chat.tools, "chat_template": template}
+                tokens += len(tok.encode_chat(chat.messages, normalize=True, **options))
+        except Exception as error:  # A template raises whatever its author chose.
+            raise InvalidInput(f"{chat.place}: {error}") from error
+        conversations, messages = conversations + 1, messages + len(chat.messages)
+        report(chat.done)
+    return Count("chat" if templated else "chat content", tokens, conversations, messages)
+
+
+def _whole(tok: StatefulTokenizer, chunks: Iterator[str]) -> str:
+    parts, size = [], 0
+    for chunk in chunks:
+        parts.append(chunk)
+        size += len(chunk)
+        check_size(size, tok._max_chars)
+    return "".join(parts)
+
+
+def _reported(chunks: Iterator[str], stream: BinaryIO, name: str, report: Report) -> Iterator[str]:
+    size = _size(name)
+    for chunk in chunks:
+        yield chunk
+        if size:
+            report(stream.tell() / size)
+
+
+def _size(name: str) -> int:
+    return os.path.getsize(name) if name != "-" and os.path.isfile(name) else 0
+
+
+@contextmanager
+def _progress(names: list[str]) -> Iterator[Callable[[str], Report]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    total, done = sum(map(_size, names)), 0
+    hidden = total < _LONG_WORK or not sys.stderr.isatty()
+    with Progress(console=Console(stderr=True), transient=True, disable=hidden) as bar:
+        task = bar.add_task("Counting", total=total)
+
+        def start(name: str) -> Report:
+            nonlocal done
+            before, size = done, _size(name)
+            done += size
+            return lambda share: bar.update(task, completed=before + share * size)
+
+        yield start
+
+
+def _print_table(counts: list[tuple[str, Count]], total: int) -> None:
+    width = len(str(total))
+    for name, result in counts:
+        note = "" if result.kind == "text" else f"  ({result.kind}, messages: {result.messages})"
+        print(f"{result.tokens:{width}}  {shown(name)}{note}")
+    if len(counts) > 1:
+        print(f"{total}  total")

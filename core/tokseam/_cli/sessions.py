@@ -1,0 +1,162 @@
+"""`tokseam sessions`: saved sessions, read and written without a tokenizer."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tokseam._cli import files
+from tokseam._cli.store import opened
+from tokseam._cli.terminal import (
+    AsJson,
+    Encoding,
+    Location,
+    complain,
+    print_fields,
+    print_json,
+    shown,
+)
+from tokseam._errors import InvalidInput, SessionConflict, SessionNotFound, StoreError
+from tokseam._ids import WIDTH
+from tokseam._sessions import history, snapshots
+from tokseam._sessions.home import check_ttl
+from tokseam._sessions.records import NO_IDS, Record, text_of, text_record, utf8
+from tokseam._stores.contract import Log
+from tokseam._stores.seal import Damaged, NewerFormat
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The session's name.")]
+AsText = Annotated[bool, typer.Option("--text", help="Plain text instead of a snapshot.")]
+
+
+def list_(location: Location, as_json: AsJson = False) -> None:
+    """Print the names of the saved sessions."""
+    with opened(location) as store:
+        names = store.sessions.names()
+    if as_json:
+        print_json(names)
+    else:
+        sys.stdout.writelines(f"{shown(name)}\n" for name in names)
+
+
+def show(name: Name, location: Location, as_json: AsJson = False) -> None:
+    """Print a session's size and settings, and how its text starts and ends."""
+    log, record = _read(location, name)
+    text, split = text_of([record.pack()])
+    fields = {
+        "name": name,
+        "characters": len(text),
+        "tokens": None if record.fingerprint == NO_IDS else len(record.ids[1]) // WIDTH,
+        "records": len(log.records),
+        "log_bytes": sum(map(len, log.records)),
+        "ttl": log.ttl,
+        "split_special_tokens": split,
+        "starts": text[:60],
+        "ends": text[-60:],
+    }
+    print_fields(fields, as_json)
+
+
+def export(
+    name: Name,
+    location: Location,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="- is standard output.")] = "-",
+    as_text: AsText = False,
+) -> None:
+    """Write a session as a snapshot, for `sessions import` or `restore()`."""
+    if file == "-" and not as_text and sys.stdout.isatty():
+        raise InvalidInput("A snapshot is not for a terminal. Name a file, or pass --text.")
+    record = _read(location, name)[1]
+    data = utf8([text_of([record.pack()])[0]]) if as_text else snapshots.wrap(record.pack())
+    if file == "-":
+        sys.stdout.buffer.write(data)
+        return
+    try:
+        _write(Path(file), data)
+    except OSError as error:
+        raise InvalidInput(f"Cannot write {file}: {error.strerror}.") from error
+
+
+def import_(
+    name: Name,
+    location: Location,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="- is standard input.")] = "-",
+    as_text: AsText = False,
+    encoding: Encoding = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Overwrite a session of that name.")
+    ] = False,
+    ttl: Annotated[float | None, typer.Option(help="Seconds to live after each save.")] = None,
+) -> None:
+    """Save a snapshot as a session."""
+    ttl = check_ttl(ttl, None)
+    with files.reading(file) as stream:
+        if as_text:
+            record = text_record("".join(files.chunks(stream, encoding)))
+        else:
+            try:
+                record = _squashed([snapshots.unwrap(stream.read())]).pack()
+            except (Damaged, NewerFormat) as error:
+                raise InvalidInput(
+                    f"it is not a snapshot that can be restored, as {error}. "
+                    "For plain text, pass --text"
+                ) from error
+    with opened(location, create=True) as store:
+        old = store.sessions.read(name)
+        if old and not replace:
+            raise SessionConflict(f"Session {name!r:.200} exists. Pass --replace to overwrite it.")
+        store.sessions.write(name, old.version if old else None, record, restart=True, ttl=ttl)
+
+
+def delete(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The sessions' names.")],
+    location: Location,
+) -> None:
+    """Remove sessions, even damaged ones. `cache clear` removes their cached ids."""
+    with opened(location) as store:
+        missing = [name for name in dict.fromkeys(names) if not store.sessions.delete(name)]
+    for name in missing:
+        complain(_not_found(name, store.location))
+    if missing:
+        raise typer.Exit(1)
+
+
+def _read(location: str, name: str) -> tuple[Log, Record]:
+    with opened(location) as store:
+        log = store.sessions.read(name)
+    if log is None:
+        raise _not_found(name, store.location)
+    try:
+        return log, _squashed(log.records)
+    except Damaged as error:
+        raise StoreError(f"Session {name!r:.200} is damaged: {error}.") from error
+
+
+def _squashed(log: list[bytes]) -> Record:
+    """The whole log as one record, with the ids of the tokenizer that saved last."""
+    records = list(map(Record.parse, log))
+    last = records[-1]
+    if last.fingerprint == NO_IDS:
+        return Record.parse(text_record(*text_of(log)))
+    blank = history.Saved(last.fingerprint)
+    return history.record(blank, history.replay(blank, records)[0], last.split)
+
+
+def _not_found(name: str, location: str) -> SessionNotFound:
+    return SessionNotFound(f"There is no saved session {name!r:.200} in {location}.")
+
+
+def _write(path: Path, data: bytes) -> None:
+    """For the owner's eyes only, and whole or not at all: the file may be an earlier backup."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(data)  # A pipe or a device.
+        return
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+            draft.write(data)
+            draft.flush()
+            os.fsync(draft.fileno())
+        os.replace(draft.name, path)

@@ -1,0 +1,47 @@
+"""The service, put together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from tokseam._tokenizer import StatefulTokenizer
+from tokseam_server import _refusals, _sessions, _tokens
+from tokseam_server._gate import Gate
+from tokseam_server._metrics import Metrics, Timing
+from tokseam_server._settings import Settings
+
+
+def build(tok: StatefulTokenizer, settings: Settings) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with tok:
+            yield
+
+    # The pages that FastAPI would add load their scripts from other hosts.
+    app = FastAPI(
+        title="tokseam",
+        version=version("tokseam"),
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+    )
+    metrics = Metrics(tok)
+    app.add_middleware(Gate, api_key=settings.api_key, max_body=settings.max_body)
+    app.add_middleware(Timing, metrics=metrics)
+    _refusals.install(app)
+    app.include_router(_sessions.routes(tok, settings))
+    app.include_router(_tokens.routes(tok, settings))
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """Does not ask the store: encoding goes on without it."""
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response)
+    async def scrape() -> Response:
+        return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+
+    return app

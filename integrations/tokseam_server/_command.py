@@ -1,0 +1,125 @@
+"""`tokseam serve`. Every command loads this module, so the server's libraries are imported late."""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tokseam import _references
+from tokseam._cli import files
+from tokseam._cli.terminal import MODEL_HELP, Engine, complain
+from tokseam._errors import InvalidInput, TokseamError, require
+from tokseam._tokenizer import StatefulTokenizer
+from tokseam_server._settings import Settings
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+# Workers are new processes, and their environment is all that uvicorn lets us give them.
+_PLAN = "_TOKSEAM_SERVE"
+_FAILURE = "failure"  # Where a worker leaves word of why it could not start.
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+
+
+def serve(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    workers: Annotated[int, typer.Option(min=1, help="Processes to run.")] = 1,
+    store: Annotated[
+        str | None,
+        typer.Option(
+            envvar="TOKSEAM_STORE",
+            help="A folder or a redis:// URL. Without one, sessions end with the process.",
+        ),
+    ] = None,
+    api_key: Annotated[
+        str | None, typer.Option(envvar="TOKSEAM_API_KEY", help="Require this bearer token.")
+    ] = None,
+    max_body: Annotated[int, typer.Option(min=1, help="Bytes in a request.")] = Settings.max_body,
+    engine: Engine = "reference",
+    verify: Annotated[
+        float, typer.Option(min=0, max=1, help="The share of calls to check against the reference.")
+    ] = 0.0,
+    memory_limit: Annotated[
+        int, typer.Option(min=0, help="Bytes that each worker may cache.")
+    ] = 256 * 2**20,
+    served_model_name: Annotated[
+        list[str] | None, typer.Option(help="Another name that requests may give. Repeatable.")
+    ] = None,
+    max_model_len: Annotated[
+        int | None, typer.Option(min=1, help="What /tokenize reports, if not the tokenizer's.")
+    ] = None,
+    chat_template: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A Jinja template to use for messages.")
+    ] = None,
+    trust_request_chat_template: Annotated[
+        bool, typer.Option("--trust-request-chat-template", help="Run templates from requests.")
+    ] = False,
+    embedding_model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A sentence-transformers model for /v1/embeddings."),
+    ] = None,
+    embedding_prefix: Annotated[
+        str, typer.Option(help='Put before each chunk to embed, such as "passage: ".')
+    ] = "",
+) -> None:
+    """Tokenize over HTTP: vLLM's /tokenize and /detokenize, sessions, and metrics."""
+    uvicorn = require("uvicorn", "server")
+    require("fastapi", "server")
+    if not host.strip():
+        raise InvalidInput("--host is blank. Pass an address, such as 127.0.0.1.")
+    if chat_template is not None:
+        with files.reading(chat_template) as stream:
+            chat_template = "".join(files.chunks(stream, None)).replace("\r\n", "\n")
+    settings = Settings(
+        model_names=[model, *(served_model_name or [])],
+        api_key=api_key,
+        max_body=max_body,
+        max_model_len=max_model_len,
+        chat_template=chat_template,
+        trust_request_chat_template=trust_request_chat_template,
+        embedding_model=embedding_model,
+        embedding_prefix=embedding_prefix,
+        workers=workers,
+    )
+    options = {"store": store, "engine": engine, "verify": verify, "memory_limit": memory_limit}
+    plan = {"model": model, "options": options, "settings": vars(settings)}
+    if host not in _LOOPBACK and api_key is None:
+        complain(f"Whoever can reach {host} can read and change every session. Set --api-key.")
+    listen = {"host": host, "port": port, "workers": workers, "access_log": False}
+    if workers == 1:
+        uvicorn.run(_build(plan), **listen)
+        return
+    with tempfile.TemporaryDirectory(prefix="tokseam-metrics-") as folder:
+        os.environ.update({_PLAN: json.dumps(plan), "PROMETHEUS_MULTIPROC_DIR": folder})
+        uvicorn.run(
+            f"{__name__}:worker",
+            factory=True,
+            timeout_worker_healthcheck=120,  # Loading a vocabulary holds the GIL for seconds.
+            **listen,
+        )
+        if (failure := Path(folder, _FAILURE)).exists():
+            raise TokseamError(json.loads(failure.read_text()))
+
+
+def worker() -> "FastAPI":
+    from uvicorn.config import STARTUP_FAILURE
+
+    try:
+        return _build(json.loads(os.environ[_PLAN]))
+    except TokseamError as error:
+        Path(os.environ["PROMETHEUS_MULTIPROC_DIR"], _FAILURE).write_text(json.dumps(str(error)))
+        sys.exit(STARTUP_FAILURE)  # On any other status uvicorn would start the worker again.
+
+
+def _build(plan: dict[str, Any]) -> "FastAPI":
+    require("prometheus_client", "server")
+    from tokseam_server._app import build
+
+    tok = StatefulTokenizer(_references.load(plan["model"]), **plan["options"])
+    return build(tok, Settings(**plan["settings"]))

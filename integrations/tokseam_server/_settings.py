@@ -1,0 +1,24 @@
+"""How the service is set up, apart from its tokenizer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tokseam._errors import InvalidInput
+
+
+@dataclass(frozen=True)
+class Settings:
+    model_names: Sequence[str]
+    api_key: str | None = field(default=None, repr=False)
+    max_body: int = 32 * 2**20
+    max_model_len: int | None = None
+    chat_template: str | None = None
+    trust_request_chat_template: bool = False
+    embedding_model: str | None = None
+    embedding_prefix: str = ""
+    workers: int = 1
+
+    def __post_init__(self) -> None:
+        key = self.api_key
+        if key is not None and not (key and key.isascii() and key.isprintable() and " " not in key):
+            raise InvalidInput("The API key must be printable ASCII, not empty, with no spaces.")

@@ -1,0 +1,85 @@
+"""`/tokenize` and `/detokenize`, as vLLM's clients call them."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, FailFast, Field
+
+from tokseam._tokenizer import StatefulTokenizer
+from tokseam_server._bodies import Body, Chat, Text, check_model, reply
+from tokseam_server._refusals import Refusal, blaming
+from tokseam_server._settings import Settings
+
+_NO_WINDOW = 10**9  # transformers gives a huge number where a tokenizer names no length.
+
+
+class Tokenize(Chat):
+    model: str | None = None
+    prompt: Text | None = None
+    add_special_tokens: bool | None = None  # True for a prompt. A template writes its own.
+    return_token_strs: bool | None = None
+
+
+class Tokens(BaseModel):
+    count: int
+    max_model_len: int | None
+    tokens: list[int]
+    token_strs: list[str | None] | None
+
+
+class Detokenize(Body):
+    model: str | None = None
+    tokens: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], FailFast()]
+
+
+class Prompt(BaseModel):
+    prompt: str
+
+
+def routes(tok: StatefulTokenizer, settings: Settings) -> APIRouter:
+    router, source = APIRouter(), tok._reference.source
+    window = getattr(source, "model_max_length", _NO_WINDOW)
+    window = settings.max_model_len or (int(window) if window < _NO_WINDOW else None)
+
+    @router.post("/tokenize", response_model=Tokens)
+    def tokenize(body: Tokenize) -> Response:
+        check_model(body.model, settings.model_names)
+        text = body.text_or_messages(body.prompt, "prompt", tok, settings)
+        is_prompt = body.messages is None
+        framed = is_prompt if body.add_special_tokens is None else body.add_special_tokens
+        with blaming("prompt" if is_prompt else "messages"):
+            ids = tok._encode(text, None, framed).tolist()
+        strs = list(map(_spellings(source, ids).get, ids)) if body.return_token_strs else None
+        return reply(
+            Tokens.model_construct(
+                count=len(ids), max_model_len=window, tokens=ids, token_strs=strs
+            )
+        )
+
+    @router.post("/detokenize", response_model=Prompt)
+    def detokenize(body: Detokenize) -> Response:
+        check_model(body.model, settings.model_names)
+        # The tokenizers library would leave an unknown id out without a word.
+        for id, spelling in _spellings(source, body.tokens).items():
+            if spelling is None:
+                raise Refusal(400, f"{id} is no token's id.", f"tokens[{body.tokens.index(id)}]")
+        with blaming("tokens"):
+            return reply(Prompt(prompt=tok.decode(body.tokens)))
+
+    return router
+
+
+def _spellings(source: Any, ids: Iterable[int]) -> dict[int, str | None]:
+    return {id: _spelling(source, id) for id in dict.fromkeys(ids)}
+
+
+def _spelling(source: Any, id: int) -> Any:
+    try:
+        if hasattr(source, "convert_ids_to_tokens"):
+            return source.convert_ids_to_tokens(id)
+        if hasattr(source, "id_to_token"):
+            return source.id_to_token(id)
+        return source.decode_single_token_bytes(id).decode(errors="backslashreplace")
+    except LookupError:
+        return None
