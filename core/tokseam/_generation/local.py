@@ -40,15 +40,20 @@ def load(name: str) -> Any:
         ) from error
 
 
+def check(model: Any) -> None:
+    if not hasattr(model, "generate") or getattr(model, "config", None) is None:
+        raise InvalidType(
+            "model must be a name, a folder or a transformers causal language model, "
+            f"not {type(model).__name__}."
+        )
+    if model.config.is_encoder_decoder:
+        raise InvalidType(f"{type(model).__name__} is an encoder-decoder, not a causal model.")
+
+
 class Local:
     """Requests take turns on one thread, so a reader that stalls holds up no other."""
 
     def __init__(self, model: Any, tokenizer: StatefulTokenizer, reuse: bool) -> None:
-        if not hasattr(model, "generate") or model.config.is_encoder_decoder:
-            raise InvalidType(
-                "model must be a name, a folder or a transformers causal language model, "
-                f"not {type(model).__name__}."
-            )
         self.name = str(model.name_or_path or type(model).__name__)
         self._model, self._tokenizer = model, tokenizer
         self._kv = KeptCache(model) if reuse else None

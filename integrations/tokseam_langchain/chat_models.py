@@ -1,0 +1,213 @@
+"""`ChatTokseam`: a LangChain chat model that hands its model token ids."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import aclosing, closing
+from typing import Any
+
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
+from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
+from langchain_core.runnables import Runnable
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import ConfigDict, Field, PrivateAttr
+
+from tokseam import _chat
+from tokseam._errors import InvalidInput
+from tokseam._generation.contract import Request
+from tokseam._generation.formats import ReplyFormat
+from tokseam_langchain._messages import to_openai
+from tokseam_langchain._model_base import TakesIds
+from tokseam_langchain._model_errors import sorted_for_langchain
+from tokseam_langchain._model_turn import Turn
+
+_TAIL = 128  # Ids at the end of a prompt, among which the reply's turn begins.
+
+
+class ChatTokseam(BaseChatModel, TakesIds):
+    """A chat model on a server at `base_url`, or a transformers model in this process.
+
+    It renders the tokenizer's chat template, encodes what is new, and parses the reply.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """Options of `encode_chat`, such as `enable_thinking` or `chat_template`."""
+    response_template: dict[str, Any] | None = Field(default=None, repr=False)
+    """How to read replies, in transformers' terms. None finds out from the tokenizer."""
+
+    _format: ReplyFormat | None = PrivateAttr()
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._connect()  # Not in a validator, where pydantic would wrap our errors in its own.
+        self._format = self._find_format(self.chat_template_kwargs)
+
+    def bind_tools(
+        self,
+        tools: Sequence[dict[str, Any] | type | Callable[..., Any] | BaseTool],
+        *,
+        tool_choice: dict[str, Any] | str | bool | None = None,
+        strict: bool | None = None,
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, AIMessage]:
+        """Offer tools. `tool_choice` is "auto", "none", "any" or a tool's name.
+
+        `strict` has no effect, as nothing constrains decoding to a schema.
+        """
+        schemas = [convert_to_openai_tool(tool) for tool in tools]
+        self._offer(self._format, schemas, tool_choice)
+        return self.bind(tools=schemas, tool_choice=tool_choice, **kwargs)
+
+    def get_token_ids(self, text: str) -> list[int]:
+        return list(self.tokenizer._encode(text, None, False).tolist())
+
+    def get_num_tokens(self, text: str) -> int:
+        return int(self.tokenizer.count(text, add_special_tokens=False))
+
+    @property
+    def _llm_type(self) -> str:
+        return "tokseam-chat"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        source = self.tokenizer._reference.source
+        own = [getattr(source, name, None) for name in ("chat_template", "response_template")]
+        templates = repr([own, self.chat_template_kwargs, self.response_template])
+        return {
+            **self._settings(),
+            "templates": hashlib.sha256(templates.encode()).hexdigest()[:16],
+        }
+
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
+        stop = stop or ([self.stop] if isinstance(self.stop, str) else self.stop)
+        return super()._get_ls_params(stop, **{"model": self._backend.name, **kwargs})
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        request, turn = self._begin(messages, stop, kwargs)
+        for _ in self._run(request, turn):
+            pass
+        return turn.result()
+
+    async def _agenerate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        request, turn = await asyncio.to_thread(self._begin, messages, stop, kwargs)
+        with sorted_for_langchain():
+            async with aclosing(self._backend.astream(request)) as items:
+                async for item in items:
+                    turn.take(item)
+        return turn.result()
+
+    def _stream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> Iterator[ChatGenerationChunk]:
+        yield from self._run(*self._begin(messages, stop, kwargs))
+
+    async def _astream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        request, turn = await asyncio.to_thread(self._begin, messages, stop, kwargs)
+        with sorted_for_langchain():
+            async with aclosing(self._backend.astream(request)) as items:
+                async for item in items:
+                    for chunk in turn.take(item):
+                        yield chunk
+
+    def _run(self, request: Request, turn: Turn) -> Iterator[ChatGenerationChunk]:
+        with sorted_for_langchain(), closing(self._backend.stream(request)) as items:
+            for item in items:
+                yield from turn.take(item)
+
+    def _begin(
+        self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]
+    ) -> tuple[Request, Turn]:
+        options.pop("stream", None)  # LangChain's own switch, which it passes on.
+        session, one_call = self._session_of(options), not options.pop("parallel_tool_calls", True)
+        changed = options.pop("chat_template_kwargs", None) or {}
+        rendering = {**self.chat_template_kwargs, **changed}
+        format_ = self._find_format(rendering) if changed else self._format
+        schemas = [convert_to_openai_tool(tool) for tool in options.pop("tools", None) or ()]
+        tools, forced = self._offer(format_, schemas, options.pop("tool_choice", None))
+        rendering = {"add_generation_prompt": True, **rendering, "tools": tools, "normalize": True}
+        chat, tok = _text_only(to_openai(messages)), self.tokenizer
+
+        text = ""
+        if forced or session is not None:
+            text = _chat.render(tok._reference.source, chat, **rendering)
+        if forced and format_:
+            text = format_.with_call_begun(text, forced[0] if len(forced) == 1 else None)
+            ids = tok._encode(text, None, False)
+        else:
+            ids = tok.encode_chat(chat, **rendering)
+
+        def record(reply: str) -> None:
+            if session is not None:
+                session.update(text + reply)
+
+        request = self._request(ids, stop, options, format_.markers if format_ else None)
+        reader = format_.reader(text or tok.decode(ids[-_TAIL:]), tools) if format_ else None
+        return request, Turn(options.get("model", self._backend.name), reader, one_call, record)
+
+    def _find_format(self, rendering: dict[str, Any]) -> ReplyFormat | None:
+        return ReplyFormat.find(self.tokenizer._reference.source, self.response_template, rendering)
+
+    def _offer(
+        self, format_: ReplyFormat | None, tools: list[dict[str, Any]], choice: Any
+    ) -> tuple[list[dict[str, Any]] | None, list[str]]:
+        """The tools to show the model, and the names among which it must call one, if it must."""
+        if tools and not (format_ and format_.has_calls):
+            raise InvalidInput(
+                f"No format is known for the tool calls of {self._backend.name}, so it can take "
+                "neither tools nor a schema for structured output. Its chat template writes no "
+                "tool calls, or writes them in a way of its own: pass response_template for that."
+            )
+        if any(tool["type"] != "function" for tool in tools):
+            raise InvalidInput("Only functions can be tools here, not a provider's built-in tools.")
+        names = [tool["function"]["name"] for tool in tools]
+        match choice:
+            case None | False | "auto":
+                return tools or None, []
+            case "none":
+                return None, []
+            case True | "any" | "required" if tools:
+                return tools, names
+            case str(name) | {"function": {"name": name}} if name in names:
+                return tools, [name]
+        raise InvalidInput(
+            f'tool_choice must be "auto", "none", "any" with tools, or one of {names}, '
+            f"not {choice!r}."
+        )
+
+
+def _text_only(chat: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    for at, message in enumerate(chat):
+        for part in () if isinstance(message["content"], str) else message["content"]:
+            if part["type"] != "text":
+                raise InvalidInput(
+                    f"Message {at} has a part of type {part['type']!r}, and token ids carry only "
+                    "text. Send such messages through a chat API."
+                )
+    return chat
