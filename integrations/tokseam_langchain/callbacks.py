@@ -1,0 +1,203 @@
+"""`TokseamCallbackHandler`: follows each conversation as a named session."""
+
+import logging
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage, get_buffer_string
+from langchain_core.outputs import ChatGeneration, LLMResult
+from langchain_core.runnables import ensure_config
+
+from tokseam import _chat
+from tokseam._dropins.options import EngineName, Location, Options
+from tokseam._errors import InvalidType, SessionConflict, StoreError
+from tokseam._sessions.home import check_ttl
+from tokseam._sessions.session import Session
+from tokseam_langchain._messages import to_openai
+from tokseam_langchain._tokenizers import resolve
+from tokseam_langchain._true_counts import template_arguments, tool_schemas
+
+_log = logging.getLogger("tokseam")
+_REPORTS = 1000
+_RUNNING = 10_000  # A cancelled call may never end, so only so many are waited for.
+_ATTEMPTS = 8
+
+
+@dataclass(frozen=True)
+class CallReport:
+    """What one model call's prompt came to."""
+
+    session: str | None  # None if the call named no conversation.
+    prompt_tokens: int
+    kept_tokens: int  # The prompt's leading tokens that the session held already.
+    chars_reused: int
+    chars_encoded: int
+    total_tokens: int  # The session's length, with the reply.
+    saved: bool
+
+
+class _Call(NamedTuple):
+    name: str | None
+    prompt: str | list[BaseMessage]
+    parameters: dict[str, Any]
+
+
+class TokseamCallbackHandler(BaseCallbackHandler):
+    """Keeps each `thread_id` or `session_id` as a session, and saves it after each model call.
+
+    It works once the reply is in, so it never delays a request. Its failures are only logged.
+
+    Args:
+        tokenizer: A `StatefulTokenizer`, a reference, or the name of one.
+        store: A folder or a `redis://` URL. Without one, nothing is saved.
+        engine: What encodes new text: `"reference"`, or `"fast"` with the extra of that name.
+        chat_template: Replaces the tokenizer's own. With neither, messages become plain lines.
+        ttl: Seconds from each save until the session expires.
+        on_report: Called with each `CallReport`. The last thousand are also in `reports`.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        *,
+        store: Location = None,
+        engine: EngineName = "reference",
+        chat_template: str | None = None,
+        ttl: float | None = None,
+        on_report: Callable[[CallReport], object] | None = None,
+    ) -> None:
+        check_ttl(ttl, None)
+        if on_report is not None and not callable(on_report):
+            raise InvalidType(f"on_report must be a function, not {type(on_report).__name__}.")
+        self.tokenizer = resolve(tokenizer, Options.of(store, engine))
+        self.reports: deque[CallReport] = deque(maxlen=_REPORTS)
+        self._template, self._ttl, self._on_report = chat_template, ttl, on_report
+        self._running: OrderedDict[UUID, _Call] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def on_chat_model_start(
+        self,
+        serialized: dict[str, Any],
+        messages: list[list[BaseMessage]],
+        *,
+        run_id: UUID,
+        **kwargs: Any,
+    ) -> None:
+        with _contained():
+            self._start(run_id, list(messages[0]), kwargs)
+
+    def on_llm_start(
+        self, serialized: dict[str, Any], prompts: list[str], *, run_id: UUID, **kwargs: Any
+    ) -> None:
+        with _contained():
+            self._start(run_id, prompts[0], kwargs)
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        self._running.pop(run_id, None)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        call = self._running.pop(run_id, None)
+        if call is None:
+            return
+        with _contained():
+            report = self._follow(call.name, *self._texts(call, response))
+            self.reports.append(report)
+            if self._on_report:
+                self._on_report(report)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "TokseamCallbackHandler":
+        """A copied model goes on reporting to the handler that the app holds."""
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = {"chat_template": self._template, "ttl": self._ttl, "on_report": self._on_report}
+        return partial(type(self), **options), (self.tokenizer,)
+
+    def _start(self, run_id: UUID, prompt: str | list[BaseMessage], event: dict[str, Any]) -> None:
+        places = event.get("metadata") or {}, ensure_config().get("configurable", {})
+        ids = (place.get(key) for key in ("thread_id", "session_id") for place in places)
+        name = next((str(id_) for id_ in ids if id_ is not None), None)
+        self._running[run_id] = _Call(name, prompt, event.get("invocation_params") or {})
+        if len(self._running) > _RUNNING:
+            self._running.popitem(last=False)
+
+    def _texts(self, call: _Call, response: LLMResult) -> tuple[str, str]:
+        """The prompt, and the conversation once the reply has joined it."""
+        replies = [choices[0] for choices in response.generations[:1] if choices]
+        if isinstance(call.prompt, str):
+            return call.prompt, call.prompt + "".join(reply.text for reply in replies)
+        whole = call.prompt + [r.message for r in replies if isinstance(r, ChatGeneration)]
+        source = self.tokenizer._reference.source
+        if self._template is None and not getattr(source, "chat_template", None):
+            return get_buffer_string(call.prompt), get_buffer_string(whole)
+        options = {
+            "chat_template": self._template,
+            **template_arguments(call.parameters.get("extra_body")),
+            "tools": tool_schemas(call.parameters.get("tools")),
+            "normalize": True,
+        }
+        chat = to_openai(whole)
+        prompt = chat[: len(call.prompt)]
+        return (
+            _chat.render(source, prompt, **{**options, "add_generation_prompt": True}),
+            _chat.render(source, chat, **options),
+        )
+
+    def _follow(self, name: str | None, prompt: str, whole: str) -> CallReport:
+        if name is None or self.tokenizer._store is None:
+            return self._follow_in_memory(name, prompt, whole)
+        report = None
+        try:
+            for attempts_left in reversed(range(_ATTEMPTS)):
+                session = self.tokenizer.session(name, ttl=self._ttl)
+                latest = self._update(session, prompt, whole)
+                report = report or latest
+                try:
+                    session.save()
+                    return replace(report, saved=True)
+                except SessionConflict:  # Another worker saved first. Start again from its save.
+                    if not attempts_left:
+                        raise
+        except StoreError as error:
+            _log.warning("A conversation could not be saved, and the app goes on: %s", error)
+        return report or self._follow_in_memory(name, prompt, whole)
+
+    def _follow_in_memory(self, name: str | None, prompt: str, whole: str) -> CallReport:
+        """The tokenizer's memory limit decides how many conversations are held."""
+        memory, key = self.tokenizer._engine.memory, (TokseamCallbackHandler, name)
+        session = (memory.get(key) or self.tokenizer.session()).fork(name)
+        report = self._update(session, prompt, whole)
+        if name is not None:
+            memory.put(key, session, session._content.bytes_held)
+        return report
+
+    def _update(self, session: Session, prompt: str, whole: str) -> CallReport:
+        tally = self.tokenizer._tally
+        with self._lock:  # So that one call's work is not put down to another.
+            before = tally.encoded
+            kept = session.update(prompt).keep
+            encoded, prompt_tokens = min(tally.encoded - before, len(prompt)), len(session)
+            session.update(whole)
+        reused = len(prompt) - encoded
+        return CallReport(session.name, prompt_tokens, kept, reused, encoded, len(session), False)
+
+
+@contextmanager
+def _contained() -> Iterator[None]:
+    """LangChain would log the error's message, in which a template may quote the conversation."""
+    try:
+        yield
+    except Exception as error:
+        cause = f", from {type(error.__cause__).__name__}" if error.__cause__ else ""
+        _log.warning(
+            "TokseamCallbackHandler skipped a call after %s%s. The app goes on.",
+            type(error).__name__,
+            cause,
+        )
