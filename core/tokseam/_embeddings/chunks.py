@@ -8,7 +8,7 @@ only on the characters at a stop, so the chunks after an edit soon end where the
 import re
 import zlib
 from array import array
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice, pairwise
