@@ -203,16 +203,16 @@ class StatefulTokenizer:
         **template_kwargs: Any,
     ) -> TokenIds:
         """The ids that transformers' `apply_chat_template` gives."""
-        text = _chat.render(
+        return _chat.encode(
             self._reference.source,
             messages,
+            lambda text: self._encode(text, None, False),
             tools=tools,
             add_generation_prompt=add_generation_prompt,
             chat_template=chat_template,
             normalize=normalize,
             **template_kwargs,
         )
-        return self._encode(text, None, False)
 
     def fit_chat(
         self, messages: Sequence[_chat.Message], max_tokens: int, **options: Any

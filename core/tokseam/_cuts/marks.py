@@ -3,9 +3,9 @@
 import numpy as np
 
 WINDOW = 8
-_BLOCK = 1 << 18  # Characters hashed at a time, which bounds the memory used.
+_BLOCK = 1 << 15  # Characters hashed at a time, so that the work stays in the CPU's cache.
+_WORD = np.dtype("<u8")
 _MIX = np.uint64(0x9E3779B97F4A7C15)
-_SALT = np.uint64(0x5851F42D4C957F2D)
 
 
 def marks(text: str, start: int, end: int, gap: int) -> list[int]:
@@ -14,16 +14,13 @@ def marks(text: str, start: int, end: int, gap: int) -> list[int]:
     A mark is only a hint of where to look for a cut. Ids never depend on it.
     """
     found: list[int] = []
-    threshold = np.uint64((1 << 64) // max(gap, 2))
+    threshold = (1 << 64) - (1 << 64) // max(gap, 2)
     for low in range(max(start, WINDOW), end, _BLOCK):
         block = text[low - WINDOW : min(low + _BLOCK, end) - 1]
         if block.isascii():
             data = block.encode("ascii")
         else:
-            points = np.frombuffer(block.encode("utf-32-le", "surrogatepass"), "<u4")
-            data = points.astype(np.uint8).tobytes()
-        windows = np.ndarray(len(data) - WINDOW + 1, "<u8", data, strides=(1,))
-        hashes = windows ^ _SALT
-        hashes *= _MIX
-        found += (np.flatnonzero(hashes < threshold) + low).tolist()
+            data = block.encode("utf-32-le", "surrogatepass")[::4]
+        windows = np.ndarray(len(data) - WINDOW + 1, _WORD, data, 0, (1,))
+        found += [low + at for at in (windows * _MIX >= threshold).nonzero()[0].tolist()]
     return found

@@ -1,5 +1,6 @@
 """The cut rule of one tokenizer: may a text be cut between these two characters?"""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -8,6 +9,7 @@ from tokseam._cuts.added import AddedTokens
 from tokseam._cuts.characters import CANDIDATE, is_blank, kind
 from tokseam._references.base import Pipeline
 
+_LAST = re.compile(f"(?s).*(?:{CANDIDATE.pattern})")  # Jumps to the end, then steps back.
 _ANCHORS = "qxzjQXZJ"
 _REMEMBERED_PAIRS = 1 << 15
 
@@ -52,13 +54,10 @@ class Cuts:
 
     def before(self, text: str, start: int, end: int) -> int | None:
         """The last cut in `range(start, end)`."""
-        reach = 16
-        while end > start:
-            low = max(start, end - reach)
-            last = max(self.between(text, low, end), default=None)
-            if last is not None:
-                return last
-            end, reach = low, reach * 2
+        while end > start and (match := _LAST.match(text, start - 1, end)):
+            end = match.end()
+            if self.safe(text[end - 1 : end + 1]):
+                return end
         return None
 
     def between(self, text: str, start: int, end: int) -> Iterator[int]:

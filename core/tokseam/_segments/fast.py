@@ -48,9 +48,8 @@ class Fast:
         self._reference, self._tally = reference, tally
         self._composes = bool(pipeline.normalizers)
         self._tokens = [token["content"] for token in pipeline.added_tokens]
-        suspects = _suspects(pipeline)
-        self._suspect = re.compile("|".join(map(re.escape, suspects))).search if suspects else None
-        self._unverified = _unverified().search
+        self._suspects = _suspects(pipeline)
+        self._verified = _verified().fullmatch
 
     def encoder(self, split: bool) -> Encode:
         """Raises `Declined` unless it agrees with the reference on a probe and every added token."""
@@ -62,15 +61,18 @@ class Fast:
         return lambda texts: self._encode(texts, split)
 
     def admits(self, text: str) -> bool:
-        if len(text) > _LONGEST or (self._suspect and self._suspect(text)):
+        if len(text) > _LONGEST or any(map(text.__contains__, self._suspects)):
             return False
         if text.isascii():
             return True
-        if self._unverified(text):
+        if not self._verified(text):
             return False
         return not self._composes or unicodedata.is_normalized("NFC", text)
 
     def _encode(self, texts: Sequence[str], split: bool) -> list[bytes]:
+        # A turn's few pieces are quicker to check as one, and none is doubtful if that is not.
+        if len(texts) < 8 and self.admits("\n".join(texts)):
+            return self._flat(texts, split)
         admitted = list(map(self.admits, texts))
         if all(admitted):
             return self._flat(texts, split)
@@ -133,8 +135,8 @@ def _suspects(pipeline: Pipeline) -> list[str]:
 
 
 @cache
-def _unverified() -> "re.Pattern[str]":
-    """Matches a character whose class may differ between the two libraries' Unicode versions."""
+def _verified() -> "re.Pattern[str]":
+    """Matches characters whose class is the same in both libraries' versions of Unicode."""
     old = unicodedata.ucd_3_2_0.category
     ranges = list(_SYMBOLS)
     start = 0
@@ -147,4 +149,4 @@ def _unverified() -> "re.Pattern[str]":
             ranges.append((start, start + count - 1))
         start += count
     ranges.append((0x20000, 0x2A6D6))  # The rarer Han characters of Unicode 3.2.
-    return re.compile("[^" + "".join(rf"\U{low:08x}-\U{high:08x}" for low, high in ranges) + "]")
+    return re.compile("[" + "".join(rf"\U{low:08x}-\U{high:08x}" for low, high in ranges) + "]*")

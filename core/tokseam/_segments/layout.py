@@ -24,16 +24,16 @@ class Sizes:
 SIZES = Sizes()
 
 
-def boundaries(cuts: Cuts, sizes: Sizes, text: str, start: int, end: int) -> list[int]:
-    """The ends of the segments that close between `start` and `end`."""
+def boundaries(cuts: Cuts, sizes: Sizes, text: str, start: int, end: int, seen: int) -> list[int]:
+    """The ends of the segments that close between `start` and `end`: none in the first `seen`."""
     found: list[int] = []
     if end - start <= sizes.least:
         return found
-    hints = marks(text, start + sizes.least, end, sizes.gap)
+    hints = marks(text, start + max(sizes.least, seen), end, sizes.gap)
     hints.append(end)
     while start + sizes.least < end:
-        hint = hints[bisect_left(hints, start + sizes.least)]
-        cut = cuts.after(text, min(hint, start + sizes.most), end)
+        hint = min(hints[bisect_left(hints, start + sizes.least)], start + sizes.most)
+        cut = cuts.after(text, hint, end) if hint < end else None
         if cut is None:
             break
         found.append(cut)

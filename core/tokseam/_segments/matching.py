@@ -4,17 +4,19 @@ from collections.abc import Callable
 from typing import AnyStr
 
 _PROBE = 32
+_BLOCK = 1 << 16  # One side has to be sliced, and a slice of this size stays in the CPU's cache.
 
 
 def forward(old: AnyStr, i: int, new: AnyStr, j: int) -> int:
     """A length for which `old[i:]` and `new[j:]` agree: the greatest, in all but odd cases."""
 
     def same(low: int, high: int) -> bool:
-        if high - low == len(new):  # Slice neither, if one is needed whole.
-            return old.startswith(new, i)
         return new.startswith(old[i + low : i + high], j + low)
 
-    return _reach(same, min(len(old) - i, len(new) - j))
+    limit = min(len(old) - i, len(new) - j)
+    if limit == len(new) and old.startswith(new, i):  # A text that was only cut needs no copy.
+        return limit
+    return _reach(same, limit)
 
 
 def backward(old: AnyStr, i: int, new: AnyStr, j: int, limit: int) -> int:
@@ -30,9 +32,13 @@ def guess(old: str, new: str) -> int:
 
 
 def _reach(same: Callable[[int, int], bool], limit: int) -> int:
-    low, high = 0, _probe(same, limit)
-    if same(0, high):
-        return high
+    reach = _probe(same, limit)
+    for low in range(0, reach, _BLOCK):
+        high = min(low + _BLOCK, reach)
+        if not same(low, high):
+            break
+    else:
+        return reach
     while high - low > 1:  # They differ between two probes. Each half is compared once.
         middle = (low + high) // 2
         low, high = (middle, high) if same(low, middle) else (low, middle)

@@ -69,7 +69,7 @@ class PieceCache:
 
     def encode(self, pieces: Sequence[Piece]) -> list[bytes]:
         """Encode the pieces, and remember nothing."""
-        texts = [piece.text[piece.known :] for piece in pieces]
+        texts = [text[known:] for text, _, _, known, _ in pieces]
         self._tally.encoded += sum(map(len, texts))
         if self._anchor:
             later = [bool(piece.known) or not piece.first for piece in pieces]

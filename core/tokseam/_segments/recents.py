@@ -13,7 +13,7 @@ _HEAD = 64  # Characters by which runs are filed.
 _PER_HEAD = 256  # Conversations that share a system prompt share a head.
 _RIVALS = 8  # How many of those are searched if none of them simply continues.
 _CONTEXT = 48  # Characters that identify a landmark.
-_LANDMARKS = (1, 2, 4, 16, 64)  # Which boundaries, from the end, are landmarks.
+_LANDMARKS = (1, 3, 12, 48)  # Which boundaries, from the end, are landmarks.
 _SLACK = 256  # A text may lose this much of its end, such as a generation prompt, and continue.
 _INDEX = 3000  # Bytes for a run's head and landmarks.
 _PER_PIECE = 16 + sys.getsizeof(b"")
@@ -25,7 +25,7 @@ class Recents:
     def __init__(self, cuts: Cuts, sizes: Sizes, memory: Memory) -> None:
         self._cuts, self._sizes, self._memory = cuts, sizes, memory
         self._heads: dict[str, tuple[Run, ...]] = {}
-        self._landmarks: dict[str, tuple[Run, int]] = {}
+        self._landmarks: dict[str, Run] = {}
 
     def matches(self, text: str) -> list[Match]:
         """What the text shares with recent ones: its beginning, and a stretch near its end."""
@@ -47,12 +47,14 @@ class Recents:
 
     def add(self, run: Run, matches: list[Match]) -> None:
         """Remember a run, unless it only repeats parts of others, and drop those it continues."""
-        if matches and sum(match.end - match.start for match in matches) >= len(run.text):
+        kept: dict[Run, int] = {}
+        for old, start, end, _ in matches:
+            kept[old] = kept.get(old, 0) + end - start
+        if sum(kept.values()) >= len(run.text):
             return
         with LOCK:
             for old, _, end, _ in matches:
-                kept = sum(match.end - match.start for match in matches if match.run is old)
-                if len(old.text) - end <= _SLACK and kept * 8 >= len(old.text) * 7:
+                if len(old.text) - end <= _SLACK and kept[old] * 8 >= len(old.text) * 7:
                     self._memory.discard(old)
             size = sys.getsizeof(run.text) + run.size + len(run.ends) * _PER_PIECE + _INDEX
             if self._memory.put(run, run, size):
@@ -90,22 +92,23 @@ class Recents:
             low = max(floor, high - step)
             for mark in reversed(marks(text, low, high, self._sizes.gap)):
                 cut = self._cuts.after(text, mark, min(mark + self._sizes.gap, len(text)))
-                hit = self._landmarks.get(_context(text, cut)) if cut else None
-                if cut and hit:
-                    old, at = hit[0].text, hit[1]
+                context = text[max(cut - _CONTEXT, 0) : cut] if cut else ""
+                if cut and (run := self._landmarks.get(context)):
+                    old, at = run.text, run.landmarks[context]
                     back = matching.backward(old, at, text, cut, cut - floor)
                     ahead = matching.forward(old, at, text, cut)
                     tries -= 1
                     if back + ahead >= self._sizes.gap or not tries:
-                        return Match(hit[0], at - back, at + ahead, cut - at)
+                        return Match(run, at - back, at + ahead, cut - at)
             high, step = low, step * 4
         return None
 
     def _index(self, run: Run) -> None:
         head = run.text[:_HEAD]
         runs = self._heads[head] = (run, *self._heads.get(head, ()))
-        for context, at in _landmarks(run):
-            self._landmarks[context] = run, at
+        places = [run.ends[run.closed - back] for back in _LANDMARKS if back <= run.closed]
+        run.landmarks = {run.text[max(at - _CONTEXT, 0) : at]: at for at in places}
+        self._landmarks.update(dict.fromkeys(run.landmarks, run))
         for stale in runs[_PER_HEAD:]:
             self._memory.discard(stale)
 
@@ -114,20 +117,11 @@ class Recents:
         others = tuple(other for other in self._heads.pop(head, ()) if other is not run)
         if others:
             self._heads[head] = others
-        for context, _ in _landmarks(run):
-            if self._landmarks.get(context, (None,))[0] is run:
+        for context in run.landmarks:
+            if self._landmarks.get(context) is run:
                 del self._landmarks[context]
 
 
 def _agree(old: str, new: str, end: int) -> bool:
     start = max(end - _CONTEXT, 0)
     return new.startswith(old[start : max(end, 0)], start)
-
-
-def _context(text: str, at: int) -> str:
-    return text[max(at - _CONTEXT, 0) : at]
-
-
-def _landmarks(run: Run) -> list[tuple[str, int]]:
-    places = [run.ends[run.closed - back] for back in _LANDMARKS if back <= run.closed]
-    return [(_context(run.text, at), at) for at in places]

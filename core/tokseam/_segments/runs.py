@@ -14,7 +14,7 @@ from tokseam._segments.pieces import Piece
 class Run:
     """Never changed once it is complete, so threads and results share it freely."""
 
-    __slots__ = ("chunks", "closed", "ends", "size", "text")
+    __slots__ = ("chunks", "closed", "ends", "landmarks", "size", "text")
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -22,6 +22,7 @@ class Run:
         self.chunks: list[bytes] = []
         self.closed = 0  # How many of the pieces are closed segments.
         self.size = 0  # Bytes in all the chunks.
+        self.landmarks: dict[str, int] = {}  # Stretches of text to find it by, and where they end.
 
 
 class Match(NamedTuple):
@@ -67,7 +68,9 @@ class Draft:
             new.ends.frombytes((np.frombuffer(ends, np.int64)[low:high] + shift).tobytes())
         else:
             new.ends += ends[low:high]
-        new.chunks += old.chunks[low:high]
+        taken = old.chunks[low:high]
+        taken[:0] = new.chunks  # This way round, the long list is copied once.
+        new.chunks = taken
         new.size += old.size - sum(map(len, old.chunks[:low] + old.chunks[high:]))
         new.closed = len(new.ends) - max(high - old.closed, 0)
         self._at = new.ends[-1] if new.ends else 0
@@ -105,7 +108,7 @@ class Draft:
     def _boundaries(self, end: int) -> list[int]:
         if self._cuts is None:
             return []
-        return boundaries(self._cuts, self._sizes, self.run.text, self._at, end)
+        return boundaries(self._cuts, self._sizes, self.run.text, self._at, end, self._known[0])
 
     def _add(self, end: int, keep: bool) -> None:
         run, start = self.run, self._at

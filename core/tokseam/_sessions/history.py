@@ -33,6 +33,7 @@ class Saved:
     weight: int = 0
     version: Version | None = None
     ttl: float | None = None
+    logged_split: bool | None = None  # The last record's, which a handle may override in `split`.
 
     def is_bloated(self, content: Content) -> bool:
         """Starting over costs less than the saves since the last start, so it adds a constant."""

@@ -58,7 +58,8 @@ class Home:
             raise InvalidInput("An anonymous session cannot be saved. Name it with fork(name).")
         blank = self.blank(base.split)
         idle = ttl is None is base.ttl and base.own is base.now and content.texts == base.now.texts
-        if idle and base.version:  # Writing would only make other handles lose.
+        if idle and base.version and base.split is base.logged_split:
+            # Writing would only make other handles lose.
             log = sessions.read(name, base.version)
             if log is not None and log.version == base.version:
                 return base
@@ -70,7 +71,7 @@ class Home:
         version = sessions.write(name, base.version, record.pack(), restart=restart, ttl=ttl)
         now, weight = content.copy(), start.weight + history.weigh(record)
         return self._cache(
-            name, Saved(start.fingerprint, base.split, now, now, weight, version, ttl)
+            name, Saved(start.fingerprint, base.split, now, now, weight, version, ttl, base.split)
         )
 
     def delete(self, name: str) -> bool:
@@ -104,14 +105,15 @@ class Home:
 
     def _catch_up(self, cached: Saved | None, log: Log, split: bool | None) -> Saved | None:
         records = list(map(Record.parse, log.records))
-        if split is None:
-            split = records[-1].split if records else cached and cached.split
+        logged = records[-1].split if records else cached.logged_split if cached else None
+        split = logged if split is None else split
         base = self.blank(split)
         if len(records) < log.version.count:
             if not cached or (cached.fingerprint, cached.split) != (base.fingerprint, split):
                 return None
             base = cached
-        return replace(self._advance(base, records), version=log.version, ttl=log.ttl)
+        saved = self._advance(base, records)
+        return replace(saved, version=log.version, ttl=log.ttl, logged_split=logged)
 
     def _advance(self, base: Saved, records: Sequence[Record]) -> Saved:
         engine, started = self.engine, time.perf_counter()

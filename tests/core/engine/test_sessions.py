@@ -21,7 +21,7 @@ from tokseam import (
     TokseamError,
 )
 from tokseam._sessions import snapshots
-from tokseam._stores.logs import SessionLogs
+from tokseam._stores.logs import Logs
 
 FORMATS = Path(__file__).parents[2] / "data/formats"
 
@@ -35,13 +35,13 @@ def stored(cl100k, tmp_path):
 @pytest.fixture
 def written(monkeypatch):
     """The size of each record that is saved."""
-    sizes, write = [], SessionLogs.write
+    sizes, write = [], Logs.write
 
     def counted(self, name, base, record, **options):
         sizes.append(len(record))
         return write(self, name, base, record, **options)
 
-    monkeypatch.setattr(SessionLogs, "write", counted)
+    monkeypatch.setattr(Logs, "write", counted)
     return sizes
 
 
