@@ -1,0 +1,246 @@
+"""The engine beside its peers, on an agent transcript of 1M characters with 1,400-character turns.
+
+python -m benchmarks.engine [whole] [limit] [append] [resume] [memory] [linear] [plot]
+"""
+
+import gc
+import multiprocessing
+import sys
+import tempfile
+import tracemalloc
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import peers
+from benchmarks.harness import median_ms, table, timed
+from tests.support import corpus, zoo
+from tokseam import StatefulTokenizer
+
+SIZE, TURN = 1_000_000, 1400
+ENGINES = ("reference", "fast")
+SEEDS = count(1)
+SCRATCH = tempfile.TemporaryDirectory()
+stock = cache(peers.stock)
+toktier = cache(lambda: peers.toktier(Path(SCRATCH.name, "toktier")))
+
+
+def turn() -> str:
+    """New text, with the markers of a chat template."""
+    text = corpus.transcript(next(SEEDS), TURN - 30).replace("\nassistant: ", "<｜Assistant｜>")
+    return f"<｜User｜>{text}<｜end▁of▁sentence｜>"
+
+
+def history(chars: int, *, emoji: bool = False) -> str:
+    """The markers make Python hold two bytes a character, and any emoji makes it four."""
+    rounds = range(chars // TURN + 1)
+    return "".join(turn() + "🙂" * (emoji and i % 25 == 0) for i in rounds)[:chars]
+
+
+@cache
+def ours(engine: str) -> StatefulTokenizer:
+    return StatefulTokenizer(zoo.load(peers.MODEL), engine=engine)
+
+
+@cache
+def contenders() -> dict[str, Callable[[str], Any]]:
+    return {
+        "tokenizers": stock(),
+        "tiktoken (o200k_base)": zoo.tiktoken("o200k_base").encode_ordinary,
+        "gigatoken": peers.gigatoken(),
+        "fastokens": peers.fastokens(),
+        "TokTier": lambda text: toktier().encode(text).ids,
+        **{f"tokseam, {e}": partial(ours(e).encode, add_special_tokens=False) for e in ENGINES},
+    }
+
+
+def race(texts: Iterator[str], *, warm: bool) -> dict[str, float]:
+    """Median milliseconds. Each contender takes the texts in turn, each as a fresh string."""
+    series, expected, medians = list(texts), [], {}
+    for name, encode in contenders().items():
+        calls = [timed(encode, (text + " ")[:-1]) for text in series]
+        medians[name] = median_ms(seconds for seconds, _ in calls[warm:])
+        results = [np.asarray(ids) for _, ids in calls]
+        expected = expected or results
+        if not name.startswith("tiktoken") and not all(map(np.array_equal, results, expected)):
+            raise SystemExit(f"{name} gave other ids than tokenizers.")
+    return medians
+
+
+def turns(chars: int, rounds: int, drop: int = 0, *, emoji: bool = False) -> Iterator[str]:
+    text = history(chars, emoji=emoji)
+    for _ in range(rounds + 1):
+        yield text
+        text = text[:200] + text[200 + drop :] + turn()
+
+
+def whole() -> None:
+    rows = {
+        "Next turn": race(turns(SIZE, 11), warm=True),
+        "Front dropped": race(turns(SIZE, 9, TURN), warm=True),
+        "Next turn, emoji": race(turns(SIZE, 11, emoji=True), warm=True),
+        "Front dropped, emoji": race(turns(SIZE, 9, TURN, emoji=True), warm=True),
+        "First sight": race((history(SIZE) for _ in range(5)), warm=False),
+    }
+    lines = [[name, *(row[name] for row in rows.values())] for name in contenders()]
+    table("Whole text passed, median ms", ["", *rows], lines)
+    ratios = []
+    for work, row in rows.items():
+        best = min(ms for name, ms in row.items() if not name.startswith("tokseam"))
+        slow, fast = (row[f"tokseam, {engine}"] for engine in ENGINES)
+        ratios.append([work, row["tokenizers"] / slow, row["tokenizers"] / fast, best / fast])
+    header = ["", "reference : tokenizers", "fast : tokenizers", "fast : fastest peer"]
+    table("Times faster", header, ratios)
+
+
+def limit() -> None:
+    """How far a whole-text turn is from one memcmp plus encoding the new text."""
+    rows = []
+    for engine in ENGINES:
+        tok, text = ours(engine), history(SIZE)
+        bare = tok._engine.lane(False)._encode
+        tok.encode(text)
+        floors, turns = [], []
+        for _ in range(200):
+            other = turn()
+            floors.append(timed((text + other).startswith, text)[0] + timed(bare, [other])[0])
+            text += turn()
+            text = (text + " ")[:-1]
+            turns.append(timed(tok.encode, text)[0])
+        check(tok.encode(text), text)
+        floor, took = median_ms(floors), median_ms(turns)
+        rows.append([engine, floor, took, took / floor])
+    table("A turn and its limit, median ms", ["engine", "limit", "turn", "ratio"], rows)
+
+
+def append() -> None:
+    rows = []
+    for engine in ENGINES:
+        sessions = [ours(engine).session() for _ in range(3)]
+        for session, chars in zip(sessions, (SIZE // 10, SIZE, 4 * SIZE), strict=True):
+            session.append(history(chars))
+        rounds = [[timed(s.append, turn())[0] for s in sessions] for _ in range(100)]
+        for session in sessions:
+            check(session.ids, session.text)
+        small, middle, large = map(median_ms, zip(*rounds, strict=True))
+        rows.append([engine, small, middle, large, large / small])
+    with toktier().session(session_id="append") as session:
+        session.append(history(SIZE))
+        peer = median_ms([timed(session.append_patch, turn())[0] for _ in range(30)])
+        check(session.ids, session.text)
+    header = ["engine", "100K", "1M", "4M", "4M : 100K", "TokTier at 1M", "times faster"]
+    table("session.append, median ms", header, [[*row, peer, peer / row[2]] for row in rows])
+
+
+def resume() -> None:
+    rows = []
+    for engine in ENGINES:
+        store = str(Path(SCRATCH.name, engine))
+        with StatefulTokenizer(zoo.load(peers.MODEL), store=store) as tok:
+            session = tok.session("chat")
+            session.append(history(SIZE - 200 * TURN))
+            for _ in range(200):
+                session.append(turn())
+                session.save()
+        resumes, stocks = [], []
+        for _ in range(3):
+            new = turn()
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                seconds, ids = process.submit(resume_once, store, engine, new).result()
+            resumes.append(seconds)
+            stocks.append(check(ids, session.text + new))
+        took, again = median_ms(resumes), median_ms(stocks)
+        rows.append([engine, took, again, again / took])
+    header = ["engine", "resume", "tokenizers", "times faster"]
+    table("A new process after 200 saves: open, one turn, ids as an array, median ms", header, rows)
+
+
+def resume_once(store: str, engine: Any, new: str) -> tuple[float, Any]:
+    tok = StatefulTokenizer(zoo.load(peers.MODEL), store=store, engine=engine)
+
+    def work() -> Any:
+        session = tok.session("chat", create=False)
+        session.append(new)
+        return np.asarray(session.ids)
+
+    return timed(work)
+
+
+def memory() -> None:
+    rows = []
+    for engine in ENGINES:
+        for kind, narrow in (("with markers", str), ("ASCII", lambda t: ascii(t)[1:-1])):
+            tok = StatefulTokenizer(zoo.load(peers.MODEL), engine=engine)
+            start, more = narrow(history(SIZE - 200 * TURN)), [narrow(turn()) for _ in range(200)]
+            tracemalloc.start()
+            for rounds in range(201):
+                text = "".join([start, *more[:rounds]])
+                tokens = tok.count(text)
+            gc.collect()
+            held, _ = tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+            base = sys.getsizeof(text) + 4 * tokens
+            rows.append([engine, kind, held / base, tok.stats().bytes_held / base])
+    header = ["engine", "text", "traced", "bytes_held"]
+    table("Memory after 200 turns, as a multiple of the text plus 4 bytes a token", header, rows)
+
+
+def linear() -> None:
+    kinds = {"transcript": history, **{repr(c): c.__mul__ for c in "a 7"}}
+    rows = []
+    for name, make in kinds.items():
+        for engine in ENGINES:
+            row: list[Any] = [name, engine]
+            for chars in (SIZE, 10 * SIZE):
+                tok, text = ours(engine), make(chars)
+                tok._engine.memory.clear()
+                tracemalloc.start()
+                seconds, ids = timed(tok.encode, text)
+                row += [seconds * 1000, tracemalloc.get_traced_memory()[1] / 2**20]
+                tracemalloc.stop()
+                if chars == SIZE:
+                    check(ids, text)
+                elif tok.decode(ids) != text:
+                    raise SystemExit("The ids do not spell the text.")
+            rows.append(row)
+    header = ["text", "engine", "1M: ms", "1M: peak MiB", "10M: ms", "10M: peak MiB"]
+    table("First sight at ten times the size, with Python's allocations traced", header, rows)
+
+
+def plot() -> None:
+    from matplotlib import pyplot
+
+    sizes = [4_000, 16_000, 64_000, 250_000, 1_000_000, 2_000_000]
+    results = [race(turns(chars, 7), warm=True) for chars in sizes]
+    pyplot.rcParams["svg.fonttype"] = "none"
+    figure, axes = pyplot.subplots(figsize=(8, 4.2), layout="constrained")
+    for name in contenders():
+        style = {"linewidth": 3} if name.startswith("tokseam") else {"linewidth": 1.2, "alpha": 0.8}
+        axes.loglog(sizes, [result[name] for result in results], ".-", label=name, **style)
+    axes.set(xlabel="history (characters)", ylabel="one turn, whole text passed (ms)")
+    axes.set_xticks(sizes, ["4K", "16K", "64K", "250K", "1M", "2M"])
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right upper", frameon=False)
+    figure.savefig(Path(__file__).parents[1] / "docs/turn-latency.svg", metadata={"Date": None})
+    lines = [[name, *(result[name] for result in results)] for name in contenders()]
+    table("Next turn by history length, median ms", ["", *(f"{n:,}" for n in sizes)], lines)
+
+
+def check(ids: Any, text: str) -> float:
+    """The seconds that tokenizers takes for the text, having given the same ids."""
+    seconds, expected = timed(stock(), text)
+    if not np.array_equal(ids, expected):
+        raise SystemExit("The ids differ from those of tokenizers.")
+    return seconds
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (whole, limit, append, resume, memory, linear, plot)}
+    for name in sys.argv[1:] or list(parts)[:-1]:
+        parts[name]()
