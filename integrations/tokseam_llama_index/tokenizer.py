@@ -1,16 +1,19 @@
 """`TokseamTokenizer`: a tokenizer for `Settings`, memories, splitters and token counters."""
 
 import os
+from array import array
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tokseam._dropins.options import EngineName, Location, Options
+from tokseam._dropins.options import EngineName, Location, Options, is_instance
+from tokseam._dropins.ranks import WORD, RanksCache
 from tokseam._dropins.shared import tokenizer_for
+from tokseam._dropins.work import work
 from tokseam._errors import InvalidType, require
-from tokseam._ids import TokenIds
-from tokseam._segments.stats import Stats
+from tokseam._ids import TokenIds, from_chunks
+from tokseam._segments.engine import is_disabled
 
 _DEFAULT_ENCODING = "cl100k_base"
 
@@ -33,18 +36,29 @@ class TokseamTokenizer:
         self._given, self._options = tokenizer, Options.of(store, engine)
         reference = _default_encoding() if tokenizer is None else tokenizer
         self._tokenizer = tokenizer_for(reference, store=store, engine=engine)
+        # tiktoken is so quick that the engine would slow down words, and text that is seen once.
+        self._cache: RanksCache | None = None
+        if is_instance(reference, "tiktoken.core", "Encoding") and not is_disabled():
+            self._cache = RanksCache(reference, self._options)
+            self._cache.engine.built = self._tokenizer
+
+    def __call__(self, text: str) -> TokenIds:
+        return self.encode(text)
 
     def encode(self, text: str) -> TokenIds:
-        return self._tokenizer._encode(text, None, False)
-
-    __call__ = encode
+        cache = self._cache
+        if cache is None or type(text) is not str:
+            return work.encode(self._tokenizer, [text], None)[0]
+        ids = cache.word(text) if len(text) <= WORD else cache.ids(text, "all", "all")
+        if type(ids) is array:
+            return from_chunks((ids.tobytes(),), len(ids))
+        if isinstance(ids, TokenIds):
+            return ids
+        work.encoded += len(text)
+        return from_chunks(self._tokenizer._reference.encode([text], False))
 
     def decode(self, ids: Iterable[int]) -> str:
         return self._tokenizer.decode(ids)
-
-    def stats(self) -> Stats:
-        """Totals of the engine, which all adapters over the same tokenizer and options share."""
-        return self._tokenizer.stats()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), **self._options._asdict()), (self._given,)

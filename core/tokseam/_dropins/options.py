@@ -1,9 +1,10 @@
-"""The `store` and `engine` that every drop-in takes."""
+"""Checks on what every drop-in takes: a tokenizer, a `store` and an `engine`."""
 
 import os
 import re
+import sys
 from importlib.util import find_spec
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tokseam._errors import InvalidInput, InvalidType, require
 
@@ -36,3 +37,9 @@ class Options(NamedTuple):
             from tokseam._stores import open_store
 
             open_store(self.store).close()
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """A library that is not imported yet cannot have made the value, so none is imported."""
+    cls = getattr(sys.modules.get(module), name, None)
+    return isinstance(cls, type) and isinstance(value, cls)

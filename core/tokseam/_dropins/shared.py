@@ -1,15 +1,14 @@
 """One engine for each reference, shared by all the adapters that are handed it."""
 
 import copy
-import sys
 import weakref
 from typing import Any
 
-from tokseam._dropins.options import EngineName, Location, Options
+from tokseam._dropins.options import EngineName, Location, Options, is_instance
 from tokseam._dropins.stamps import stamp
 from tokseam._tokenizer import StatefulTokenizer
 
-_KEY = "_tokseam_engines"
+ENGINES = "_tokseam_engines"
 _Engines = dict[Options, tuple[object, StatefulTokenizer]]
 _pretrained: "weakref.WeakKeyDictionary[Any, _Engines]" = weakref.WeakKeyDictionary()
 
@@ -17,7 +16,7 @@ _pretrained: "weakref.WeakKeyDictionary[Any, _Engines]" = weakref.WeakKeyDiction
 def tokenizer_for(
     reference: Any, *, store: Location = None, engine: EngineName = "reference"
 ) -> StatefulTokenizer:
-    """The engine for `reference` as it stands now. It lives as long as the reference: never close it.
+    """The engine for `reference` as it stands now. Others share it, so never close it.
 
     A `StatefulTokenizer` is returned as it is, whatever the options.
     """
@@ -31,17 +30,11 @@ def tokenizer_for(
     return known[1]
 
 
-def is_instance(value: Any, module: str, name: str) -> bool:
-    """A library that is not imported yet cannot have made the value, so none is imported."""
-    cls = getattr(sys.modules.get(module), name, None)
-    return isinstance(cls, type) and isinstance(value, cls)
-
-
 def _engines(reference: Any) -> tuple[_Engines, object]:
     """Where a reference's engines are kept, and the state for which they hold."""
     if is_instance(reference, "tiktoken.core", "Encoding"):
         # Copies of an encoding share its attributes, and its pickle leaves them out.
-        return vars(reference).setdefault(_KEY, {}), None
+        return vars(reference).setdefault(ENGINES, {}), None
     if is_instance(reference, "transformers.tokenization_utils_tokenizers", "TokenizersBackend"):
         backend = reference.backend_tokenizer
         stamped = stamp(backend)

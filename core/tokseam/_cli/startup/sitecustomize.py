@@ -1,0 +1,43 @@
+"""Python runs this at start-up under `tokseam run`, in the app and in each process it starts."""
+
+import os
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+
+def _install(setting: str) -> None:
+    import json
+
+    from tokseam._dropins import process, report
+    from tokseam._dropins.options import Options
+
+    settings = json.loads(setting)
+    if settings["report"]:
+        report.meter = report.Meter(settings["report"])
+        # The first process prints for all, so those that it starts must not take its part.
+        if settings.pop("first", False):
+            os.environ["TOKSEAM_RUN"] = json.dumps(settings)
+            report.meter.print_at_exit()
+    process.start(Options(*settings["options"]), settings["modules"])
+
+
+def _start() -> None:
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    setting = os.environ.get("TOKSEAM_RUN")
+    try:
+        # The app may start a Python from another environment, which has no tokseam.
+        if setting and sys.version_info >= (3, 10) and find_spec("tokseam"):
+            _install(setting)
+    finally:
+        # Give way to the module of this name that Python would otherwise have run.
+        ours = sys.modules.pop(__name__)
+        if find_spec(__name__) is None:
+            sys.modules[__name__] = ours
+        else:
+            import_module(__name__)
+
+
+if __name__ == "sitecustomize":
+    _start()
