@@ -1,23 +1,26 @@
 """The service, put together."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from importlib.metadata import version
 
 from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from tokseam._tokenizer import StatefulTokenizer
-from tokseam_server import _refusals, _sessions, _tokens
+from tokseam_server import _embeddings, _refusals, _sessions, _tokens
 from tokseam_server._gate import Gate
 from tokseam_server._metrics import Metrics, Timing
 from tokseam_server._settings import Settings
 
 
 def build(tok: StatefulTokenizer, settings: Settings) -> FastAPI:
+    name, prefix = settings.embedding_model, settings.embedding_prefix
+    embedder = _embeddings.Model(name, prefix, tok._options) if name else None
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        with tok:
+        with tok, embedder.tokenizer if embedder else nullcontext():
             yield
 
     # The pages that FastAPI would add load their scripts from other hosts.
@@ -34,6 +37,7 @@ def build(tok: StatefulTokenizer, settings: Settings) -> FastAPI:
     _refusals.install(app)
     app.include_router(_sessions.routes(tok, settings))
     app.include_router(_tokens.routes(tok, settings))
+    app.include_router(_embeddings.routes(embedder))
 
     @app.get("/health")
     async def health() -> dict[str, str]:

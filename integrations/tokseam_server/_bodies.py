@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 from fastapi import Response
-from pydantic import AfterValidator, BaseModel, ConfigDict, FailFast
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from tokseam import _chat
 from tokseam._tokenizer import StatefulTokenizer
@@ -38,8 +38,8 @@ class Body(BaseModel):
 class Chat(Body):
     """vLLM's fields for messages, with its defaults."""
 
-    messages: Annotated[list[dict[str, Any]], FailFast()] | None = None
-    tools: Annotated[list[dict[str, Any]], FailFast()] | None = None
+    messages: Annotated[list[dict[str, Any]], Field(fail_fast=True)] | None = None
+    tools: Annotated[list[dict[str, Any]], Field(fail_fast=True)] | None = None
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     chat_template: str | None = None

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -100,7 +99,7 @@ def serve(
         uvicorn.run(
             f"{__name__}:worker",
             factory=True,
-            timeout_worker_healthcheck=120,  # Loading a vocabulary holds the GIL for seconds.
+            timeout_worker_healthcheck=30,  # Loading a vocabulary holds the GIL for seconds.
             **listen,
         )
         if (failure := Path(folder, _FAILURE)).exists():
@@ -114,7 +113,9 @@ def worker() -> "FastAPI":
         return _build(json.loads(os.environ[_PLAN]))
     except TokseamError as error:
         Path(os.environ["PROMETHEUS_MULTIPROC_DIR"], _FAILURE).write_text(json.dumps(str(error)))
-        sys.exit(STARTUP_FAILURE)  # On any other status uvicorn would start the worker again.
+        # On any other status uvicorn would start the worker again. And at once: a health check
+        # that meets a slow exit waits out its whole timeout.
+        os._exit(STARTUP_FAILURE)
 
 
 def _build(plan: dict[str, Any]) -> "FastAPI":

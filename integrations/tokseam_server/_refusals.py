@@ -49,6 +49,8 @@ def blaming(field: str) -> Iterator[None]:
 def install(app: FastAPI) -> None:
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> Response:
+        if error.status_code == 400 and not isinstance(error, Refusal):  # FastAPI's, from parsing.
+            error = Refusal(400, "not JSON in UTF-8, or nested too deeply.", "body")
         return answer(error)
 
     @app.exception_handler(RequestValidationError)

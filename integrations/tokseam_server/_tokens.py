@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, FailFast, Field
+from pydantic import BaseModel, Field
 
 from tokseam._tokenizer import StatefulTokenizer
 from tokseam_server._bodies import Body, Chat, Text, check_model, reply
@@ -30,7 +30,7 @@ class Tokens(BaseModel):
 
 class Detokenize(Body):
     model: str | None = None
-    tokens: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], FailFast()]
+    tokens: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(fail_fast=True)]
 
 
 class Prompt(BaseModel):

@@ -52,9 +52,7 @@ def texts_of(conversation: Conversation) -> Iterator[str]:
     for message in conversation.messages:
         content = message.get("content") or []
         for part in content if isinstance(content, list) else [content]:
-            if isinstance(part, dict) and "text" not in part:
-                raise InvalidInput(f"content of type {part.get('type')!r:.40} is not text")
-            yield _as_text(part["text"] if isinstance(part, dict) else part)
+            yield part["text"] if isinstance(part, dict) else part
         yield _as_text(message.get("reasoning_content") or "")
         for call in message.get("tool_calls") or []:
             function = call.get("function", call)
@@ -120,8 +118,15 @@ def _checked(message: Any, place: str) -> dict[str, Any]:
     calls = message.get("tool_calls") or []
     if "content" not in message and not calls:
         raise InvalidInput(f'{place} has neither "content" nor "tool_calls"')
-    if not isinstance(message.get("content"), str | list | None):
+    content = message.get("content")
+    if not isinstance(content, str | list | None):
         raise InvalidInput(f'{place}: "content" must be a string, a list of parts or null')
+    for part in content if isinstance(content, list) else []:
+        if not isinstance(part.get("text") if isinstance(part, dict) else part, str):
+            kind = part.get("type") if isinstance(part, dict) else type(part).__name__
+            raise InvalidInput(
+                f"{place}: a part of type {kind!r:.40} is not text, and has no count"
+            )
     if not isinstance(calls, list) or not all(
         isinstance(call, dict) and isinstance(call.get("function", call), dict) for call in calls
     ):

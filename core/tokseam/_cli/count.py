@@ -1,6 +1,8 @@
 """`tokseam count`: the tokens in text files and chat logs."""
 
+import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -106,7 +108,9 @@ def _count_chat(
                 options = {"tools": chat.tools, "chat_template": template}
                 tokens += len(tok.encode_chat(chat.messages, normalize=True, **options))
         except Exception as error:  # A template raises whatever its author chose.
-            raise InvalidInput(f"{chat.place}: {error}") from error
+            halved = re.search("[\ud800-\udfff]", json.dumps(vars(chat), ensure_ascii=False))
+            cause = "a \\u escape is half of a surrogate pair" if halved else error
+            raise InvalidInput(f"{chat.place}: {cause}") from error
         conversations, messages = conversations + 1, messages + len(chat.messages)
         report(chat.done)
     return Count("chat" if templated else "chat content", tokens, conversations, messages)

@@ -1,7 +1,11 @@
 """Stores of both kinds, closed after each test."""
 
+from contextlib import ExitStack
+
 import pytest
 
+from tests.core.stores import small
+from tokseam import StatefulTokenizer
 from tokseam._stores import open_store
 
 
@@ -34,3 +38,12 @@ def store(location, opener):
 def warnings(caplog):
     """A function that gives tokseam's warnings so far."""
     return lambda: [record.getMessage() for record in caplog.records if record.name == "tokseam"]
+
+
+@pytest.fixture
+def worker():
+    """A function that makes a tokenizer with nothing in memory, as a new process would have."""
+    with ExitStack() as stack:
+        yield lambda store, **options: stack.enter_context(
+            StatefulTokenizer(small.encoding(), store=store, **options)
+        )

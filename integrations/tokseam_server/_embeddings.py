@@ -1,0 +1,108 @@
+"""OpenAI's `/v1/embeddings` over a sentence-transformers model, for texts of any length."""
+
+import threading
+from base64 import b64encode
+from typing import Any, Literal
+
+import numpy as np
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, field_validator
+
+from tokseam._embeddings import Embedder
+from tokseam._errors import InvalidInput, require
+from tokseam._tokenizer import StatefulTokenizer
+from tokseam_server._bodies import Body, check_model, reply, whole_characters
+from tokseam_server._refusals import Refusal, blaming
+
+_MOST_TEXTS = 2048  # OpenAI's limit, which clients already keep to.
+
+
+class Embed(Body):
+    input: list[str]
+    model: str | None = None
+    encoding_format: Literal["float", "base64"] | None = None
+    dimensions: int | None = None
+
+    @field_validator("input", mode="before")
+    @classmethod
+    def _texts(cls, given: Any) -> list[str]:
+        texts = [given] if isinstance(given, str) else given
+        if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+            raise ValueError(
+                "send a string or a list of strings. Ids may be of any vocabulary, so they are "
+                "refused: give LangChain's OpenAIEmbeddings check_embedding_ctx_length=False"
+            )
+        if not 0 < len(texts) <= _MOST_TEXTS:
+            raise ValueError(f"send from 1 to {_MOST_TEXTS} texts, not {len(texts)}")
+        return list(map(whole_characters, texts))
+
+
+class Embedding(BaseModel):
+    object: Literal["embedding"] = "embedding"
+    index: int
+    embedding: list[float] | str
+
+
+class Embeddings(BaseModel):
+    object: Literal["list"] = "list"
+    model: str
+    data: list[Embedding]
+    usage: dict[str, int]
+
+
+class Model:
+    def __init__(self, name: str, prefix: str, options: dict[str, Any]) -> None:
+        library = require("sentence_transformers", "embeddings")
+        try:
+            self._model = model = library.SentenceTransformer(name)
+        except Exception as error:  # Anything from a missing repository to a damaged file.
+            raise InvalidInput(
+                f"No embedding model could be loaded from {name!r}: {error}"
+            ) from error
+        self.name, self._lock = name, threading.Lock()
+        # The model puts its own default prompt in front, and the chunks must leave room for it.
+        self._prefix = prefix or model.prompts.get(model.default_prompt_name) or ""
+        self.tokenizer = StatefulTokenizer(model.tokenizer, **{**options, "engine": "reference"})
+        self._embedder = Embedder(
+            self.tokenizer,
+            max_tokens=int(min(model.max_seq_length, 2**31)),
+            prefix=self._prefix,
+            add_prefix=False,
+            model_id=name,
+        )
+        self.dimensions = len(self._run([""])[0])
+
+    def embed(self, texts: list[str]) -> list[list[float]]:
+        return self._embedder.embed(texts, self._run)
+
+    def _run(self, texts: list[str]) -> list[list[float]]:
+        with self._lock:  # Each call sets truncation on the model's one tokenizer.
+            vectors = self._model.encode(texts, prompt=self._prefix, show_progress_bar=False)
+        return list(vectors.tolist())
+
+
+def routes(model: Model | None) -> APIRouter:
+    router = APIRouter()
+
+    @router.post("/v1/embeddings", response_model=Embeddings)
+    def embed(body: Embed) -> Response:
+        if model is None:
+            raise Refusal(404, "the service was started without --embedding-model.", "model")
+        check_model(body.model, [model.name])
+        if body.dimensions not in (None, model.dimensions):
+            raise Refusal(400, f"this model's vectors have {model.dimensions}.", "dimensions")
+        with blaming("input"):
+            vectors = model.embed(body.input)
+        data = [
+            Embedding(index=index, embedding=_base64(v) if body.encoding_format == "base64" else v)
+            for index, v in enumerate(vectors)
+        ]
+        tokens = sum(map(model.tokenizer.count, body.input))
+        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+        return reply(Embeddings(model=model.name, data=data, usage=usage))
+
+    return router
+
+
+def _base64(vector: list[float]) -> str:
+    return b64encode(np.array(vector, "<f4").tobytes()).decode()

@@ -1,0 +1,55 @@
+"""`tokseam check` names the route and its reason."""
+
+import json
+import subprocess
+import sys
+
+from tokenizers import pre_tokenizers
+
+from tests.support import zoo
+from tokseam._ids import TokenIds
+from tokseam._segments.lane import Lane
+
+
+def test_an_incremental_tokenizer_reuses_most_of_the_trial(command):
+    status, out, _ = command("check", zoo.path("gpt2"), "--json")
+    report = json.loads(out)
+    assert (status, report["route"], report["trial_mismatches"]) == (0, "incremental", 0)
+    assert report["trial_chars_reused"] > 5 * report["trial_chars_encoded"]
+
+
+def test_a_pipeline_without_cuts_says_why(command):
+    reference = zoo.load("bert")
+    reference.pre_tokenizer = pre_tokenizers.FixedLength(7)
+    reference.save("odd.json")
+    status, out, _ = command("check", "odd.json")
+    assert status == 0
+    assert "whole-text reuse" in out
+    assert "FixedLength" in out
+
+
+def test_it_says_why_the_fast_engine_declines(command):
+    zoo.tiktoken("r50k_base")
+    report = json.loads(command("check", "r50k_base", "--engine", "fast", "--json").out)
+    assert report["engine"] == "reference"
+    assert report["fast_declined"] not in ("", report["reason"])
+
+
+def test_a_mismatch_fails_the_check(command, monkeypatch):
+    monkeypatch.setattr(Lane, "encode", lambda self, text: TokenIds([1]))
+    status, out, _ = command("check", zoo.path("bert"), "--json")
+    assert (status, json.loads(out)["trial_mismatches"]) == (1, 1)
+
+
+def test_a_file_that_is_no_tokenizer_gets_one_line(command):
+    status, out, err = command("check", "missing.json")
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert "missing.json" in err
+
+
+def test_the_table_of_commands_loads_no_heavy_library():
+    code = (
+        "import sys; from tokseam._cli.app import build; build(); "
+        "print({'transformers', 'torch', 'fastapi', 'uvicorn', 'redis'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -1,0 +1,148 @@
+"""`tokseam count` agrees with the stock tokenizer, however the file was saved."""
+
+import io
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.core.stores import small
+from tests.support import corpus, zoo
+from tokseam import StatefulTokenizer, _references
+from tokseam._cli import count, files
+
+TEXT = corpus.transcript(0, 3000) + "café 你好 \U0001f600\r\n"
+CHAT = [
+    {"role": "system", "content": "Be brief."},
+    {"role": "user", "content": "Café? \u2028 你好\nSecond line."},
+    {"role": "assistant", "content": "Yes."},
+]
+
+
+def lines(values):
+    return "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in values)
+
+
+@pytest.fixture(scope="module")
+def smol():
+    return StatefulTokenizer(zoo.transformers("smollm2"))
+
+
+@pytest.fixture
+def counted(command, monkeypatch, smol):
+    """Counts with SmolLM2's tokenizer, which is loaded only once."""
+    monkeypatch.setattr(_references, "load", lambda model: None)
+    monkeypatch.setattr(count, "StatefulTokenizer", lambda *arguments, **options: smol)
+
+    def run(name, data, *options):
+        Path(name).write_bytes(data if isinstance(data, bytes) else data.encode())
+        status, out, _ = command("count", name, "--json", *options)
+        report = json.loads(out)
+        return report["errors"][0]["message"] if status else report["tokens"]
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def stock():
+    return zoo.transformers("smollm2")
+
+
+def test_files_are_counted_and_added_up_past_one_that_fails(command):
+    Path("a.txt").write_bytes(TEXT.encode())
+    Path("empty").touch()
+    tokens = len(zoo.load("bert").encode(TEXT).ids)
+    status, out, err = command("count", "a.txt", "missing", ".", "empty", "-m", zoo.path("bert"))
+    assert out.split() == [str(tokens), "a.txt", "2", "empty", str(tokens + 2), "total"]
+    assert (status, err.count("\n")) == (1, 2)
+    bare = command("count", "a.txt", "--no-special-tokens", "-m", zoo.path("bert"))
+    assert bare.out == f"{tokens - 2}  a.txt\n"
+
+
+def test_standard_input_and_the_default_model(command, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(TEXT.encode())))
+    assert command("count", "-").out == f"{len(zoo.tiktoken('o200k_base').encode(TEXT))}  -\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_the_encoding_does_not_change_the_count(counted, stock, encoding, monkeypatch):
+    monkeypatch.setattr(files, "_CHUNK", 7)  # So that characters straddle the reads.
+    assert counted("a.txt", TEXT.encode(encoding)) == len(stock.encode(TEXT))
+    assert counted("a.jsonl", lines(CHAT).encode(encoding)) == counted("b.jsonl", lines(CHAT))
+
+
+def test_another_encoding_must_be_named(counted, stock):
+    data = "one\ncafé".encode("cp1252")
+    assert "line 2 is not utf-8" in counted("a.txt", data)
+    assert counted("a.txt", data, "--encoding", "cp1252") == len(stock.encode("one\ncafé"))
+    assert "not a text encoding" in counted("a.txt", data, "--encoding", "hex")
+
+
+@pytest.mark.parametrize(
+    ("data", "times"),
+    [
+        (json.dumps(CHAT), 1),
+        (json.dumps({"model": "m", "messages": CHAT}, indent=2).replace("\n", "\r\n"), 1),
+        (json.dumps({"system": CHAT[0]["content"], "messages": CHAT[1:]}), 1),
+        (lines(CHAT), 1),
+        ("\r\n" + lines(CHAT).replace("\n", "\r\n \r\n"), 1),
+        (lines(CHAT).replace("\n", "\r").rstrip(), 1),
+        (("\ufeff" + lines([{"messages": CHAT}])) * 3, 3),
+        (lines([CHAT, CHAT]), 2),
+        (json.dumps([{"messages": CHAT}] * 2), 2),
+        ("\n", 0),
+    ],
+)
+def test_a_chat_log_in_any_layout_counts_as_its_template_does(counted, stock, data, times):
+    assert counted("log.JSON", data) == times * len(stock.apply_chat_template(CHAT)["input_ids"])
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (lines(CHAT)[:-5], "line 3, column"),
+        (lines(CHAT) + "\n" + lines([{"content": "a"}]), "line 5 holds no messages"),
+        (lines([*CHAT, {"messages": CHAT}]), "line 4: single messages are mixed"),
+        (json.dumps([*CHAT, {"content": "a"}]), 'message 4 has no "role"'),
+        (lines([{"role": "user", "text": "a"}]), 'neither "content"'),
+        (lines([{"role": "user", "content": 3}]), '"content" must be'),
+        (lines([{"role": "user", "content": [{"type": "image_url"}]}]), "not text"),
+        ('{"role": "user", "content": "a", "content": "b"}', "twice"),
+        ('{"role": "user", "content": "\\ud83d"}', "surrogate"),
+        ('{"name": "package"}', "--format text"),
+        ("[" * 100_000, "nested"),
+    ],
+)
+def test_a_broken_log_names_the_place_and_the_cause(counted, data, words):
+    message = counted("log.jsonl", data)
+    assert message.startswith("log.jsonl: ")
+    assert words in message
+
+
+def test_the_format_and_the_template_can_be_chosen(counted, stock):
+    assert counted("a.json", lines(CHAT), "--format=text") == len(stock.encode(lines(CHAT)))
+    Path("t.jinja").write_text("{{ messages[-1].content }}", encoding="utf-8-sig")
+    options = ["--format=chat", "--chat-template=t.jinja"]
+    assert counted("a.log", lines(CHAT), *options) == len(stock.encode("Yes."))
+
+
+def test_without_a_template_the_content_is_counted_and_called_so(command, monkeypatch):
+    monkeypatch.setattr(_references, "load", lambda model: small.encoding())
+    messages = corpus.messages(0, 5)
+    Path("a.json").write_text(json.dumps(messages))
+    texts = [m["content"] for m in messages] + [*messages[2]["tool_calls"][0]["function"].values()]
+    _, out, err = command("count", "a.json", "--json")
+    (row,) = json.loads(out)["files"]
+    assert (row["tokens"], row["kind"]) == (sum(len(small.ids(t)) for t in texts), "chat content")
+    assert "no chat template" in err
+
+
+def test_long_work_shows_a_bar_only_on_a_terminal(command, monkeypatch):
+    monkeypatch.setattr(_references, "load", lambda model: small.encoding())
+    text = corpus.prose(0, 1_200_000)
+    Path("long.txt").write_bytes(text.encode())
+    assert command("count", "long.txt") == (0, f"{len(small.ids(text))}  long.txt\n", "")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "100%" in command("count", "long.txt").err

@@ -1,0 +1,162 @@
+"""/tokenize and /detokenize give the stock tokenizer's answers, in vLLM's form."""
+
+import json
+
+import pytest
+
+from tests.server.service import metric, refusal
+from tests.support import corpus, zoo
+from tokseam import StatefulTokenizer
+
+CHAT = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi, I am"}]
+TEMPLATE = "{{ greeting }}{% for m in messages %}[{{ m.content }}]{% endfor %}{{ tools | tojson }}"
+JSON = {"Content-Type": "application/json"}
+
+
+def tokens(client, **body):
+    return client.post("/tokenize", json=body).raise_for_status().json()["tokens"]
+
+
+def test_a_prompt_goes_there_and_back(client, stock):
+    text = corpus.transcript(1, 20_000) + "<|im_end|> 你好 \U0001f600"
+    body = {"model": "smol", "prompt": text, "return_token_strs": True}
+    ids = stock.encode(text)
+    assert client.post("/tokenize", json=body).json() == {
+        "count": len(ids),
+        "max_model_len": stock.model_max_length,
+        "tokens": ids,
+        "token_strs": stock.convert_ids_to_tokens(ids),
+    }
+    assert client.post("/detokenize", json={"tokens": ids}).json() == {"prompt": text}
+
+
+def test_a_prompt_is_framed_unless_asked_and_never_truncated(serve):
+    reference, text = zoo.load("bert"), corpus.prose(2, 3000)
+    framed, bare = (reference.encode(text, add_special_tokens=add).ids for add in (True, False))
+    reference.enable_truncation(16)
+    client = serve(StatefulTokenizer(reference), max_model_len=77, chat_template="a")
+    assert tokens(client, prompt=text) == framed != bare
+    assert tokens(client, prompt=text, add_special_tokens=False) == bare
+    answer = client.post("/tokenize", json={"prompt": "a", "return_token_strs": True}).json()
+    assert (answer["max_model_len"], answer["token_strs"]) == (77, ["[CLS]", "a", "[SEP]"])
+
+
+def test_tiktoken_is_served_too(serve):
+    encoding = zoo.tiktoken("r50k_base")
+    client = serve(StatefulTokenizer(encoding))
+    answer = client.post("/tokenize", json={"prompt": "one 语", "return_token_strs": True}).json()
+    assert answer["tokens"] == encoding.encode("one 语")
+    assert (answer["token_strs"][0], answer["max_model_len"]) == ("one", None)
+    assert refusal(client.post("/detokenize", json={"tokens": [60000]})) == (400, "tokens[0]")
+    assert refusal(client.post("/tokenize", json={"messages": CHAT})) == (400, "messages")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"add_generation_prompt": False},
+        {"add_generation_prompt": False, "continue_final_message": True},
+    ],
+)
+def test_messages_go_through_the_chat_template(client, stock, options):
+    expected = stock.apply_chat_template(CHAT, **{"add_generation_prompt": True, **options})
+    assert tokens(client, messages=CHAT, **options) == expected["input_ids"]
+
+
+def test_openai_text_parts_are_read_as_their_text(client):
+    parts = [{"role": "user", "content": [{"type": "text", "text": "Hello"}]}]
+    assert tokens(client, messages=parts) == tokens(client, messages=CHAT[:1])
+
+
+def test_a_template_comes_from_the_operator_or_a_trusted_request(serve, stock):
+    body = {"messages": CHAT, "tools": corpus.TOOLS, "chat_template_kwargs": {"greeting": "Yo"}}
+    expected = stock.apply_chat_template(
+        CHAT, tools=corpus.TOOLS, chat_template=TEMPLATE, greeting="Yo"
+    )["input_ids"]
+    assert tokens(serve(chat_template=TEMPLATE), **body) == expected
+    trusting = serve(trust_request_chat_template=True)
+    assert tokens(trusting, **body, chat_template=TEMPLATE) == expected
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "field"),
+    [
+        ("tokenize", {}, "prompt"),
+        ("tokenize", [], "body"),
+        ("tokenize", {"prompt": 3}, "prompt"),
+        ("tokenize", {"prompt": "secret \ud83d"}, "prompt"),
+        ("tokenize", {"prompt": "secret", "messages": CHAT}, "prompt"),
+        ("tokenize", {"prompt": "secret", "add_special_tokens": "no"}, "add_special_tokens"),
+        ("tokenize", {"messages": "secret"}, "messages"),
+        ("tokenize", {"messages": []}, "messages"),
+        ("tokenize", {"messages": [*CHAT, "secret"]}, "messages[2]"),
+        ("tokenize", {"messages": [{"content": "secret"}]}, "messages[0].role"),
+        ("tokenize", {"messages": [{"role": "user", "content": 3}]}, "messages[0].content"),
+        ("tokenize", {"messages": [{"role": "user", "content": "\ud83d"}]}, "messages"),
+        (
+            "tokenize",
+            {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
+            "messages[0].content[0]",
+        ),
+        ("tokenize", {"messages": CHAT, "continue_final_message": True}, "continue_final_message"),
+        ("tokenize", {"messages": CHAT, "chat_template": TEMPLATE}, "chat_template"),
+        (
+            "tokenize",
+            {"messages": CHAT, "chat_template_kwargs": {"chat_template": TEMPLATE}},
+            "chat_template_kwargs",
+        ),
+        ("detokenize", {}, "tokens"),
+        ("detokenize", {"tokens": [1, -1]}, "tokens[1]"),
+        ("detokenize", {"tokens": [1, True]}, "tokens[1]"),
+        ("detokenize", {"tokens": [1, 1, 10**6]}, "tokens[2]"),
+        ("detokenize", {"tokens": [2**70]}, "tokens[0]"),
+    ],
+)
+def test_a_bad_request_names_its_field_and_does_not_echo_the_text(client, route, body, field):
+    response = client.post(route, content=json.dumps(body), headers=JSON)
+    assert refusal(response) == (400, field)
+    assert "secret" not in response.text
+
+
+@pytest.mark.parametrize("content", [b'{"prompt": ', b"", b"\xff\xfe\x00", b"[" * 100_000])
+def test_a_body_that_is_not_json_is_refused(client, content):
+    assert refusal(client.post("/tokenize", content=content, headers=JSON)) == (400, "body")
+
+
+def test_a_missing_content_type_is_named(client):
+    assert "Content-Type" in client.post("/tokenize", data={"prompt": "a"}).text
+
+
+def test_another_model_is_not_answered_for(client):
+    for route, body in (("tokenize", {"prompt": "a"}), ("detokenize", {"tokens": [1]})):
+        assert refusal(client.post(route, json={"model": "other", **body})) == (404, "model")
+
+
+def test_metrics_count_reuse_latency_and_memory(serve):
+    client = serve(StatefulTokenizer(zoo.tiktoken("r50k_base")))
+    text = corpus.prose(3, 50_000)
+    tokens(client, prompt=text)
+    tokens(client, prompt=text + " More.")
+    client.get("/made/up")
+    assert 49_000 < metric(client, "tokseam_chars_reused_total") <= 50_000
+    assert 50_000 < metric(client, "tokseam_chars_encoded_total") < 51_000
+    assert metric(client, "tokseam_request_seconds_count", route="/tokenize") == 2
+    assert metric(client, "tokseam_requests_total", route="other", status="404") == 1
+    assert metric(client, "tokseam_memory_bytes") > 50_000
+    assert metric(client, "tokseam_fallbacks_total") == 0
+
+
+def test_metrics_count_mismatches_and_fallbacks(serve, monkeypatch):
+    encoding = zoo.tiktoken("r50k_base")
+    tok = StatefulTokenizer(encoding, verify=1.0)
+    monkeypatch.setattr(tok._engine.lane(False), "encode", lambda text: tok.encode_batch([""])[0])
+    client = serve(tok)
+    for _ in range(2):
+        assert tokens(client, prompt="one two") == encoding.encode("one two")
+    assert metric(client, "tokseam_mismatches_total") == 1
+    assert metric(client, "tokseam_fallbacks_total") == 1
+
+
+def test_the_schema_lists_the_routes(client):
+    assert {"/tokenize", "/sessions/append"} < client.get("/openapi.json").json()["paths"].keys()
