@@ -56,7 +56,7 @@ class TakesIds(Sampling):
     _backend: Backend = PrivateAttr()
 
     def _connect(self) -> None:
-        """Fields take what was loaded for them, so a model rebuilt from its fields loads nothing."""
+        """Fields take what was loaded for them, so a model rebuilt from them loads nothing."""
         if isinstance(self.model, os.PathLike):
             self.model = os.fspath(self.model)
         if self.base_url is None:
@@ -85,6 +85,7 @@ class TakesIds(Sampling):
         if not ids:
             raise InvalidInput("The prompt has no tokens, so there is nothing to continue.")
         extra = {**self.model_kwargs, **options, **({} if stop is None else {"stop": stop})}
+        extra.update(extra.pop("extra_body", None) or {})  # As callers of ChatOpenAI spell it.
         given = {name: extra.pop(name, getattr(self, name)) for name in Sampling.model_fields}
         try:
             sampling = Sampling(**given)

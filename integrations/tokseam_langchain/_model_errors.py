@@ -1,4 +1,4 @@
-"""A failed request as both tokseam's error and LangChain's, which middleware retries or trims on."""
+"""A failure as both tokseam's error and LangChain's, on which middleware retries or trims."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -7,12 +7,15 @@ from contextlib import aclosing, closing
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
+from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.output_parsers import JsonOutputKeyToolsParser, PydanticToolsParser
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from tokseam import _chat
@@ -23,6 +26,7 @@ from tokseam_langchain._messages import to_openai
 from tokseam_langchain._model_base import TakesIds
 from tokseam_langchain._model_errors import sorted_for_langchain
 from tokseam_langchain._model_turn import Turn
+from tokseam_langchain._true_counts import count_prompt
 
 _TAIL = 128  # Ids at the end of a prompt, among which the reply's turn begins.
 
@@ -63,11 +67,48 @@ class ChatTokseam(BaseChatModel, TakesIds):
         self._offer(self._format, schemas, tool_choice)
         return self.bind(tools=schemas, tool_choice=tool_choice, **kwargs)
 
+    def with_structured_output(
+        self,
+        schema: dict[str, Any] | type,
+        *,
+        include_raw: bool = False,
+        method: str | None = None,
+        strict: bool | None = None,
+        **kwargs: Any,
+    ) -> Runnable[LanguageModelInput, Any]:
+        """Have the model answer by calling the schema as a tool, whatever the `method`."""
+        name = convert_to_openai_tool(schema)["function"]["name"]
+        traced = {"kwargs": {"method": "function_calling"}, "schema": schema}
+        model = self.bind_tools(
+            [schema], tool_choice=name, ls_structured_output_format=traced, **kwargs
+        )
+        parser = RunnableLambda(_with_readable_call) | (
+            PydanticToolsParser(tools=[schema], first_tool_only=True)
+            if isinstance(schema, type) and is_basemodel_subclass(schema)
+            else JsonOutputKeyToolsParser(key_name=name, first_tool_only=True)
+        )
+        if not include_raw:
+            return model | parser
+
+        def with_raw(raw: AIMessage) -> dict[str, Any]:
+            try:
+                return {"raw": raw, "parsed": parser.invoke(raw), "parsing_error": None}
+            except ValueError as error:  # The parser's errors and pydantic's.
+                return {"raw": raw, "parsed": None, "parsing_error": error}
+
+        return model | with_raw
+
     def get_token_ids(self, text: str) -> list[int]:
         return list(self.tokenizer._encode(text, None, False).tolist())
 
     def get_num_tokens(self, text: str) -> int:
         return int(self.tokenizer.count(text, add_special_tokens=False))
+
+    def get_num_tokens_from_messages(
+        self, messages: list[BaseMessage], tools: Sequence[Any] | None = None
+    ) -> int:
+        """How many ids the model is handed for these messages. `trim_messages` can count by it."""
+        return count_prompt(self.tokenizer, messages, tools, **self.chat_template_kwargs)
 
     @property
     def _llm_type(self) -> str:
@@ -200,6 +241,17 @@ class ChatTokseam(BaseChatModel, TakesIds):
             f'tool_choice must be "auto", "none", "any" with tools, or one of {names}, '
             f"not {choice!r}."
         )
+
+
+def _with_readable_call(reply: AIMessage) -> AIMessage:
+    """LangChain's parsers would give None, and hide that the reply was cut off or malformed."""
+    if reply.tool_calls:
+        return reply
+    raise OutputParserException(
+        "The reply cannot be read as the schema. It ended with the finish reason "
+        f"{reply.response_metadata.get('finish_reason')!r}.",
+        llm_output="".join(call["args"] or "" for call in reply.invalid_tool_calls) or reply.text,
+    )
 
 
 def _text_only(chat: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -105,7 +105,7 @@ class _Completion:
     ) -> None:
         self._session, self._texts = llm._session_of(options), [prompt]
         self._name = options.get("model", llm._backend.name)
-        # `encode` would apply truncation that is stored in the tokenizer, and lose the prompt's end.
+        # `encode` would apply the tokenizer's stored truncation, and lose part of the prompt.
         self.request = llm._request(llm.tokenizer._encode(prompt, None, True), stop, options)
 
     def take(self, item: str | Finish) -> GenerationChunk:

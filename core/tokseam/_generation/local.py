@@ -76,8 +76,8 @@ class Local:
 
     async def astream(self, request: Request) -> AsyncGenerator[str | Finish, None]:
         inbox: asyncio.Queue[str | Finish | BaseException] = asyncio.Queue()
-        emit = partial(asyncio.get_running_loop().call_soon_threadsafe, inbox.put_nowait)
-        closed = self._start(request, emit)
+        loop = asyncio.get_running_loop()
+        closed = self._start(request, lambda x: loop.call_soon_threadsafe(inbox.put_nowait, x))
         try:
             while isinstance(item := await inbox.get(), str):
                 yield item

@@ -1,8 +1,10 @@
 """A reply's text to content, reasoning and tool calls, as it arrives."""
 
+import ast
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +15,8 @@ from tokseam._generation.contract import Failure
 _CALLS = "tool_calls"
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 _UNREADABLE = (ValueError, KeyError, RecursionError)
+# These fail to parse unless they are whole. Tags that were cut off parse, less some arguments.
+_SELF_CHECKING = ("json", "python-call-list")
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,11 @@ class _Parser(ResponseParser):  # type: ignore[misc]
         if self._current != _CALLS or not self._opened:
             super()._close_current(events)
             return
-        source = {"name": self._captures.get("name"), "text": self._body.strip()}
+        source = {
+            "name": self._captures.get("name"),
+            "text": self._body.strip(),
+            "is_unclosed": self._pos == len(self._buffer) and self._buffer.endswith(self._body),
+        }
         try:
             super()._close_current(events)
         except _UNREADABLE as error:
@@ -70,7 +78,7 @@ class Reader:
         fields = template.fields
         if not tools and template.implicit:  # Then what looks like a call is only text.
             template = replace(template, fields={k: v for k, v in fields.items() if k != _CALLS})
-        self._fields, self._markers = fields, markers
+        self._fields, self._markers, self._tools = fields, markers, tools or ()
         self._marker = re.compile("|".join(map(re.escape, markers)))
         self._parser = _Parser(template, prefix=prompt, tools=tools)
         self._raw: list[str] = []
@@ -82,11 +90,11 @@ class Reader:
 
     def feed(self, text: str) -> list[Part]:
         self._raw.append(text)
-        return list(self._parts(self._events(text), cut_short=False))
+        return list(self._parts(self._events(text)))
 
     def finish(self, *, cut_short: bool) -> list[Part]:
         parts = [] if cut_short else self.feed(self._unsent_end())
-        parts += self._parts(self._events(None), cut_short)
+        parts += self._parts(self._events(None))
         if not self._is_understood and not cut_short:
             # A reply with none of the format's markers is still a reply.
             parts += self._text("content", "".join(self._raw))
@@ -100,7 +108,8 @@ class Reader:
 
     def _unsent_end(self) -> str:
         """The token that ended the reply is seldom sent, and a template may close a call on it."""
-        close = self._fields[_CALLS].close_re if self._open == _CALLS else None
+        is_open = self._open == _CALLS and self._fields[_CALLS].content in _SELF_CHECKING
+        close = self._fields[_CALLS].close_re if is_open else None
         tail = "".join(self._raw[-16:])
         if close is not None:
             for marker in self._markers:
@@ -109,7 +118,7 @@ class Reader:
                     return marker
         return ""
 
-    def _parts(self, events: list[dict[str, Any]], cut_short: bool) -> Iterator[Part]:
+    def _parts(self, events: list[dict[str, Any]]) -> Iterator[Part]:
         for event in events:
             self._is_understood = True
             kind, name = event["type"], event["field"]
@@ -118,7 +127,7 @@ class Reader:
             is_plain = field.content == "text" and field.transform is None
             if name == _CALLS:
                 if kind == "region_close":
-                    yield from _calls(event, cut_short and field.content != "json")
+                    yield from self._calls(event)
             elif name != "content" and name not in _REASONING:
                 continue
             elif kind == "region_open":
@@ -141,21 +150,31 @@ class Reader:
             if shown:
                 yield Text(shown, name in _REASONING)
 
+    def _calls(self, event: Mapping[str, Any]) -> Iterator[Call | BrokenCall]:
+        name, text = event["name"], event["text"]
+        if event["is_unclosed"] and self._fields[_CALLS].content not in _SELF_CHECKING:
+            yield BrokenCall(name, text, "The reply ended inside this call.")
+        elif "error" in event:
+            error = event["error"].__cause__ or event["error"]
+            yield BrokenCall(name, text, f"The call cannot be read: {error}")
+        else:
+            value = event["value"]
+            for call in value if isinstance(value, list) else [value]:
+                function: Any = call.get("function", call) if isinstance(call, dict) else None
+                match function:
+                    case {"name": str(name)} if isinstance(function.get("arguments", {}), dict):
+                        yield Call(name, self._typed(name, function.get("arguments", {})))
+                    case _:
+                        yield BrokenCall(name, text, "A call needs a name and named arguments.")
 
-def _calls(event: Mapping[str, Any], may_lack_arguments: bool) -> Iterator[Call | BrokenCall]:
-    """JSON shows by itself whether it is whole. Tags that were cut short still parse."""
-    name, text = event["name"], event["text"]
-    if may_lack_arguments:
-        yield BrokenCall(name, text, "The reply reached its token limit inside this call.")
-    elif "error" in event:
-        error = event["error"].__cause__ or event["error"]
-        yield BrokenCall(name, text, f"The call cannot be read: {error}")
-    else:
-        value = event["value"]
-        for call in value if isinstance(value, list) else [value]:
-            function = call.get("function", call) if isinstance(call, dict) else None
-            match function:
-                case {"name": str(name)} if isinstance(function.get("arguments", {}), dict):
-                    yield Call(name, function.get("arguments", {}))
-                case _:
-                    yield BrokenCall(name, text, "A call needs a name and an object of arguments.")
+    def _typed(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Some templates teach Python's spelling of lists and objects, which JSON cannot read."""
+        functions = (tool["function"] for tool in self._tools)
+        schema = next((f.get("parameters") or {} for f in functions if f["name"] == name), {})
+        for key, property_ in (schema.get("properties") or {}).items():
+            is_nested = isinstance(property_, dict) and property_.get("type") in ("array", "object")
+            if is_nested and isinstance(text := arguments.get(key), str):
+                with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                    value = json.loads(json.dumps(ast.literal_eval(text)))
+                    arguments[key] = value if isinstance(value, list | dict) else text
+        return arguments

@@ -1,6 +1,7 @@
 """A model behind an OpenAI-compatible `/v1/completions`, which gets its prompt as ids."""
 
 import asyncio
+import json
 import re
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from tokseam._errors import InvalidInput, TokseamError, require
+from tokseam._errors import InvalidInput, require
 from tokseam._generation.contract import Failure, Finish, Request
 
 _DEFAULT_REPLY = 4096  # Tokens, where the server does not tell its context length.
@@ -119,8 +120,8 @@ class Server:
         openai, server = self._openai, f"The server at {self.address}"
         try:
             yield
-        except TokseamError:
-            raise
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise Failure(f"{server} sent something other than JSON ({error}).") from error
         except openai.APITimeoutError as error:
             seconds = self._options["timeout"]
             raise Failure(
