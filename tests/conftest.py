@@ -15,6 +15,9 @@ os.environ.pop("TOKSEAM_DISABLE", None)
 # torch's threads spin while they wait, and crawl when test workers share the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# It needs tokenizers 1.x, which transformers does not admit, and so an environment of its own.
+collect_ignore = ["tokenizers1"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )

@@ -15,13 +15,12 @@ from tests.support.embedding import Toy, pooled
 from tokseam import InvalidInput, StatefulTokenizer
 from tokseam_langchain import LongTextEmbeddings
 
-# A paragraph, since the mean gives a passage only its share of the document.
-FACT = (
-    "The lighthouse keeper feeds the puffins with herring every morning at dawn. "
-    "The puffins nest on the cliffs below the lighthouse, and wait there for their fish. "
-    "In winter the keeper has no herring, and feeds the puffins sand eels from the harbour. "
-    "He carries the bucket down the lighthouse steps, and the birds gather round his boots."
-)
+FACT = "The lighthouse keeper feeds the puffins with herring every morning at dawn."
+ANSWERS = {
+    "What does the lighthouse keeper give the puffins?": FACT,
+    "When does the night train to Vienna leave?": "The sleeper to Vienna departs at ten sharp.",
+    "How long should rye bread bake?": "A loaf of rye needs an hour in a hot oven.",
+}
 
 
 class Recorder(Embeddings):
@@ -81,18 +80,18 @@ def test_a_real_model_gives_what_a_plain_implementation_does(real):
 
 def test_a_fact_at_the_end_is_retrieved_where_truncation_misses_it(real):
     model, options = real
-    texts = [corpus.prose(seed, 2600) for seed in range(4)]
-    question = "What does the lighthouse keeper feed the puffins?"
+    # The documents open alike, so that only their ends can tell them apart.
+    documents = [f"{corpus.prose(0, 2600)}\n\n{fact}" for fact in ANSWERS.values()]
 
-    def best(embeddings, holder, prefix="", query_prefix=""):
-        documents = [prefix + t + f"\n\n{FACT}" * (n == holder) for n, t in enumerate(texts)]
-        store = InMemoryVectorStore.from_texts(documents, embeddings)
-        return store.similarity_search(query_prefix + question, k=1)[0].page_content
+    def right(embeddings, prefix="", query_prefix=""):
+        store = InMemoryVectorStore.from_texts([prefix + text for text in documents], embeddings)
+        return sum(
+            store.similarity_search(query_prefix + question, k=1)[0].page_content.endswith(fact)
+            for question, fact in ANSWERS.items()
+        )
 
-    long = LongTextEmbeddings(model, **options)
-    assert all(FACT in best(long, holder) for holder in (0, 1))
-    stock = [best(model, holder, options["prefix"], options["query_prefix"]) for holder in (0, 1)]
-    assert not all(FACT in found for found in stock)
+    assert right(LongTextEmbeddings(model, **options)) == 3
+    assert right(model, options["prefix"], options["query_prefix"]) == 1
 
 
 def test_a_sentence_transformers_own_window_is_the_default_and_a_larger_one_warns(real):

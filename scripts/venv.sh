@@ -1,0 +1,32 @@
+# Sourced by the other scripts: moves to the checkout and defines `prepare`.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# prepare FOLDER INSTALL: activates the virtual environment in FOLDER. It first runs the function
+# INSTALL there if the environment is new, or if what decides its packages has changed.
+prepare() {
+    local folder=$PWD/$1 install=$2 python=${PYTHON:-python3} wanted
+    wanted=$(echo "$folder"; declare -f "$install"; cat pyproject.toml)
+    if [[ ! -x $folder/bin/python ]]; then
+        if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))'; then
+            echo "tokseam needs Python 3.10 or later. Set PYTHON to one." >&2
+            exit 1
+        fi
+        "$python" -m venv "$folder"
+    fi
+    export VIRTUAL_ENV=$folder PATH=$folder/bin:$PATH
+    if [[ ! -f $folder/installed || $(<"$folder/installed") != "$wanted" ]]; then
+        echo "Installing into $1. Later runs skip this." >&2
+        python -m ensurepip >/dev/null
+        python -m pip install --quiet --disable-pip-version-check uv
+        "$install"
+        echo "$wanted" >"$folder/installed"
+    fi
+}
+
+install_for_tests() {
+    # By pip, whose settings can point at a CPU build. uv then leaves the installed torch alone.
+    python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile \
+        "$(grep -o 'torch==[0-9.]*' pyproject.toml)"
+    uv pip install --quiet --editable '.[all]' --group test --group lint
+}
