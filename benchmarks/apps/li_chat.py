@@ -1,4 +1,4 @@
-"""A LlamaIndex chat engine over 100K tokens of history. Arguments: buffer or memory, and a limit."""
+"""A LlamaIndex chat engine over 100K tokens. Arguments: buffer or memory, and a limit."""
 
 from llama_index.core.chat_engine import SimpleChatEngine
 from llama_index.core.llms import ChatMessage

@@ -161,9 +161,8 @@ class Call:
         framed = self.options.get("add_special_tokens", True)
 
         def encodings() -> list[Any]:
-            chars = sum(map(len, texts))
-            cache.detailed += chars
-            work.encoded += chars
+            cache.encoded_twice()
+            work.encoded += sum(map(len, texts))
             # Settings live on the backend, so each caller needs one to itself.
             try:
                 backend = snapshot.spares.pop()

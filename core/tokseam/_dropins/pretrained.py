@@ -32,7 +32,8 @@ _NOT_OURS = (
     "sanitize_control_tokens",
 )
 _SHORTEST = 64  # Characters. Below it, transformers' own Python is most of a call's cost.
-_DETAILED = 20  # One character in this many may be encoded twice, for its offsets or words.
+# A result whose offsets or words are read gets encoded twice. That may befall one call in twenty.
+_REST, _GRACE = 20, 40
 
 # Not on the tokenizers themselves, whose attributes get pickled, hashed and compared.
 caches: "weakref.WeakKeyDictionary[Any, PretrainedCache]" = weakref.WeakKeyDictionary()
@@ -89,8 +90,7 @@ class PretrainedCache:
 
     def __init__(self, options: Options) -> None:
         self.options, self.engine = options, LazyEngine(options)
-        self.detailed = 0  # Characters whose `Encoding` was asked for after all.
-        self._asked = 0
+        self._resting = 0
         self._repeats = Repeats()
         self._snapshot: Snapshot | None = None
         self._backend: Any = None
@@ -115,6 +115,9 @@ class PretrainedCache:
             self._backend, self._snapshot = copy._tokenizer, snapshot
             self.engine.built = snapshot.tokenizer
 
+    def encoded_twice(self) -> None:
+        self._resting = min(self._resting + _REST, _GRACE + _REST)
+
     def forget(self) -> None:
         self._snapshot = self._backend = None
         self.engine.reset()
@@ -124,7 +127,7 @@ class PretrainedCache:
         chars = len(texts[0]) if len(texts) == 1 else sum(map(len, texts))
         if chars < _SHORTEST:
             return None
-        self._asked += chars
+        self._resting = max(self._resting - 1, 0)
         snapshot = self._snapshot
         if snapshot is None or len(texts) > 1:
             repeated = sum(len(text) for text in texts if self._repeats.resembles(text))
@@ -134,7 +137,7 @@ class PretrainedCache:
             if len(texts) > 1 and repeated * 4 < chars and self.options == Options():
                 return None
             snapshot = self._snapshot
-        if snapshot is None or chars < snapshot.shortest or self.detailed * _DETAILED > self._asked:
+        if snapshot is None or chars < snapshot.shortest or self._resting > _GRACE:
             return None
         if tokenizer._tokenizer is not self._backend or stamp(self._backend) != snapshot.stamp:
             self.forget()

@@ -28,7 +28,7 @@ class RanksCache:
     def __init__(self, encoding: Any, options: Options) -> None:
         self.options, self.engine = options, LazyEngine(options)
         self._encoding, self._core = encoding, encoding._core_bpe
-        self._opening = os.path.commonprefix(list(encoding._special_tokens))
+        self._opening = os.path.commonprefix(list(encoding._special_tokens))  # noqa: RUF071
         self._plain = not encoding._special_tokens
         self._repeats = Repeats()
         self.word = lru_cache(_WORDS)(self._word)

@@ -129,8 +129,8 @@ def _lines(calls: int, chars: int, encoded: int, seconds: float, cpu: float) -> 
         return lines
     reused = max(chars - encoded, 0)
     return [
-        f"tokenizing took {min(seconds / cpu, 1):.1%} of the CPU time ({seconds:.2f} s of {cpu:.2f} s), "
-        f"in {calls:,} call{'s' * (calls != 1)}.",
+        f"tokenizing took {min(seconds / cpu, 1):.1%} of the CPU time "
+        f"({seconds:.2f} s of {cpu:.2f} s), in {calls:,} call{'s' * (calls != 1)}.",
         f"reused {reused / max(chars, 1):.1%} of the text ({reused:,} of {chars:,} characters).",
     ]
 
