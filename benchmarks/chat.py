@@ -10,6 +10,7 @@ from typing import Any
 
 from benchmarks.harness import median_ms, table, timed
 from tests.support import corpus, zoo
+from tests.support.templates import template
 from tokseam import StatefulTokenizer
 
 TEMPLATES = ("qwen3", "llama3_1", "gptoss", "glm4moe", "gemma4")
@@ -27,8 +28,12 @@ def conversation(seed: int, count: int) -> list[dict[str, Any]]:
 
 
 def measure(stock: Any, tok: StatefulTokenizer, name: str, count: int) -> list[object]:
-    template = (zoo.package("trl") / "chat_templates" / f"{name}.jinja").read_text("utf-8")
-    options = {"chat_template": template, "tools": corpus.TOOLS, "add_generation_prompt": True}
+
+    options = {
+        "chat_template": template(name),
+        "tools": corpus.TOOLS,
+        "add_generation_prompt": True,
+    }
     messages = conversation(TEMPLATES.index(name) + count, count + 4 * TURNS[count] + 8)
     asked = [at + 1 for at, m in enumerate(messages) if m["role"] == "user" and at >= count - 4]
     tok.encode_chat(messages[: asked[0]], **options)

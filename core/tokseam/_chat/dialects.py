@@ -51,6 +51,8 @@ def dialect_of(template: str, with_tools: bool) -> Dialect:
     arguments = f'{{"a": "{_MARK}"}}' if strings and not objects else {"a": _MARK}
     calls = objects or strings
     system = shows(say("system", _MARK), user)
+    later_system = shows(say("system"), user, answer, say("system", _MARK), user)
+    both_systems = later_system and shows(say("system", _MARK), user, answer, say("system"), user)
     bare = [{"type": "function", "function": {"name": "f"}}]
     return Dialect(
         part_types=part_types,
@@ -64,7 +66,7 @@ def dialect_of(template: str, with_tools: bool) -> Dialect:
         needs_alternation=plain and not shows(user, say("user", _MARK)),
         lacks_developer=plain and not shows(say("developer", _MARK), user),
         lacks_system=plain and not system,
-        lacks_later_system=plain and not shows(user, answer, say("system", _MARK), user),
+        lacks_later_system=plain and not both_systems,
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tokseam._chat.dialects import blank_tokenizer, dialect_of
 from tokseam._chat.normalizing import normalize_messages, normalize_tools
+from tokseam._chat.sandbox import quickened
 from tokseam._errors import InvalidInput, InvalidType, TokseamError
 from tokseam._ids import TokenIds
 
@@ -34,7 +35,7 @@ def render(
     **template_kwargs: Any,
 ) -> str:
     """The text whose ids, without BOS or EOS, are those of `apply_chat_template`."""
-    with _explained():
+    with _explained(normalize):
         chat = _Chat(
             source,
             messages,
@@ -65,7 +66,7 @@ def encode(
     **options: Any,
 ) -> TokenIds:
     """The ids of `apply_chat_template`. `encode_text` must add no BOS or EOS."""
-    with _explained():
+    with _explained(options.get("normalize", False)):
         chat = _Chat(source, messages, **options)
         if _has_own_chat(chat.tokenizer):
             return TokenIds(chat.apply(tokenize=True, return_dict=False))
@@ -101,22 +102,21 @@ class _Chat:
             raise InvalidInput("sanitize_control_tokens needs a transformers tokenizer.")
         if self.sanitized or default:
             options["sanitize_control_tokens"] = self.sanitized
-        if options.get("chat_template") is None:
-            options.pop("chat_template", None)
-            if not getattr(self.tokenizer, "chat_template", None):
-                if _has_own_chat(self.tokenizer):
-                    normalize = False  # Such a class reads OpenAI's format itself.
-                else:
-                    raise InvalidInput(
-                        f"This {type(source).__name__} has no chat template. "
-                        "Pass the model's Jinja template as chat_template."
-                    )
         if normalize:
-            tools = options.get("tools") or None
-            template = self.tokenizer.get_chat_template(options.get("chat_template"), tools)
-            dialect = dialect_of(template, tools is not None)
-            messages = normalize_messages(messages, dialect)
-            options["tools"] = tools and normalize_tools(tools, dialect)
+            options["tools"] = options.get("tools") or None
+        tools, template = options.get("tools"), options.pop("chat_template", None)
+        if template is not None or getattr(self.tokenizer, "chat_template", None):
+            template = quickened(self.tokenizer.get_chat_template(template, tools))
+            options["chat_template"] = template
+            if normalize:
+                dialect = dialect_of(template, tools is not None)
+                messages = normalize_messages(messages, dialect)
+                options["tools"] = tools and normalize_tools(tools, dialect)
+        elif not _has_own_chat(self.tokenizer):  # Mistral's reads OpenAI's format with no template.
+            raise InvalidInput(
+                f"This {type(source).__name__} has no chat template. "
+                "Pass the model's Jinja template as chat_template."
+            )
         self._messages = messages if isinstance(messages, list) else list(messages)
         self._options = options
 
@@ -176,14 +176,15 @@ def _has_own_chat(tokenizer: Any) -> bool:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explained(normalized: bool) -> Iterator[None]:
     try:
         yield
     except (TokseamError, MemoryError, ImportError):
         raise
     except Exception as error:  # A template is a program, and may raise anything.
         kind = InvalidType if isinstance(error, TypeError) else InvalidInput
+        hint = "" if normalized else " For messages in OpenAI's format, pass normalize=True."
         raise kind(
             f"The chat template cannot render this conversation ({type(error).__name__}: "
-            f"{error!s:.500}). Messages in OpenAI's format need normalize=True."
+            f"{error!s:.500}).{hint}"
         ) from error
