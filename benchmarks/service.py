@@ -30,7 +30,7 @@ class Prompt(BaseModel):
 def stateless_app() -> FastAPI:
     """As quick as tokenizers allows: no offsets, the GIL released, and JSON written in Rust."""
     app, reference = FastAPI(), zoo.load(TOKENIZER)
-    app.get("/health")(dict)
+    app.get("/health")(lambda: "ok")
 
     @app.post("/tokenize")
     def tokenize(body: Prompt) -> Response:
