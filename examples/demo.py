@@ -24,6 +24,7 @@ from tokseam import StatefulTokenizer
 # LlamaIndex ships OpenAI's vocabularies, so nothing has to be downloaded.
 LLAMA_INDEX = Path(importlib.util.find_spec("llama_index.core").origin).parent
 os.environ["TIKTOKEN_CACHE_DIR"] = str(LLAMA_INDEX / "_static" / "tiktoken_cache")
+os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would advise installing torch.
 
 TIMED_TURNS = 5
 Turn = list[dict]

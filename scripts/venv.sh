@@ -18,7 +18,7 @@ prepare() {
     if [[ ! -f $folder/installed || $(<"$folder/installed") != "$wanted" ]]; then
         echo "Installing into $1. Later runs skip this." >&2
         python -m ensurepip >/dev/null
-        python -m pip install --quiet --disable-pip-version-check uv
+        python -m pip install -qq --disable-pip-version-check uv
         "$install"
         echo "$wanted" >"$folder/installed"
     fi
@@ -26,7 +26,7 @@ prepare() {
 
 install_for_tests() {
     # By pip, whose settings can point at a CPU build. uv then leaves the installed torch alone.
-    python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile \
+    python -m pip install -qq --disable-pip-version-check --no-deps --no-compile \
         "$(grep -o 'torch==[0-9.]*' pyproject.toml)"
     uv pip install --quiet --editable '.[all]' --group test --group lint
 }
