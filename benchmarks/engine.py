@@ -119,22 +119,26 @@ def limit() -> None:
 
 
 def append() -> None:
-    rows = []
+    rows: list[list[Any]] = []
+    sizes = (SIZE // 10, SIZE, 4 * SIZE)
     for engine in ENGINES:
         sessions = [ours(engine).session() for _ in range(3)]
-        for session, chars in zip(sessions, (SIZE // 10, SIZE, 4 * SIZE), strict=True):
+        for session, chars in zip(sessions, sizes, strict=True):
             session.append(history(chars))
         rounds = [[timed(s.append, turn())[0] for s in sessions] for _ in range(100)]
         for session in sessions:
             check(session.ids, session.text)
         small, middle, large = map(median_ms, zip(*rounds, strict=True))
         rows.append([engine, small, middle, large, large / small])
-    with toktier().session(session_id="append") as session:
-        session.append(history(SIZE))
-        peer = median_ms([timed(session.append_patch, turn())[0] for _ in range(30)])
-        check(session.ids, session.text)
-    header = ["engine", "100K", "1M", "4M", "4M : 100K", "TokTier at 1M", "times faster"]
-    table("session.append, median ms", header, [[*row, peer, peer / row[2]] for row in rows])
+    peer = []
+    for chars in sizes:
+        with toktier().session(session_id=str(chars)) as session:
+            session.append(history(chars))
+            peer.append(median_ms([timed(session.append_patch, turn())[0] for _ in range(20)]))
+            check(session.ids, session.text)
+    ratios = [theirs / fast for theirs, fast in zip(peer, rows[-1][1:], strict=False)]
+    rows += [["TokTier", *peer, peer[-1] / peer[0]], ["TokTier : fast", *ratios, ""]]
+    table("session.append, median ms", ["", "100K", "1M", "4M", "4M : 100K"], rows)
 
 
 def resume() -> None:

@@ -35,12 +35,12 @@ class Cuts:
         self._normalized = AddedTokens(normalized, pipeline.normalize, anchored=anchored)
         self._normalizers = _normalizer_steps(pipeline)
         self._splitters, obstacle = _splitter_steps(pipeline)
-        self.anchor = ""
-        usable = [letter for letter in _ANCHORS if self._stages(letter, " ")]
-        if not usable:
+        # An added token may rule a letter out, so take the one that allows the most.
+        allowed = {a: [bool(self._stages(a, b)) for b in " \n,1"] for a in _ANCHORS}
+        best = max(allowed, key=allowed.__getitem__)
+        if not any(allowed[best]):
             raise Unreadable(obstacle)
-        if anchored:
-            self.anchor = usable[0]
+        self.anchor = best if anchored else ""
         self.safe = lru_cache(_REMEMBERED_PAIRS)(self._judge)
 
     def after(self, text: str, start: int, end: int) -> int | None:

@@ -1,7 +1,7 @@
 """A `tokenizers.Tokenizer` from version 1.0 on as a reference."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tokenizers
@@ -27,13 +27,12 @@ class Compiled(base.Reference):
     def pipeline(self) -> base.Pipeline:
         spec = json.loads(self._json)
         steps = [_respell(step) for step in base.flatten(spec["pre_tokenizer"], "pretokenizers")]
-        normalizer = self.source.normalizer
         return base.Pipeline(
             spec["added_tokens"],
             [_respell(step) for step in base.flatten(spec["normalizer"], "normalizers")],
             _piece_steps(spec.get("piece_normalizer"), steps) + steps,
             spec["model"],
-            str if normalizer is None else normalizer.normalize_str,
+            _normalizer(spec) if spec["normalizer"] else str,
         )
 
     def encode(self, texts: Sequence[str], split: bool, framed: bool = False) -> list[bytes]:
@@ -50,6 +49,16 @@ class Compiled(base.Reference):
             list(texts), add_special_tokens=framed, encode_special_tokens=split, **off
         )
         return [pack(encoding.ids) for encoding in encodings]
+
+
+def _normalizer(spec: dict[str, Any]) -> Callable[[str], str]:
+    """The library runs a normalizer only inside a tokenizer, so make one whose ids are bytes."""
+    vocabulary = {f"<0x{byte:02X}>": byte for byte in range(256)}
+    model = {"type": "BPE", "vocab": vocabulary, "merges": [], "byte_fallback": True}
+    kept = {"version": spec["version"], "normalizer": spec["normalizer"], "added_tokens": []}
+    bare = dict.fromkeys(spec) | kept | {"model": model | {"byte_level": False}}
+    compiled = tokenizers.Tokenizer.from_str(json.dumps(bare)).compile()
+    return lambda text: bytes(compiled.encode(text).ids).decode()
 
 
 def _respell(step: dict[str, Any]) -> dict[str, Any]:
