@@ -1,6 +1,8 @@
 # Sourced by the other scripts: moves to the checkout and defines `prepare`.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+# uv compiles nothing as it installs, so every process would compile torch and transformers anew.
+unset PYTHONDONTWRITEBYTECODE
 
 # prepare FOLDER INSTALL: activates the virtual environment in FOLDER. It first runs the function
 # INSTALL there if the environment is new, or if what decides its packages has changed.

@@ -82,16 +82,11 @@ def test_a_fact_at_the_end_is_retrieved_where_truncation_misses_it(real):
     model, options = real
     # The documents open alike, so that only their ends can tell them apart.
     documents = [f"{corpus.prose(0, 2600)}\n\n{fact}" for fact in ANSWERS.values()]
-
-    def right(embeddings, prefix="", query_prefix=""):
-        store = InMemoryVectorStore.from_texts([prefix + text for text in documents], embeddings)
-        return sum(
-            store.similarity_search(query_prefix + question, k=1)[0].page_content.endswith(fact)
-            for question, fact in ANSWERS.items()
-        )
-
-    assert right(LongTextEmbeddings(model, **options)) == 3
-    assert right(model, options["prefix"], options["query_prefix"]) == 1
+    first, *others = model.embed_documents([options["prefix"] + text for text in documents])
+    assert others == [pytest.approx(first, abs=1e-5)] * 2
+    store = InMemoryVectorStore.from_texts(documents, LongTextEmbeddings(model, **options))
+    for question, fact in ANSWERS.items():
+        assert store.similarity_search(question, k=1)[0].page_content.endswith(fact)
 
 
 def test_a_sentence_transformers_own_window_is_the_default_and_a_larger_one_warns(real):
