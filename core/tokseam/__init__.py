@@ -1,28 +1,57 @@
 """Exact, stateful tokenization: the ids of the whole text, at the cost of what is new."""
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-_HOMES = {
-    "StatefulTokenizer": "_tokenizer",
-    "Stats": "_segments.stats",
-    "Session": "_sessions.session",
-    "Patch": "_sessions.content",
-    "TokenIds": "_ids",
-    "accelerate": "_dropins",
-    "install": "_dropins",
-    "uninstall": "_dropins",
-    **dict.fromkeys(
-        "TokseamError InvalidInput InputTooLarge MissingExtra StoreError SessionNotFound SessionConflict ModelError".split(),
-        "_errors",
-    ),
-}
-__all__ = [*_HOMES, "placeholders"]
+from tokseam._errors import (
+    InputTooLarge,
+    InvalidInput,
+    MissingExtra,
+    ModelError,
+    SessionConflict,
+    SessionNotFound,
+    StoreError,
+    TokseamError,
+)
+from tokseam._exports import on_first_use
 
+if TYPE_CHECKING:
+    from tokseam import placeholders
+    from tokseam._dropins import accelerate, install, uninstall
+    from tokseam._ids import TokenIds
+    from tokseam._segments.stats import Stats
+    from tokseam._sessions.content import Patch
+    from tokseam._sessions.session import Session
+    from tokseam._tokenizer import StatefulTokenizer
+else:
+    __getattr__, __dir__ = on_first_use(
+        globals(),
+        Patch="_sessions.content",
+        Session="_sessions.session",
+        StatefulTokenizer="_tokenizer",
+        Stats="_segments.stats",
+        TokenIds="_ids",
+        accelerate="_dropins",
+        install="_dropins",
+        placeholders="placeholders",
+        uninstall="_dropins",
+    )
 
-def __getattr__(name: str) -> Any:
-    if name == "placeholders":
-        return import_module("tokseam.placeholders")
-    if name not in _HOMES:
-        raise AttributeError(name)
-    return getattr(import_module(f"tokseam.{_HOMES[name]}"), name)
+__all__ = [
+    "InputTooLarge",
+    "InvalidInput",
+    "MissingExtra",
+    "ModelError",
+    "Patch",
+    "Session",
+    "SessionConflict",
+    "SessionNotFound",
+    "StatefulTokenizer",
+    "Stats",
+    "StoreError",
+    "TokenIds",
+    "TokseamError",
+    "accelerate",
+    "install",
+    "placeholders",
+    "uninstall",
+]

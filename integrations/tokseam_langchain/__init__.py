@@ -1,13 +1,24 @@
 """tokseam for LangChain."""
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-_HOMES = {"wrap": "_wrap", "TokseamCallbackHandler": "callbacks", "ChatTokseam": "chat_models", "TokseamLLM": "llms", "LongTextEmbeddings": "embeddings"}
-__all__ = list(_HOMES)
+from tokseam._exports import on_first_use
 
+if TYPE_CHECKING:
+    from tokseam_langchain._wrap import wrap
+    from tokseam_langchain.callbacks import TokseamCallbackHandler
+    from tokseam_langchain.chat_models import ChatTokseam
+    from tokseam_langchain.embeddings import LongTextEmbeddings
+    from tokseam_langchain.llms import TokseamLLM
+else:
+    __getattr__, __dir__ = on_first_use(
+        globals(),
+        needs=("langchain_core", "langchain"),
+        ChatTokseam="chat_models",
+        LongTextEmbeddings="embeddings",
+        TokseamCallbackHandler="callbacks",
+        TokseamLLM="llms",
+        wrap="_wrap",
+    )
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(name)
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__all__ = ["ChatTokseam", "LongTextEmbeddings", "TokseamCallbackHandler", "TokseamLLM", "wrap"]

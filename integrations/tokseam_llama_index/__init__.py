@@ -1,13 +1,18 @@
 """tokseam for LlamaIndex."""
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-_HOMES = {"TokseamTokenizer": "tokenizer", "LongTextEmbedding": "embeddings"}
-__all__ = list(_HOMES)
+from tokseam._exports import on_first_use
 
+if TYPE_CHECKING:
+    from tokseam_llama_index.embeddings import LongTextEmbedding
+    from tokseam_llama_index.tokenizer import TokseamTokenizer
+else:
+    __getattr__, __dir__ = on_first_use(
+        globals(),
+        needs=("llama_index.core", "llama-index"),
+        LongTextEmbedding="embeddings",
+        TokseamTokenizer="tokenizer",
+    )
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(name)
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__all__ = ["LongTextEmbedding", "TokseamTokenizer"]

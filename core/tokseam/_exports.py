@@ -1,0 +1,27 @@
+"""Exports that are imported on first use.
+
+`install()` loads our packages before an app starts, and must import nothing that the app does not.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from tokseam._errors import require
+
+
+def on_first_use(
+    package: dict[str, Any], needs: tuple[str, str] | None = None, **homes: str
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """A package's `__getattr__` and `__dir__`. `needs` is a module and the extra that brings it."""
+
+    def load(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
+        if needs:
+            require(*needs)
+        module = import_module(f"{package['__name__']}.{homes[name]}")
+        package[name] = module if homes[name] == name else getattr(module, name)
+        return package[name]
+
+    return load, lambda: sorted({*package, *homes})
