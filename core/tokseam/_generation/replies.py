@@ -143,12 +143,13 @@ class Reader:
     def _text(self, name: str, text: str) -> Iterator[Text]:
         """Space at either end is markup, so it waits until something follows it."""
         text = self._marker.sub("", text)
-        text = self._spaces[name] + text if name in self._spaces else text.lstrip()
-        if text:
-            shown = text.rstrip()
+        if name not in self._spaces:
+            text = text.lstrip()
+        if shown := text.rstrip():
+            yield Text(self._spaces.get(name, "") + shown, name in _REASONING)
             self._spaces[name] = text[len(shown) :]
-            if shown:
-                yield Text(shown, name in _REASONING)
+        elif text:
+            self._spaces[name] += text
 
     def _calls(self, event: Mapping[str, Any]) -> Iterator[Call | BrokenCall]:
         name, text = event["name"], event["text"]
