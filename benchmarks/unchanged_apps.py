@@ -54,6 +54,7 @@ def compare(app: str) -> tuple[float, float]:
 def main(words: list[str]) -> None:
     def row(app: str) -> list[object]:
         stock, ours = compare(app)
+        print(f"{app}: {stock:.0f} ms, then {ours:.0f} ms", file=sys.stderr)
         met = "yes" if stock / ours >= TARGETS[app] else "NO"
         return [app, stock, ours, stock / ours, float(TARGETS[app]), met]
 

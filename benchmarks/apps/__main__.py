@@ -17,9 +17,10 @@ from benchmarks.apps.setting import work_offline
 
 
 def main(name: str, *arguments: str) -> None:
-    warnings.simplefilter("ignore")
     work_offline()
-    app = import_module(f"benchmarks.apps.{name}").build(*arguments)
+    module = import_module(f"benchmarks.apps.{name}")
+    warnings.simplefilter("ignore")  # After the import, as the frameworks add filters of their own.
+    app = module.build(*arguments)
     digest = hashlib.sha256()
     print("ready", flush=True)
     for turn, _ in enumerate(sys.stdin):
