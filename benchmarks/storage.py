@@ -3,15 +3,16 @@
 python -m benchmarks.storage [save] [batch] [memory]
 """
 
-import json
 import os
 import resource
-import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import cache
+from multiprocessing import get_context
 from random import Random
-from statistics import mean, median
+from statistics import mean
 
 from benchmarks.harness import median_ms, table, timed
 from tests.support import corpus, servers, zoo
@@ -50,36 +51,40 @@ def save() -> None:
 
 
 def batch() -> None:
-    """A process for each number of cores, since a pool of threads takes its size only once."""
-    cores, rows = sorted(os.sched_getaffinity(0))[:2], []
+    """A process for each number of cores, as a pool of threads is sized once. They take turns."""
+    cores, rows, seeds = sorted(os.sched_getaffinity(0))[:2], [], iter(range(10**6))
     for name in ("deepseek", "o200k_base"):
-        runs = {1: [], 2: []}
-        for count in (1, 2, 2, 1):
-            output = subprocess.check_output(
-                [sys.executable, "-c", f"import benchmarks.storage as s; s.time_batches({name!r})"],
-                preexec_fn=lambda count=count: os.sched_setaffinity(0, cores[:count]),
-            )
-            runs[count].append(json.loads(output))
-        for shape in runs[1][0]:
-            one, two = (median_ms(s for run in runs[n] for s in run[shape]) for n in (1, 2))
-            rows.append([name, shape, one, two, one / two])
+        with ExitStack() as stack:
+            pools = [
+                stack.enter_context(
+                    ProcessPoolExecutor(1, get_context("spawn"), os.sched_setaffinity, (0, some))
+                )
+                for some in (cores[:1], cores)
+            ]
+            for count, chars in ((50, 20_000), (2500, 400)):
+                seconds = ([], [])
+                for round in range(8):
+                    texts = [corpus.transcript(next(seeds), chars) for _ in range(count)]
+                    for pool, times in zip(pools, seconds, strict=True):
+                        times.append(pool.submit(time_batch, name, texts, not round).result())
+                one, two = (median_ms(times[1:]) for times in seconds)
+                rows.append([name, f"{count:,} of {chars:,} characters", one, two, one / two])
     header = ["tokenizer", "texts", "one core, ms", "two cores, ms", "speed-up"]
     table("encode_batch on 1M new characters (median; target: 1.5)", header, rows)
 
 
-def time_batches(name: str) -> None:
-    is_tiktoken = name in zoo.TIKTOKEN
-    reference = zoo.tiktoken(name) if is_tiktoken else zoo.load(name)
-    tok, seeds, seconds = StatefulTokenizer(reference), iter(range(10**6)), {}
-    tok.encode(corpus.transcript(-1, 200_000))
-    for count, chars in ((50, 20_000), (2500, 400)):
-        for _ in range(4):
-            texts = [corpus.transcript(next(seeds), chars) for _ in range(count)]
-            took, results = timed(tok.encode_batch, texts)
-            seconds.setdefault(f"{count:,} of {chars:,} characters", []).append(took)
-        stock = map(reference.encode, texts)
-        assert results == [ids if is_tiktoken else ids.ids for ids in stock]
-    print(json.dumps(seconds))
+@cache
+def loaded(name: str):
+    reference = zoo.tiktoken(name) if name in zoo.TIKTOKEN else zoo.load(name)
+    return reference, StatefulTokenizer(reference)
+
+
+def time_batch(name: str, texts: list[str], check: bool) -> float:
+    reference, tok = loaded(name)
+    seconds, results = timed(tok.encode_batch, texts)
+    if check:
+        assert results == [getattr(ids, "ids", ids) for ids in reference.encode_batch(texts)]
+    return seconds
 
 
 def memory() -> None:
@@ -94,18 +99,17 @@ def memory() -> None:
         StatefulTokenizer(reference, store=store, memory_limit=LIMIT) as tok,
     ):
         tok.encode(part(-1, 0))
-        before, held, wrong, turns = resident(), 0, 0, []
+        before, held, wrong = resident(), 0, 0
         for turn in range(3):
             for number in random.sample(range(SESSIONS), SESSIONS):
-                opening, session = timed(tok.session, str(number))
-                patching = timed(session.append, part(number, turn))[0]
-                turns.append(opening + patching + timed(session.save)[0])
+                with tok.session(str(number)) as session:
+                    session.append(part(number, turn))
                 text = "".join(part(number, earlier) for earlier in range(turn + 1))
                 wrong += session.ids != reference.encode(text, allowed_special="all")
                 held = max(held, tok.stats().bytes_held)
         grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
-    header = ["memory_limit, MiB", "most held, MiB", "process grew, MiB", "wrong", "a turn, ms"]
-    row = [LIMIT / 2**20, held / 2**20, grown / 2**20, wrong, median(turns[SESSIONS:]) * 1000]
+    header = ["memory_limit, MiB", "most held, MiB", "process grew, MiB", "wrong"]
+    row = [LIMIT / 2**20, held / 2**20, grown / 2**20, wrong]
     table(f"{SESSIONS:,} interleaved sessions of 100K characters, three saves each", header, [row])
     assert held <= LIMIT and not wrong
 
