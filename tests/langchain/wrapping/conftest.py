@@ -1,0 +1,27 @@
+import pytest
+from langchain_openai import ChatOpenAI
+
+from benchmarks.apps import mock_openai
+from tests.support import zoo
+from tokseam import StatefulTokenizer
+
+
+@pytest.fixture(scope="package")
+def url():
+    with mock_openai.serve() as base_url:
+        yield base_url
+
+
+@pytest.fixture
+def model(url):
+    return ChatOpenAI(model="gpt-4o", base_url=url, api_key="none")
+
+
+@pytest.fixture(scope="package")
+def smol():
+    return zoo.transformers("smollm2")
+
+
+@pytest.fixture(scope="package")
+def tok(smol):
+    return StatefulTokenizer(smol)
