@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import sysconfig
-import tempfile
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -87,8 +86,7 @@ def main(extra):
     package = import_module("tokseam" if job is base else f"tokseam_{job.__name__}")
     for name in package.__all__:
         getattr(package, name)
-    with tempfile.TemporaryDirectory(dir=".", ignore_cleanup_errors=True) as store:
-        job(store)
+    job(f"store-{extra}")
     print(f"{extra}: the main job runs")
 
 
