@@ -37,6 +37,7 @@ def trim(request, handler):
 def main(folder: Path) -> None:
     store = folder / "tokens"
     model = wrap(ChatOpenAI(model="gpt-4o"), store=store)
+    # OpenAI publishes no chat template, so the handler counts the messages as plain lines.
     handler = TokseamCallbackHandler("gpt-4o", store=store)
     config = {"configurable": {"thread_id": "warehouse"}, "callbacks": [handler]}
     print(f"Resuming with {len(handler.tokenizer.session('warehouse'))} tokens", flush=True)

@@ -36,8 +36,11 @@ def _convert(message: BaseMessage) -> dict[str, Any]:
     extra = message.additional_kwargs
     reasoning = extra.get("reasoning_content") or extra.get("reasoning")
     if not isinstance(message.content, str):
-        # LangChain translates each provider's own blocks into these.
-        blocks: list[Any] = message.content_blocks
+        # LangChain translates each provider's own blocks, and may lose bare strings on the way.
+        content = [
+            {"type": "text", "text": b} if isinstance(b, str) else b for b in message.content
+        ]
+        blocks: list[Any] = message.model_copy(update={"content": content}).content_blocks
         parts = [part for block in blocks if (part := _part(block))]
         converted["content"] = parts
         if isinstance(message, AIMessage):  # Its blocks are stretches of one stream of text.

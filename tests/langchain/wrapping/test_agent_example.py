@@ -26,5 +26,5 @@ def test_the_agent_resumes_warm_after_a_kill(url, tmp_path):
     tokens, reused, encoded = map(
         int, re.search(r"of (\d+) \D+(\d+)\D+(\d+)", second.stdout).groups()
     )
-    assert tokens < 8000  # The whole history has over 10,000.
+    assert tokens < 9000  # The budget is 8,000 by OpenAI's count. Untrimmed, there are 11,000.
     assert reused > 5 * encoded

@@ -29,7 +29,9 @@ MODELS = {
     "gpt-4o": lambda: ChatOpenAI(model="gpt-4o", **NOWHERE),
     "gpt-3.5": lambda: ChatOpenAI(model="gpt-3.5-turbo-0301", **NOWHERE),
     "unknown": lambda: ChatOpenAI(model="qwen3", **NOWHERE),
-    "azure": lambda: AzureChatOpenAI(model="gpt-4", api_version="1", **NOWHERE),
+    "azure": lambda: AzureChatOpenAI(
+        model="gpt-4", api_version="1", api_key="none", azure_endpoint=NOWHERE["base_url"]
+    ),
     "openai llm": lambda: OpenAI(**NOWHERE),
     "permissive llm": lambda: OpenAI(allowed_special="all", **NOWHERE),
     "chat": lambda: FakeListChatModel(responses=["a"]),
