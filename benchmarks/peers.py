@@ -1,4 +1,4 @@
-"""Other tokenizers, each as a function from a text to its ids in the cheapest form that it offers."""
+"""Other tokenizers, each as a function from a text to its ids in its cheapest form."""
 
 import json
 import os

@@ -78,7 +78,9 @@ def code_points(random, scale):
     points = [*range(0xD800), *range(0xE000, 0x20000), *range(0xE0000, 0xE0200)]
     points += random.sample(range(0x20000, 0x110000), 3000)
     # Unassigned blocks of plane 1 are sampled too, as they are all alike.
-    known = [p for p in points if p >> 16 != 1 or unicodedata.category(chr(p)) != "Cn" or p % 8 == 0]
+    known = [
+        p for p in points if p >> 16 != 1 or unicodedata.category(chr(p)) != "Cn" or p % 8 == 0
+    ]
     return list(map(chr, random.sample(known, int(len(known) * min(scale, 1)))))
 
 
@@ -129,7 +131,9 @@ def run(name, seed, scale):
             checks[part] += 1
             if not right:
                 wrong.append(f"{name}, {part}: {text!a:.400}")
-    print(f"{name}: {checks.total():,} checks, {len(wrong)} wrong", *wrong[:10], sep="\n", flush=True)
+    print(
+        f"{name}: {checks.total():,} checks, {len(wrong)} wrong", *wrong[:10], sep="\n", flush=True
+    )
     return checks, len(wrong)
 
 
@@ -141,7 +145,9 @@ def main():
     options = parser.parse_args()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # There is a process for each core already.
     with ProcessPoolExecutor() as pool:
-        results = list(pool.map(partial(run, seed=options.seed, scale=options.scale), options.names))
+        results = list(
+            pool.map(partial(run, seed=options.seed, scale=options.scale), options.names)
+        )
     checks, wrong = sum((c for c, _ in results), Counter()), sum(w for _, w in results)
     for part, count in checks.items():
         print(f"{count:>12,}  {part}")

@@ -108,7 +108,15 @@ def is_noticed(file, old, new, tests):
         if source.count(old) != 1:
             raise SystemExit(f"{file} does not hold {old!r} exactly once.")
         path.write_text(source.replace(old, new))
-        command = [sys.executable, "-m", "pytest", "-xq", f"tests/core/engine/{tests[0]}", "-k", tests[1]]
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-xq",
+            f"tests/core/engine/{tests[0]}",
+            "-k",
+            tests[1],
+        ]
         environment = os.environ | {"PYTHONPATH": folder}
         code = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True).returncode
     if code not in (0, 1):
@@ -118,7 +126,9 @@ def is_noticed(file, old, new, tests):
 
 if __name__ == "__main__":
     words = sys.argv[1:] or [""]
-    chosen = [(f, *fault) for f in FAULTS for fault in FAULTS[f] if any(w in f + fault[0] for w in words)]
+    chosen = [
+        (f, *fault) for f in FAULTS for fault in FAULTS[f] if any(w in f + fault[0] for w in words)
+    ]
     missed = 0
     for file, old, new, tests in chosen:
         noticed = is_noticed(file, old, new, tests)

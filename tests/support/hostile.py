@@ -17,7 +17,11 @@ ATOMS = [
     *"\u0301\u0338\u3099\u0085\u00a0\u180e\u166d\u2028\u3000\u200b\u200d\ufeff\u088f\x00\x0b\x1c",
     *("  ", "    ", "\n\n", "\r\n", " \n", "'s", "'LL", "123", "4567", " the", "ing", "😀", "🫨"),
     *("WORD", "end of turn", "\nUser:", "café!", "<a>", "<b>", "<L>", "<R>"),
-    *(part for part in _PARTS if len(part) < 40 and not any("\ud800" <= c <= "\udfff" for c in part)),
+    *(
+        part
+        for part in _PARTS
+        if len(part) < 40 and not any("\ud800" <= c <= "\udfff" for c in part)
+    ),
 ]
 
 

@@ -18,7 +18,9 @@ from tokseam import StatefulTokenizer
 if tokenizers.__version__.startswith("0."):
     pytest.skip("needs tokenizers 1.0, in an environment of its own", allow_module_level=True)
 
-ZOO = Path(os.environ.get("TOKSEAM_TEST_CACHE") or Path(__file__).parents[2] / ".cache/tests", "zoo")
+ZOO = Path(
+    os.environ.get("TOKSEAM_TEST_CACHE") or Path(__file__).parents[2] / ".cache/tests", "zoo"
+)
 FILES = sorted(ZOO.glob("*.json"))
 
 

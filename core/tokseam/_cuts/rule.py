@@ -68,7 +68,7 @@ class Cuts:
                 yield at
 
     def _judge(self, pair: str) -> bool:
-        a, b = pair
+        a, b = pair[0], pair[1]
         if not CANDIDATE.match(pair):
             return False
         stages = self._stages(a, b)

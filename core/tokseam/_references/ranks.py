@@ -26,7 +26,7 @@ class Ranks(base.Reference):
         self._core = encoding._core_bpe
         self._special: dict[str, int] = dict(encoding._special_tokens)
         self._allowed = set(self._special)
-        self._opening = os.path.commonprefix(list(self._special))
+        self._opening = os.path.commonprefix(list(self._special))  # noqa: RUF071 (no paths)
         self._special_ids = set(self._special.values())
         ranks = encoding._mergeable_ranks
         self.fingerprint = base.digest(

@@ -52,7 +52,7 @@ class Fast:
         self._verified = _verified().fullmatch
 
     def encoder(self, split: bool) -> Encode:
-        """Raises `Declined` unless it agrees with the reference on a probe and every added token."""
+        """Raises `Declined` unless it agrees with the reference on a probe and each added token."""
         probes = [*PROBE.split("\n"), *re.findall(r"\s*\S+", PROBE)]
         probes += [f"a {token}{token} b{token}\n" for token in self._tokens]
         probes = list(filter(self.admits, probes))

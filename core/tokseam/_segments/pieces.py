@@ -57,11 +57,11 @@ class PieceCache:
                 chunks[index] = chunk
         if missing:
             wanted = {key: pieces[places[0]] for key, places in missing.items()}
-            for key, chunk in self._fetch(wanted).items():
-                for index in missing[key]:
+            for name, chunk in self._fetch(wanted).items():
+                for index in missing[name]:
                     chunks[index] = chunk
-                if wanted[key].keep:
-                    memory.put(key, chunk, len(chunk) + _OVERHEAD)
+                if wanted[name].keep:
+                    memory.put(name, chunk, len(chunk) + _OVERHEAD)
         if pin:
             for piece, chunk in zip(pieces, chunks, strict=True):
                 memory.pin(self._key(piece), chunk)

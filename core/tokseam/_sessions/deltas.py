@@ -91,7 +91,7 @@ class Rope(Generic[AnyStr]):
 
     def regroup(self, ends: "array[int]") -> list[AnyStr]:
         """The same string in parts that end as given."""
-        same = forward(self.ends.tobytes(), 0, ends.tobytes(), 0) // ends.itemsize
+        same: int = forward(self.ends.tobytes(), 0, ends.tobytes(), 0) // ends.itemsize
         offset = ends[same - 1] if same else 0
         rest = self._empty.join(self.parts[same:])
         edges = pairwise([offset, *ends[same:]])

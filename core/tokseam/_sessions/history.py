@@ -64,7 +64,7 @@ def weigh(record: Record) -> int:
 
 
 def replay(base: Saved, records: Sequence[Record]) -> tuple[Content, Rope[str] | None]:
-    """The content as of the last record with the base's fingerprint, and the text if it is later."""
+    """The content as of the last record with this fingerprint, and the text if it is later."""
     mine = [i for i, r in enumerate(records) if r.fingerprint == base.fingerprint != NO_IDS]
     upto = mine[-1] + 1 if mine else 0
     text, own = Rope("", base.now.texts, base.now.ends), base.own

@@ -19,7 +19,8 @@ from tokseam import StatefulTokenizer
 from tokseam._cuts import PROBE
 from tokseam._segments.pieces import Piece
 
-CHARACTERS = "aZsqxé1 .,'/<=>_-\n\r\t中。，각가\u1100\u1161\u11a8ㅏカﾞİǆ\u0301\u0338\x85\x00▁\u088f\u0d4e"
+CHARACTERS = "aZsqxé1 .,'/<=>_-\n\r\t中。，각가ㅏカﾞİǆ▁"
+CHARACTERS += "\u1100\u1161\u11a8\u0301\u0338\x85\x00\u088f\u0d4e"
 ATOMS = [*CHARACTERS, "  ", "``", "'s", "123"]
 
 
@@ -29,7 +30,9 @@ def revealing(normalizer=None, pre_tokenizer=None, added=()):
     characters = sorted(set(text + text.lower()))
     tokens = ["[?]", *characters, *(f"##{c}" for c in characters)]
     vocabulary = {token: id for id, token in enumerate(tokens)}
-    reference = Tokenizer(models.BPE(vocabulary, [], unk_token="[?]", continuing_subword_prefix="##"))
+    reference = Tokenizer(
+        models.BPE(vocabulary, [], unk_token="[?]", continuing_subword_prefix="##")
+    )
     reference.normalizer, reference.pre_tokenizer = normalizer, pre_tokenizer
     reference.add_tokens(list(added))
     return reference
@@ -99,6 +102,16 @@ def test_each_normalizer(name, pre_tokenizer):
     check(revealing(NORMALIZERS[name], PRE_TOKENIZERS[pre_tokenizer]))
 
 
+def test_a_normalizer_with_two_outcomes_needs_both_to_be_safe():
+    check(revealing(NORMALIZERS["squeeze"], part_of("llama3", "pre_tokenizer")))
+
+
+def test_no_cut_follows_a_letter_that_an_older_normalizer_or_regex_may_not_know():
+    safe = StatefulTokenizer(revealing(None, GPT2))._engine.cuts.safe
+    assert safe("\u0628 ")
+    assert not any(map(safe, ["\u0750 ", "\u13a0 "]))  # New in Unicode 4.1; reclassified in 8.
+
+
 def test_the_precompiled_normalizer():
     check(revealing(part_of("t5", "normalizer"), GPT2))
 
@@ -117,10 +130,14 @@ def test_each_real_pattern(name):
 @pytest.mark.parametrize("normalized", [False, True])
 @pytest.mark.parametrize(
     ("normalizer", "pre_tokenizer"),
-    [(n.Sequence([n.NFKC(), n.Lowercase()]), GPT2), (n.BertNormalizer(), PRE_TOKENIZERS["prefix"])],
+    [
+        (n.Sequence([n.NFKC(), n.Lowercase()]), GPT2),
+        (n.BertNormalizer(), PRE_TOKENIZERS["prefix"]),
+        (n.BertNormalizer(), p.Split(",", "isolated")),
+    ],
 )
 def test_each_kind_of_added_token(flag, normalized, normalizer, pre_tokenizer):
-    contents = ["Z,s", "<a>", "_é", "1 s", "\nx.", "각.", "ガ-"]
+    contents = ["Z,s", "<a>", "_é", "1 s", "\nx.", "각.", "ガ-", ",é"]
     added = [AddedToken(content, normalized=normalized, **{flag: True}) for content in contents]
-    atoms = [*"aZzs1 ,，.-_\n\t中가\u11a8カﾞ", *contents]
+    atoms = [*"aZzｚs12 ,，.-_\n\t中가\u11a8カﾞ", *contents]
     check(revealing(normalizer, pre_tokenizer, added), atoms)

@@ -30,7 +30,7 @@ def test_the_public_names():
 
 
 def test_importing_is_light():
-    code = "import sys; from tokseam import *; print(*{name.partition('.')[0] for name in sys.modules})"
+    code = "import sys; from tokseam import *; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     heavy = {"torch", "transformers", "langchain_core", "llama_index", "tiktoken", "tokenizers"}
     assert "tokseam" in loaded
