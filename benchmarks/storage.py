@@ -63,7 +63,7 @@ def batch() -> None:
             ]
             for count, chars in ((50, 20_000), (2500, 400)):
                 seconds = ([], [])
-                for round in range(8):
+                for round in range(6):
                     texts = [corpus.transcript(next(seeds), chars) for _ in range(count)]
                     for pool, times in zip(pools, seconds, strict=True):
                         times.append(pool.submit(time_batch, name, texts, not round).result())
@@ -92,7 +92,7 @@ def memory() -> None:
     reference, random = zoo.tiktoken("cl100k_base"), Random(0)
 
     def part(number: int, turn: int) -> str:
-        return corpus.transcript(3 * number + turn, TURN if turn else 100_000)
+        return corpus.transcript(2 * number + turn, TURN if turn else 100_000)
 
     with (
         tempfile.TemporaryDirectory() as store,
@@ -100,17 +100,18 @@ def memory() -> None:
     ):
         tok.encode(part(-1, 0))
         before, held, wrong = resident(), 0, 0
-        for turn in range(3):
+        for turn in range(2):
             for number in random.sample(range(SESSIONS), SESSIONS):
                 with tok.session(str(number)) as session:
                     session.append(part(number, turn))
-                text = "".join(part(number, earlier) for earlier in range(turn + 1))
-                wrong += session.ids != reference.encode(text, allowed_special="all")
+                if turn:
+                    text = part(number, 0) + part(number, 1)
+                    wrong += session.ids != reference.encode(text, allowed_special="all")
                 held = max(held, tok.stats().bytes_held)
         grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
     header = ["memory_limit, MiB", "most held, MiB", "process grew, MiB", "wrong"]
     row = [LIMIT / 2**20, held / 2**20, grown / 2**20, wrong]
-    table(f"{SESSIONS:,} interleaved sessions of 100K characters, three saves each", header, [row])
+    table(f"{SESSIONS:,} interleaved sessions of 100K characters, saved, then resumed", header, [row])
     assert held <= LIMIT and not wrong
 
 

@@ -142,6 +142,7 @@ def main() -> None:
             else:
                 store = stack.enter_context(tempfile.TemporaryDirectory())
             campaign(store, min(KILLS_A_STORE, options.kills - done), random, tally)
+        print(f"{tally['kills']} of {options.kills}", flush=True)
     print("Nothing was lost:", ", ".join(f"{n:,} {what}" for what, n in tally.items()))
     if not tally["saves that had returned"]:
         sys.exit("But no save had returned, so this shows nothing.")
