@@ -3,6 +3,8 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # uv compiles nothing as it installs, so every process would compile torch and transformers anew.
 unset PYTHONDONTWRITEBYTECODE
+# Plain copies, as pip makes. NLTK does not read data that is hard-linked, which is uv's default.
+export UV_LINK_MODE=copy
 
 # prepare FOLDER INSTALL: activates the virtual environment in FOLDER. It first runs the function
 # INSTALL there if the environment is new, or if what decides its packages has changed.

@@ -61,12 +61,15 @@ def llama_index(store):
     from llama_index.core import Settings
     from llama_index.core.llms import ChatMessage
     from llama_index.core.memory import ChatMemoryBuffer
+    from llama_index.core.node_parser import SentenceSplitter
 
     from tokseam_llama_index import TokseamTokenizer
 
     history = [ChatMessage(role=ROLES[n % 2], content=turn) for n, turn in enumerate(TURNS)]
     stock = ChatMemoryBuffer.from_defaults(history, token_limit=2000).get()
+    chunks = SentenceSplitter(chunk_size=256).split_text("".join(TURNS))
     Settings.tokenizer = TokseamTokenizer(store=store)
+    assert SentenceSplitter(chunk_size=256).split_text("".join(TURNS)) == chunks
     assert ChatMemoryBuffer.from_defaults(history, token_limit=2000).get() == stock
     assert 0 < len(stock) < len(history)
 
