@@ -117,8 +117,10 @@ class TokseamCallbackHandler(BaseCallbackHandler):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = {"chat_template": self._template, "ttl": self._ttl, "on_report": self._on_report}
-        return partial(type(self), **options), (self.tokenizer,)
+        rebuild = partial(
+            type(self), chat_template=self._template, ttl=self._ttl, on_report=self._on_report
+        )
+        return rebuild, (self.tokenizer,)
 
     def _start(self, run_id: UUID, prompt: str | list[BaseMessage], event: dict[str, Any]) -> None:
         places = event.get("metadata") or {}, ensure_config().get("configurable", {})

@@ -11,7 +11,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-import openai_harmony as harmony
+import openai_harmony as harmony  # type: ignore[import-untyped]
 from openai_harmony import Conversation, HarmonyEncoding, Message, RenderConversationConfig, Role
 
 from tokseam._dropins.options import EngineName, Location, Options
@@ -89,7 +89,7 @@ class _Messages:
         return chunks
 
 
-class _Accelerated(HarmonyEncoding):
+class _Accelerated(HarmonyEncoding):  # type: ignore[misc]  # Harmony ships no types.
     _tokseam: _Messages | None = None
 
     def render_conversation(
@@ -106,7 +106,9 @@ class _Accelerated(HarmonyEncoding):
     ) -> list[int]:
         ids = self._joined(conversation, config)
         if ids is None:
-            return super().render_conversation_for_completion(conversation, next_turn_role, config)
+            return list(
+                super().render_conversation_for_completion(conversation, next_turn_role, config)
+            )
         ids += super().render_conversation_for_completion(Conversation(), next_turn_role, config)
         return ids
 
@@ -115,7 +117,7 @@ class _Accelerated(HarmonyEncoding):
     ) -> list[int]:
         ids = self._joined(conversation, config)
         if not ids:
-            return super().render_conversation_for_training(conversation, config)
+            return list(super().render_conversation_for_training(conversation, config))
         # Only the closing token differs, and the last message alone decides it.
         last = Conversation.model_construct(messages=conversation.messages[-1:])
         ids[-1] = super().render_conversation_for_training(last, config)[-1]
@@ -131,7 +133,7 @@ def accelerate(
     options = Options.of(store, engine)
     if engine == "fast":
         _warn('engine="fast" does not serve Harmony, so openai-harmony will render new messages.')
-    dropin: _Accelerated = object.__new__(_subclass(type(encoding)))
+    dropin: Any = object.__new__(_subclass(encoding.__class__))
     vars(dropin).update(vars(encoding), _tokseam=None)
     if is_disabled():
         return dropin
