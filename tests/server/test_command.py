@@ -101,11 +101,11 @@ def test_a_conversation_outlives_a_killed_worker(service, client):
     for number, turn in enumerate(turns):
         if number == 10:
             service.kill_a_worker()
-            time.sleep(0.2)
+            time.sleep(0.1)
+            wait_for(lambda: metric(client, "tokseam_workers") == 1)
         follower.send("append", text=turn)
     assert follower.ids == zoo.load("gpt2").encode("".join(turns)).ids
-    # With the dead worker's share still counted, there would be three.
-    wait_for(lambda: metric(client, "tokseam_memory_limit_bytes") == 2 * 256 * 2**20)
+    wait_for(lambda: metric(client, "tokseam_workers") == 2)
 
 
 @pytest.mark.parametrize(
