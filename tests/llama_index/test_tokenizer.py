@@ -1,5 +1,6 @@
 import copy
 import pickle
+import re
 from functools import partial
 
 import llama_index.core
@@ -40,7 +41,9 @@ USES = {
     "buffer": partial(kept, ChatMemoryBuffer),
     "summary": partial(kept, ChatSummaryMemoryBuffer),
     "memory": partial(kept, Memory),
-    "sentences": lambda: SentenceSplitter(chunk_size=300).split_text(TEXT),
+    "sentences": lambda: SentenceSplitter(
+        chunk_size=300, chunking_tokenizer_fn=re.compile(r"(?<=\. )").split
+    ).split_text(TEXT),
     "tokens": lambda: TokenTextSplitter(chunk_size=300).split_text(TEXT),
     "repack": lambda: PromptHelper(1000).repack(PromptTemplate("From {context_str}"), [TEXT]),
     "counting": counted,

@@ -33,7 +33,8 @@ class _GuardedCache(pretrained.PretrainedCache):
 def accelerate_encoding(encoding: Any, options: Options) -> Any:
     if hasattr(encoding, _STOCK):
         encoding = vars(encoding)[_ORIGINAL]
-    dropin: Any = object.__new__(_subclass(type(encoding), _encoding_base()))
+    cls: type = type(encoding)
+    dropin: Any = object.__new__(_subclass(cls, _encoding_base()))
     vars(encoding).setdefault(ENGINES, {})
     vars(dropin).update(vars(encoding), **{_ORIGINAL: encoding, _OPTIONS: options})
     vars(dropin).pop(ranks.CACHE, None)
@@ -47,6 +48,9 @@ def accelerate_pretrained(tokenizer: Any, options: Options) -> Any:
     from transformers.tokenization_utils_tokenizers import TokenizersBackend
 
     name = type(tokenizer).__name__
+    if not pretrained.is_keyable(tokenizer):
+        warn(f"{name} defines its own equality, so it is only copied.")
+        return copy.deepcopy(tokenizer)
     if not isinstance(tokenizer, TokenizersBackend):
         warn(f"{name} has no backend from the tokenizers library, so it is only copied.")
         return copy.deepcopy(tokenizer)

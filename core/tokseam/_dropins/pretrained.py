@@ -187,7 +187,7 @@ def add_tokens(stock: Method, lookup: Lookup) -> Method:
 
     @wraps(stock)
     def _add_tokens(self: Any, *args: Any, **options: Any) -> Any:
-        cache = caches.get(self)
+        cache = caches.get(self) if is_keyable(self) else None
         if cache is None:
             return stock(self, *args, **options)
         with cache.guard():
@@ -204,6 +204,12 @@ METHODS = {
     "tokenize": (tokenize, "text pair add_special_tokens"),
     "_add_tokens": (add_tokens, "new_tokens special_tokens"),
 }
+
+
+def is_keyable(tokenizer: Any) -> bool:
+    """Tokenizers that compare equal, or cannot be hashed, could not each have a cache."""
+    cls: Any = type(tokenizer)
+    return bool(cls.__hash__ is object.__hash__)
 
 
 def chars_in(text: object) -> int:

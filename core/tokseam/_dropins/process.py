@@ -94,7 +94,7 @@ def encoding_cache(encoding: Any) -> ranks.RanksCache | None:
 
 def _pretrained_cache(tokenizer: Any) -> pretrained.PretrainedCache | None:
     options = _options
-    if options is None or type(tokenizer).__hash__ is not object.__hash__:
+    if options is None or not pretrained.is_keyable(tokenizer):
         return None
     cache = pretrained.caches.get(tokenizer)
     return cache or pretrained.caches.setdefault(tokenizer, pretrained.PretrainedCache(options))

@@ -187,9 +187,9 @@ METHODS = {
 def for_counting(tokenize: Any, lookup: Lookup) -> Callable[[str], Sequence[int]] | None:
     """`tokenize` without building lists, if it is an encoding's `encode` or a partial of that."""
     keywords: dict[str, Any] = {}
-    method = tokenize
-    if type(method) is partial and not method.args:
-        method, keywords = method.func, dict(method.keywords)
+    method: Any = tokenize
+    if type(tokenize) is partial and not tokenize.args:
+        method, keywords = tokenize.func, dict(tokenize.keywords)
     allowed = keywords.pop("allowed_special", _NOTHING)
     disallowed = keywords.pop("disallowed_special", "all")
     stock = stock_encode(method)

@@ -58,7 +58,7 @@ class Meter:
 
     def print_at_exit(self) -> None:
         pid = os.getpid()
-        atexit.register(lambda: os.getpid() == pid and self._print())
+        atexit.register(lambda: self._print() if os.getpid() == pid else None)
 
     def _start_empty(self) -> None:
         self._calls = self._running = self._chars = work.encoded = 0

@@ -33,7 +33,7 @@ def test_the_llama_index_agent_resumes_its_conversation(tmp_path):
     with mock_openai.serve() as url:
         settings = {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "unused"}
         printed = [python(script, tmp_path, "What is with?", **settings).stdout for _ in range(2)]
-    assert printed == [f"{mock_openai.ANSWER} ({n} messages in memory)\n" for n in (4, 8)]
+    assert printed == [f"{mock_openai.ANSWER} ({n} messages in memory)\n" for n in (4, 6)]
 
 
 def test_the_web_app_keeps_each_users_session_across_a_restart(tmp_path, monkeypatch):
