@@ -111,7 +111,7 @@ def memory() -> None:
         grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
     header = ["memory_limit, MiB", "most held, MiB", "process grew, MiB", "wrong"]
     row = [LIMIT / 2**20, held / 2**20, grown / 2**20, wrong]
-    table(f"{SESSIONS:,} interleaved sessions of 100K characters, saved, then resumed", header, [row])
+    table(f"{SESSIONS:,} sessions of 100K characters, saved and then resumed", header, [row])
     assert held <= LIMIT and not wrong
 
 
