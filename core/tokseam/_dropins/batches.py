@@ -217,7 +217,7 @@ def prepare(
     if tensors not in (None, "np") and (tensors != "pt" or "torch" not in sys.modules):
         return None
     frame = snapshot.layout[framed]
-    with cache.guard():
+    with cache.guard:
         truncation, padding = _settle(tokenizer, options, split)
     room = truncation["max_length"] - frame.size if truncation else 0
     if truncation and (truncation["strategy"] == "only_second" or truncation["stride"] >= room):

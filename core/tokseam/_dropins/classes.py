@@ -3,7 +3,6 @@
 import copy
 import os
 import threading
-from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -22,12 +21,18 @@ class _GuardedCache(pretrained.PretrainedCache):
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        self._locks: dict[int, threading.RLock] = {}
+        self.guard = threading.RLock()
 
-    def guard(self) -> AbstractContextManager[Any]:
-        # A lock for each process survives a fork in mid-call.
-        pid = os.getpid()
-        return self._locks.get(pid) or self._locks.setdefault(pid, threading.RLock())
+
+def _renew_guards() -> None:
+    """A thread that held one when the process forked does not exist in the child."""
+    for known in list(pretrained.caches.values()):
+        if isinstance(known, _GuardedCache):
+            known.guard = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_guards)
 
 
 def accelerate_encoding(encoding: Any, options: Options) -> Any:
@@ -124,7 +129,7 @@ def _pretrained_base() -> type:
 
     def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
         known = pretrained.caches[self]
-        with known.guard():
+        with known.guard:
             twin = restore(getattr(self, _STOCK), copy.deepcopy(vars(self), memo), known.options)
             pretrained.caches[twin].inherit(known, self, twin)
         return twin

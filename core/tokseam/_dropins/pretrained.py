@@ -30,8 +30,11 @@ _NOT_OURS = (
     "return_overflowing_tokens",
     "return_offsets_mapping",
     "sanitize_control_tokens",
+    "_tokseam_declined",  # From `tokenize`. transformers ignores options that it does not know.
 )
 _SHORTEST = 64  # Characters. Below it, transformers' own Python is most of a call's cost.
+_QUICKER_FROM = 1500  # Characters. From here, skipping offsets repays our overhead at first sight.
+_PLAIN = Options()
 # A result whose offsets or words are read gets encoded twice. That may befall one call in twenty.
 _REST, _GRACE = 20, 40
 
@@ -94,16 +97,14 @@ class PretrainedCache:
         self._repeats = Repeats()
         self._snapshot: Snapshot | None = None
         self._backend: Any = None
-
-    def guard(self) -> AbstractContextManager[Any]:
-        """Held while the backend's own settings are in use."""
-        return _UNGUARDED
+        # Held while the backend's own settings are in use.
+        self.guard: AbstractContextManager[Any] = _UNGUARDED
 
     def build(self, tokenizer: Any) -> "StatefulTokenizer":
         from tokseam._tokenizer import StatefulTokenizer
 
         backend = tokenizer._tokenizer
-        with self.guard():
+        with self.guard:
             built = StatefulTokenizer(backend, **self.options._asdict())
             self._backend, self._snapshot = backend, Snapshot(built, backend)
         return built
@@ -134,9 +135,12 @@ class PretrainedCache:
             if not self.engine.earn(repeated, lambda: self.build(tokenizer)):
                 return None
             # A batch of new rows, as from a data set, is what the library is fastest at.
-            if len(texts) > 1 and repeated * 4 < chars and self.options == Options():
+            if len(texts) > 1 and repeated * 4 < chars and self.options == _PLAIN:
                 return None
             snapshot = self._snapshot
+        elif chars < _QUICKER_FROM and not self._repeats.resembles(texts[0]):
+            if self.options == _PLAIN:
+                return None
         if snapshot is None or chars < snapshot.shortest or self._resting > _GRACE:
             return None
         if tokenizer._tokenizer is not self._backend or stamp(self._backend) != snapshot.stamp:
@@ -155,11 +159,16 @@ def encode_plus(stock: Method, lookup: Lookup) -> Method:
     @wraps(stock)
     def _encode_plus(self: Any, text: Any, *args: Any, **options: Any) -> Any:
         cache = lookup(self)
-        call = None if args or cache is None else _prepare(self, cache, text, options)
-        if call is not None and (batch := call.batch_encoding()) is not None:
-            return batch
-        work.encoded += chars_in(text) if call is None else 0
-        with cache.guard() if cache else _UNGUARDED:
+        if type(text) is str and len(text) < _SHORTEST:
+            work.encoded += len(text)
+        else:
+            call = None if args or cache is None else _prepare(self, cache, text, options)
+            if call is not None and (batch := call.batch_encoding()) is not None:
+                return batch
+            work.encoded += chars_in(text) if call is None else 0
+        if cache is None or cache.guard is _UNGUARDED:
+            return stock(self, text, *args, **options)
+        with cache.guard:
             return stock(self, text, *args, **options)
 
     return _encode_plus
@@ -177,6 +186,7 @@ def tokenize(stock: Method, lookup: Lookup) -> Method:
             call = _prepare(self, cache, text, {"add_special_tokens": False})
             if call is not None and (found := call.tokens()) is not None:
                 return found
+            return stock(self, text, _tokseam_declined=True)
         return stock(self, text, *args, **options)
 
     return tokenize
@@ -190,7 +200,7 @@ def add_tokens(stock: Method, lookup: Lookup) -> Method:
         cache = caches.get(self) if is_keyable(self) else None
         if cache is None:
             return stock(self, *args, **options)
-        with cache.guard():
+        with cache.guard:
             try:
                 return stock(self, *args, **options)
             finally:

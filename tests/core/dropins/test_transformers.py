@@ -142,8 +142,8 @@ def test_offsets_and_words_are_there_for_those_who_look():
 
 def test_an_app_that_always_looks_at_words_does_not_encode_twice():
     dropin = copy.deepcopy(pair("bert")[1])
-    texts = [corpus.prose(100 + n, 500) for n in range(100)]
-    assert encoded_by(lambda: [dropin(text).word_ids() for text in texts]) <= 500 * 108
+    texts = [corpus.prose(100 + n, 1600) for n in range(100)]
+    assert encoded_by(lambda: [dropin(text).word_ids() for text in texts]) <= 1600 * 108
 
 
 def lowercase(tokenizer):
