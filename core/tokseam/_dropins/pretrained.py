@@ -138,9 +138,8 @@ class PretrainedCache:
             if len(texts) > 1 and repeated * 4 < chars and self.options == _PLAIN:
                 return None
             snapshot = self._snapshot
-        elif chars < _QUICKER_FROM and not self._repeats.resembles(texts[0]):
-            if self.options == _PLAIN:
-                return None
+        elif chars < _QUICKER_FROM and self.options == _PLAIN:
+            snapshot = snapshot if self._repeats.resembles(texts[0]) else None
         if snapshot is None or chars < snapshot.shortest or self._resting > _GRACE:
             return None
         if tokenizer._tokenizer is not self._backend or stamp(self._backend) != snapshot.stamp:

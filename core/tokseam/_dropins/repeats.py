@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 MESSAGE = 4096  # Characters. A text up to this long is remembered whole, outside the engine.
 MESSAGES = 8192  # How many of those, for each tokenizer.
 STORED_FROM = 512  # Characters. The engine keeps no shorter text in a store.
-_SAMPLE = 64
+_SAMPLE = 2048  # Characters. Documents of one kind often share a shorter beginning or end.
+_PROBE = 1024
 _ENDS = 1 << 15
 _PROBES = 4
 _PATIENCE = 100_000  # Repeated characters that suggest an engine will repay its building.
@@ -37,7 +38,7 @@ class Repeats:
         if len(text) > MESSAGE:
             seen = seen or any(probe in text for probe in tuple(self._probes))
             at = len(text) * 3 // 4
-            self._probes.append(text[at : at + _SAMPLE])
+            self._probes.append(text[at : at + _PROBE])
         return seen
 
 

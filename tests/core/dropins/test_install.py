@@ -77,7 +77,7 @@ def test_text_seen_once_builds_no_engine():
     tokseam.install()
     encoding, tokenizer = zoo.tiktoken("cl100k_base"), zoo.transformers("smollm2")
     for seed in range(6):
-        text = corpus.prose(seed, 40_000)
+        text = LONG[:300] + corpus.prose(seed, 40_000) + LONG[-300:]
         encoding.encode(text), tokenizer.encode(text)
     assert vars(encoding)[ranks.CACHE].engine.built is None
     assert pretrained.caches[tokenizer].engine.built is None
