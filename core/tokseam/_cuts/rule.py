@@ -39,7 +39,10 @@ class Cuts:
         allowed = {a: [bool(self._stages(a, b)) for b in " \n,1"] for a in _ANCHORS}
         best = max(allowed, key=allowed.__getitem__)
         if not any(allowed[best]):
-            raise Unreadable(obstacle)
+            splits = any(step(best, " ") is True for step in self._splitters)
+            raise Unreadable(
+                "its added tokens or normalizers forbid every cut" if splits else obstacle
+            )
         self.anchor = best if anchored else ""
         self.safe = lru_cache(_REMEMBERED_PAIRS)(self._judge)
 

@@ -28,7 +28,8 @@ def snapshot(tokenizer: Any) -> Reference:
             return Compiled(tokenizer)
         from tokseam._references import backend
 
-        return backend.copy_of(tokenizer) or backend.LiveBackend(tokenizer)
+        copy = backend.copy_of(tokenizer, tokenizer.encode_special_tokens, limited=True)
+        return copy or backend.LiveBackend(tokenizer)
     hint = " To load one by name, use from_pretrained, from_file or from_tiktoken."
     raise InvalidType(
         "reference must be a transformers tokenizer, a tokenizers.Tokenizer or a "

@@ -17,10 +17,10 @@ _TEMPLATES = {"TemplateProcessing", "BertProcessing", "RobertaProcessing", "Byte
 class Backend(base.Reference):
     """Holds a copy for each way of calling, as the library keeps call options on the object."""
 
-    def __init__(self, tokenizer: Any, *, limited: bool = True) -> None:
+    def __init__(self, tokenizer: Any, split: bool, *, limited: bool) -> None:
         """Raises if the tokenizer has parts written in Python, which cannot be copied."""
         self._json: str = tokenizer.to_str()
-        self.default_split = bool(tokenizer.encode_special_tokens)
+        self.default_split = split
         if limited and (tokenizer.truncation or tokenizer.padding):
             spec = json.loads(self._json)
             self.limits = base.Limits(spec["truncation"], spec["padding"])
@@ -111,10 +111,10 @@ class LiveBackend(base.Reference):
         return str(self.source.decode(ids, skip_special_tokens=skip_special_tokens))
 
 
-def copy_of(tokenizer: Any, *, limited: bool = True) -> Backend | None:
+def copy_of(tokenizer: Any, split: bool, *, limited: bool) -> Backend | None:
     """None unless the tokenizer survives being written out and read back."""
     try:
-        copy = Backend(tokenizer, limited=limited)
+        copy = Backend(tokenizer, bool(split), limited=limited)
     except Exception:  # The library raises nothing narrower.
         return None
     # Reading renumbers added tokens whose ids have gaps, or collide with the vocabulary's.

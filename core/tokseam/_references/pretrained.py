@@ -19,8 +19,8 @@ class Pretrained(base.Reference):
 
     def __init__(self, tokenizer: Any, inner: backend.Backend) -> None:
         self._inner = inner
-        # The source shares our backend, to save a copy of the vocabulary. Calling it would set
-        # options on that backend, so it only ever renders, decodes and gets pickled.
+        # The source shares our backend, to save a copy of the vocabulary. A call sets its options
+        # on that backend, so it may only ever be called with the default ones.
         self.source = copy.deepcopy(tokenizer, {id(tokenizer.backend_tokenizer): inner.source})
         self.default_split = bool(tokenizer.split_special_tokens)
         self.fingerprint, self.frame = inner.fingerprint, inner.frame
@@ -76,7 +76,9 @@ def snapshot(tokenizer: Any) -> base.Reference:
     why = own_encoding(tokenizer)
     if why:
         return Opaque(tokenizer, why)
-    inner = backend.copy_of(tokenizer.backend_tokenizer, limited=False)
+    inner = backend.copy_of(
+        tokenizer.backend_tokenizer, tokenizer.split_special_tokens, limited=False
+    )
     if inner is None:
         return Opaque(tokenizer, backend.LiveBackend.opaque)
     return Pretrained(tokenizer, inner)

@@ -88,7 +88,8 @@ class Recents:
     def _shifted(self, text: str, floor: int) -> Match | None:
         """Look for a landmark, from the end back. Past a point, the segment cache is cheaper."""
         high, step, tries = len(text), self._sizes.most, 4
-        while self._landmarks and high > floor and step <= self._sizes.most * 16:
+        longest = min(max(len(text) // 4, step), step * 16)
+        while self._landmarks and high > floor and step <= longest:
             low = max(floor, high - step)
             for mark in reversed(marks(text, low, high, self._sizes.gap)):
                 cut = self._cuts.after(text, mark, min(mark + self._sizes.gap, len(text)))

@@ -25,7 +25,7 @@ MEMBERS = [
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(m, marks=pytest.mark.xdist_group("-".join(m))) for m in MEMBERS],
+    params=MEMBERS,
     ids="-".join,
 )
 def member(request):

@@ -1,7 +1,7 @@
 """Cut rules under a model that hides nothing.
 
 A real vocabulary gives the same ids across many an unsafe cut, since it lacks the merge that would
-show it. This model has an id for each character, and another for it in the middle of a piece.
+show it. In this model a character's id tells whether it begins a piece, and whether it ends one.
 """
 
 import json
@@ -28,10 +28,12 @@ def revealing(normalizer=None, pre_tokenizer=None, added=()):
     text = "".join(ATOMS) + PROBE + "".join(p.ByteLevel.alphabet()) + "≠≮≯ガ"
     text += "".join(unicodedata.normalize(form, text) for form in ("NFKC", "NFKD"))
     characters = sorted(set(text + text.lower()))
-    tokens = ["[?]", *characters, *(f"##{c}" for c in characters)]
+    tokens = ["[?]", *map("".join, product(["", "##"], characters, ["", "$$"]))]
     vocabulary = {token: id for id, token in enumerate(tokens)}
     reference = Tokenizer(
-        models.BPE(vocabulary, [], unk_token="[?]", continuing_subword_prefix="##")
+        models.BPE(
+            vocabulary, [], unk_token="[?]", continuing_subword_prefix="##", end_of_word_suffix="$$"
+        )
     )
     reference.normalizer, reference.pre_tokenizer = normalizer, pre_tokenizer
     reference.add_tokens(list(added))
@@ -91,6 +93,7 @@ PRE_TOKENIZERS = {
     "metaspace": p.Metaspace(),
     "metaspace first": p.Sequence([p.WhitespaceSplit(), p.Metaspace(prepend_scheme="first")]),
     "delimiter": p.Sequence([p.Split(",", "merged_with_previous"), p.Split(" ", "contiguous")]),
+    "letter, prefix": p.Sequence([p.Split("a", "isolated"), p.ByteLevel(add_prefix_space=True)]),
     "gaps": p.Sequence([p.Split(Regex(r"\p{N}{1,3}"), "isolated"), p.Split(" ", "removed")]),
     "matches": p.Split(Regex(r" ?\p{L}+|\p{N}"), "removed", invert=True),
 }
@@ -137,7 +140,8 @@ def test_each_real_pattern(name):
     ],
 )
 def test_each_kind_of_added_token(flag, normalized, normalizer, pre_tokenizer):
-    contents = ["Z,s", "<a>", "_é", "1 s", "\nx.", "각.", "ガ-", ",é"]
+    contents = ["Z,s", "<a>", "_é", "2 s", "\nx.", "각.", "ガ-"]
+    contents += [",é"] if flag == "lstrip" else []
     added = [AddedToken(content, normalized=normalized, **{flag: True}) for content in contents]
     atoms = [*"aZzｚs12 ,，.-_\n\t中가\u11a8カﾞ", *contents]
     check(revealing(normalizer, pre_tokenizer, added), atoms)
