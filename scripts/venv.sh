@@ -12,8 +12,8 @@ prepare() {
     local folder=$PWD/$1 install=$2 python=${PYTHON:-python3} wanted
     wanted=$(echo "$folder"; declare -f "$install"; cat pyproject.toml)
     if [[ ! -x $folder/bin/python ]]; then
-        if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))'; then
-            echo "tokseam needs Python 3.10 or later. Set PYTHON to one." >&2
+        if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+            echo "tokseam needs Python 3.11 or later. Set PYTHON to one." >&2
             exit 1
         fi
         "$python" -m venv "$folder"

@@ -17,7 +17,7 @@ NORMALIZERS = "test_rules.py", "normalizer and not added"
 SPLITTERS = "test_rules.py", "pre_tokenizer and not added and not normalizer or pattern"
 REFERENCES = "test_references.py", "not transformers and not before and not its_own"
 GUARD = "test_references.py", "guard"
-EDITS = "test_every_tokenizer.py", "cl100k_base or x_prefix"
+EDITS = "test_splices.py", ""
 SESSIONS = "test_sessions.py", "not process"
 REUSE = "test_reuse.py", "restarted or monotonous"
 
@@ -129,6 +129,9 @@ if __name__ == "__main__":
     chosen = [
         (f, *fault) for f in FAULTS for fault in FAULTS[f] if any(w in f + fault[0] for w in words)
     ]
+    for tests in {fault[-1] for fault in chosen}:
+        if is_noticed("__init__.py", "__all__", "__all__", tests):
+            raise SystemExit(f"{tests[0]} fails with no fault planted.")
     missed = 0
     for file, old, new, tests in chosen:
         noticed = is_noticed(file, old, new, tests)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from operator import index
 from types import TracebackType
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self
 
 from tokseam import _chat, _references
 from tokseam._errors import InvalidInput, InvalidType, check_text
@@ -19,7 +19,6 @@ from tokseam._sessions.session import Session
 from tokseam._stores import open_store
 
 Path = str | os.PathLike[str]
-Self = TypeVar("Self", bound="StatefulTokenizer")
 _INLINE = 1024  # Characters that `aencode` encodes in about the time of a hop to a thread.
 
 
@@ -74,19 +73,19 @@ class StatefulTokenizer:
         self._home = Home(self._engine, self._store, max_chars)
 
     @classmethod
-    def from_pretrained(cls: type[Self], name_or_folder: Path, **options: Any) -> Self:
+    def from_pretrained(cls, name_or_folder: Path, **options: Any) -> Self:
         """Over `AutoTokenizer`'s result. Options that are not the constructor's go to it."""
         names = ("store", "engine", "verify", "memory_limit", "max_chars")
         ours = {name: options.pop(name) for name in names if name in options}
         return cls(_references.from_pretrained(name_or_folder, **options), **ours)
 
     @classmethod
-    def from_file(cls: type[Self], path: Path, **options: Any) -> Self:
+    def from_file(cls, path: Path, **options: Any) -> Self:
         """Over the `tokenizers.Tokenizer` in a tokenizer.json."""
         return cls(_references.from_file(path), **options)
 
     @classmethod
-    def from_tiktoken(cls: type[Self], name: str, **options: Any) -> Self:
+    def from_tiktoken(cls, name: str, **options: Any) -> Self:
         """Over tiktoken's encoding of that name, or for the model of that name."""
         return cls(_references.from_tiktoken(name), **options)
 
@@ -258,7 +257,7 @@ class StatefulTokenizer:
         if self._store:
             self._store.close()
 
-    def __enter__(self: Self) -> Self:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(
@@ -272,7 +271,7 @@ class StatefulTokenizer:
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), **self._options), (self._reference.source,)
 
-    def __deepcopy__(self: Self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A copy could not behave differently, so it may as well share the cache."""
         return self
 

@@ -6,7 +6,7 @@ from tokseam._exports import on_first_use
 
 if TYPE_CHECKING:
     from tokseam_langchain._wrap import wrap
-    from tokseam_langchain.callbacks import TokseamCallbackHandler
+    from tokseam_langchain.callbacks import CallReport, TokseamCallbackHandler
     from tokseam_langchain.chat_models import ChatTokseam
     from tokseam_langchain.embeddings import LongTextEmbeddings
     from tokseam_langchain.llms import TokseamLLM
@@ -14,6 +14,7 @@ else:
     __getattr__, __dir__ = on_first_use(
         globals(),
         needs=("langchain_core", "langchain"),
+        CallReport="callbacks",
         ChatTokseam="chat_models",
         LongTextEmbeddings="embeddings",
         TokseamCallbackHandler="callbacks",
@@ -21,4 +22,11 @@ else:
         wrap="_wrap",
     )
 
-__all__ = ["ChatTokseam", "LongTextEmbeddings", "TokseamCallbackHandler", "TokseamLLM", "wrap"]
+__all__ = [
+    "CallReport",
+    "ChatTokseam",
+    "LongTextEmbeddings",
+    "TokseamCallbackHandler",
+    "TokseamLLM",
+    "wrap",
+]

@@ -1,1 +1,3 @@
-"""The optional HTTP service."""
+"""The optional HTTP service. Its interface is `tokseam serve` and its routes."""
+
+__all__: list[str] = []

@@ -28,7 +28,7 @@ def _start() -> None:
     setting = os.environ.get("TOKSEAM_RUN")
     try:
         # The app may start a Python from another environment, which has no tokseam.
-        if setting and sys.version_info >= (3, 10) and find_spec("tokseam"):
+        if setting and sys.version_info >= (3, 11) and find_spec("tokseam"):
             _install(setting)
     finally:
         # Give way to the module of this name that Python would otherwise have run.

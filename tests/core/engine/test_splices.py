@@ -1,0 +1,58 @@
+"""Every place at which old pieces can meet new text, under a tokenizer that is hard to please."""
+
+import pytest
+from tokenizers import pre_tokenizers
+
+from tests.core.engine.test_rules import revealing
+from tests.support import hostile
+from tests.support.hostile import stock
+from tokseam import StatefulTokenizer
+
+TEXT = "ab,cd 12.ef;gh ij,kl.mn1 op-qr,st uv.wx ab,cd;yz 34,ab.cd ef,gh.ij kl;mn,op qr.st,uv wx.y,a"
+TEXT += TEXT.upper()
+
+
+@pytest.fixture(scope="module")
+def reference():
+    """A cut before punctuation needs an anchor here, and any wrong cut changes an id."""
+    return revealing(None, pre_tokenizers.ByteLevel(add_prefix_space=True))
+
+
+@pytest.fixture(scope="module")
+def tok(reference):
+    with hostile.tiny_segments():
+        return StatefulTokenizer(reference)
+
+
+def changes():
+    for at in range(len(TEXT) + 1):
+        for start, end in ((at, at), (at, at + 1), (0, at), (at, len(TEXT))):
+            for new in ("", "x", " x,", "x" * 40):
+                yield start, min(end, len(TEXT)), new
+
+
+def test_a_recent_text_changed_anywhere(tok, reference):
+    for start, end, new in changes():
+        tok._engine.memory.clear()
+        old = TEXT[: start + 2] if end == len(TEXT) else TEXT
+        for text in (old, TEXT[:start] + new + TEXT[end:]):
+            assert tok.encode(text) == stock(reference, text), (start, end, new)
+
+
+def test_a_session_changed_anywhere(tok, reference):
+    whole = tok.session()
+    whole.append(TEXT)
+    for start, end, new in changes():
+        text, replaced, updated = TEXT[:start] + new + TEXT[end:], whole.fork(), whole.fork()
+        replaced.replace(start, end, new)
+        updated.update(text)
+        assert replaced.ids == updated.ids == stock(reference, text), (start, end, new)
+        updated.update(text[:-1] + "x")
+        assert updated.ids == stock(reference, text[:-1] + "x"), (start, end, new)
+
+
+def test_growth_by_single_characters_in_the_first_segment(reference):
+    session = StatefulTokenizer(reference).session()
+    for end, char in enumerate(TEXT, 1):
+        session.append(char)
+        assert session.ids == stock(reference, TEXT[:end])
