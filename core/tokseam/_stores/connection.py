@@ -13,7 +13,7 @@ from pathlib import Path
 from tokseam._errors import StoreError
 from tokseam._stores.seal import Damaged
 
-# SQLite's messages, since Python 3.10 does not expose its codes.
+# By what SQLite's message holds.
 _MENDS = {
     "is locked": "Another program holds the lock: stop it, or try again",
     "is full": "Free some space, and try again",

@@ -95,7 +95,7 @@ def test_the_size_limit(cl100k):
 
 
 def test_a_str_subclass_counts_as_its_characters(tok, cl100k):
-    class Role(str, enum.Enum):
+    class Role(str, enum.Enum):  # noqa: UP042 (its str() is not its text)
         USER = "the user"
 
     assert tok.encode(Role.USER) == cl100k.encode("the user")
