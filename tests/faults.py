@@ -82,10 +82,9 @@ FAULTS = {
     ],
     "_segments/runs.py": [
         ("min(bisect_left(ends, end)", "min(bisect_right(ends, end)", EDITS),
-        ("max(start, self._at", "max(start - 1, self._at", EDITS),
+        ("bisect_right(ends, start)", "bisect_left(ends, start)", EDITS),
         ("and ends[high] < end", "and ends[high] <= end", EDITS),
         (" and end + shift == len(new.text)", "", EDITS),
-        ('            self.know(0, b"")\n', "", EDITS),
     ],
     "_sessions/content.py": [
         ("min(bisect_left(self.ends, start)", "min(bisect_right(self.ends, start)", EDITS),

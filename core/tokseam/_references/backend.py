@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import tokenizers
@@ -115,11 +116,26 @@ def copy_of(tokenizer: Any, split: bool, *, limited: bool) -> Backend | None:
     """None unless the tokenizer survives being written out and read back."""
     try:
         copy = Backend(tokenizer, bool(split), limited=limited)
+        # Reading renumbers added tokens whose ids have gaps, or collide with the vocabulary's.
+        same = _added(copy.source) == _added(tokenizer) and _matches_alike(tokenizer, copy)
     except Exception:  # The library raises nothing narrower.
         return None
-    # Reading renumbers added tokens whose ids have gaps, or collide with the vocabulary's.
-    same = _added(copy.source) == _added(tokenizer)
     return copy if same else None
+
+
+def _matches_alike(tokenizer: Any, copy: Backend) -> bool:
+    """A normalizer that was changed in place leaves added tokens as the old one spelled them."""
+    split = bool(tokenizer.encode_special_tokens)
+    texts = [
+        token.content
+        for token in tokenizer.get_added_tokens_decoder().values()
+        if token.normalized and not (token.special and (split or copy.default_split))
+    ]
+    if tokenizer.normalizer is None or not texts:
+        return True
+    live = tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+    unpadded = [pack(compress(row.ids, row.attention_mask)) for row in live]
+    return unpadded == copy.encode(texts, copy.default_split)
 
 
 def _added(tokenizer: Any) -> dict[int, str]:

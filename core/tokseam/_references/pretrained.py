@@ -50,7 +50,7 @@ class Opaque(base.Reference):
             self.source = copy.deepcopy(tokenizer)
         except Exception:  # Whatever its parts raise. Uncopied, it may change under us.
             self.source, self.repeatable = tokenizer, False
-        self.default_split = bool(tokenizer.split_special_tokens)
+        self.default_split = bool(getattr(tokenizer, "split_special_tokens", False))
         # Code cannot be fingerprinted, so no other instance trusts the ids of this one.
         self.fingerprint = os.urandom(32)
         self._locks: dict[int, threading.Lock] = {}
@@ -63,7 +63,9 @@ class Opaque(base.Reference):
         return None
 
     def encode(self, texts: Sequence[str], split: bool, framed: bool = False) -> list[bytes]:
-        options = {"add_special_tokens": framed, "split_special_tokens": split, "verbose": False}
+        options = {"add_special_tokens": framed, "verbose": False}
+        if split != self.default_split:  # Not every class takes this option.
+            options["split_special_tokens"] = split
         # Calls set options on the object. A lock for each process survives a fork in mid-call.
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             return [pack(self.source.encode(text, **options)) for text in texts]

@@ -50,20 +50,22 @@ class Draft:
         self._known = chars, ids
 
     def reuse(self, match: Match) -> None:
-        """Take the pieces that lie in the match together with both neighbours of their cuts."""
+        """Take the pieces that lie in the match together with both neighbours of their cuts.
+
+        Matches come from left to right, and do not overlap in the new text.
+        """
         old, start, end, shift = match
         new, ends = self.run, old.ends
         if start == shift == self._at == 0:
             low = 0
         else:
-            low = bisect_right(ends, max(start, self._at - shift - 1)) + 1
+            low = bisect_right(ends, start) + 1
         to_the_end = end == len(old.text) and end + shift == len(new.text)
         high = len(ends) if to_the_end else min(bisect_left(ends, end), old.closed)
         if low > min(high, old.closed):
             return
         if low:
             self.close(ends[low - 1] + shift)
-            self.know(0, b"")
         if shift:
             new.ends.frombytes((np.frombuffer(ends, np.int64)[low:high] + shift).tobytes())
         else:

@@ -33,7 +33,7 @@ ARGUMENTS = [
 ]
 
 
-class Role(str, Enum):
+class Role(str, Enum):  # noqa: UP042 (its str() is not its text)
     USER = "user"
 
 

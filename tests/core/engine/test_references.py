@@ -134,6 +134,14 @@ def test_a_step_written_in_python_is_called_every_time():
         tok.encode(TEXT, split_special_tokens=True)
 
 
+def test_a_normalizer_changed_in_place_after_tokens_were_added():
+    reference, text = zoo.load("minilm"), "a FooBar foobar"
+    reference.add_tokens(["FooBar"])
+    assert StatefulTokenizer(reference).incremental
+    reference.normalizer.lowercase = False
+    assert StatefulTokenizer(reference).encode(text) == reference.encode(text).ids
+
+
 def test_sampled_ids_are_never_reused():
     spec = json.loads(zoo.path("mistral_v1").read_bytes())
     spec["model"]["dropout"] = 0.5
