@@ -5,7 +5,7 @@ from random import Random
 from statistics import median
 
 import pytest
-from tokenizers import normalizers
+from tokenizers import Regex, normalizers
 
 from tests.support import corpus, zoo
 from tokseam import InvalidInput, StatefulTokenizer
@@ -38,7 +38,7 @@ def pair(name):
         return StatefulTokenizer(encoding), lambda t, _: encoding.encode(t, allowed_special="all")
     reference = zoo.load("gpt2" if name == "no cuts" else name)
     if name == "no cuts":
-        reference.normalizer = normalizers.Replace("e t", "eeee tttt")
+        reference.normalizer = normalizers.Replace(Regex(r"e\s+t"), "eeee tttt")
     tok = StatefulTokenizer(reference)
     assert tok.incremental == (name != "no cuts")
     reference.no_truncation()

@@ -51,6 +51,14 @@ def test_a_session_changed_anywhere(tok, reference):
         assert updated.ids == stock(reference, text[:-1] + "x"), (start, end, new)
 
 
+def test_a_first_piece_that_is_first_no_longer(tok, reference):
+    for start in range(len(TEXT)):
+        session = tok.session()
+        session.append(TEXT[start:])
+        session.update(TEXT)
+        assert session.ids == stock(reference, TEXT), start
+
+
 def test_growth_by_single_characters_in_the_first_segment(reference):
     session = StatefulTokenizer(reference).session()
     for end, char in enumerate(TEXT, 1):
