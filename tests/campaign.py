@@ -85,8 +85,12 @@ def code_points(random, scale):
 
 
 def parts(name, seed, scale):
-    reference = zoo.tiktoken(name) if name in zoo.TIKTOKEN else zoo.load(name)
-    if name in zoo.NAMES:
+    if name in zoo.TIKTOKEN:
+        reference = zoo.tiktoken(name)
+    else:
+        # transformers builds Unigram models from scores that no tokenizer.json gives exactly.
+        unigram = name in ("t5", "xlmr")
+        reference = zoo.transformers(name).backend_tokenizer if unigram else zoo.load(name)
         reference.no_truncation()
         reference.no_padding()
     random, atoms = Random(f"{name} {seed}"), hostile.atoms_for(reference)

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 from tokseam import _chat, _references
 from tokseam._errors import InvalidInput, InvalidType, check_text
 from tokseam._ids import TokenIds
+from tokseam._references import copies
 from tokseam._segments.engine import Engine
 from tokseam._segments.stats import Stats
 from tokseam._segments.stream import stream
@@ -269,7 +270,8 @@ class StatefulTokenizer:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), **self._options), (self._reference.source,)
+        source = self._reference.source
+        return _unpickle, (type(self), source, copies.scores_of(source), self._options)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A copy could not behave differently, so it may as well share the cache."""
@@ -294,3 +296,10 @@ class StatefulTokenizer:
         if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
             raise InvalidType(f"texts must be an iterable of str, not {type(texts).__name__}.")
         return [check_text(t, self._max_chars, f"texts[{i}]") for i, t in enumerate(texts)]
+
+
+def _unpickle(
+    cls: type[StatefulTokenizer], source: Any, scores: copies.Scores, options: dict[str, Any]
+) -> StatefulTokenizer:
+    copies.set_scores(source, scores)
+    return cls(source, **options)

@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import tokenizers
 from transformers.tokenization_utils_base import BatchEncoding, PaddingStrategy, TruncationStrategy
 
 from tokseam._dropins.work import work
 from tokseam._ids import WIDTH, TokenIds
+from tokseam._references import copies
 from tokseam._references.backend import Backend
 from tokseam._references.base import Reference
 
@@ -167,7 +167,7 @@ class Call:
             try:
                 backend = snapshot.spares.pop()
             except IndexError:
-                backend = tokenizers.Tokenizer.from_str(snapshot.tokenizer._reference.serialized())
+                backend = copies.from_json(snapshot.tokenizer._reference.serialized() or "")
             backend.encode_special_tokens = split
             backend.enable_truncation(**truncation) if truncation else backend.no_truncation()
             backend.enable_padding(**padding) if padding else backend.no_padding()

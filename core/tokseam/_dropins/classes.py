@@ -1,6 +1,5 @@
 """`accelerate` for tiktoken and transformers: copies whose classes add the engine to their own."""
 
-import copy
 import os
 import threading
 from functools import cache
@@ -10,6 +9,7 @@ from tokseam._dropins import pretrained, ranks, report
 from tokseam._dropins.options import Options
 from tokseam._dropins.patching import Method, parameters_of, stock_of, warn
 from tokseam._dropins.shared import ENGINES
+from tokseam._references import copies
 from tokseam._segments.engine import is_disabled
 
 _STOCK = "_tokseam_stock"
@@ -55,18 +55,18 @@ def accelerate_pretrained(tokenizer: Any, options: Options) -> Any:
     name = type(tokenizer).__name__
     if not pretrained.is_keyable(tokenizer):
         warn(f"{name} defines its own equality, so it is only copied.")
-        return copy.deepcopy(tokenizer)
+        return copies.deepcopy(tokenizer, tokenizer)
     if not isinstance(tokenizer, TokenizersBackend):
         warn(f"{name} has no backend from the tokenizers library, so it is only copied.")
-        return copy.deepcopy(tokenizer)
+        return copies.deepcopy(tokenizer, tokenizer)
     if not all(
         parameters_of(getattr(TokenizersBackend, method, None)) == parameters
         for method, (_, parameters) in pretrained.METHODS.items()
     ):
         warn(f"tokseam does not know this version of transformers, so {name} is only copied.")
-        return copy.deepcopy(tokenizer)
+        return copies.deepcopy(tokenizer, tokenizer)
     try:
-        state = copy.deepcopy(vars(tokenizer))
+        state = copies.deepcopy(vars(tokenizer), tokenizer)
     except Exception as error:  # The tokenizers library raises nothing narrower.
         warn(f"{name} cannot be copied ({error}), so it is returned as it is.")
         return tokenizer
@@ -130,7 +130,9 @@ def _pretrained_base() -> type:
     def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
         known = pretrained.caches[self]
         with known.guard:
-            twin = restore(getattr(self, _STOCK), copy.deepcopy(vars(self), memo), known.options)
+            twin = restore(
+                getattr(self, _STOCK), copies.deepcopy(vars(self), self, memo), known.options
+            )
             pretrained.caches[twin].inherit(known, self, twin)
         return twin
 

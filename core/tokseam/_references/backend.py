@@ -10,7 +10,7 @@ import tokenizers
 
 from tokseam._errors import InvalidInput
 from tokseam._ids import pack
-from tokseam._references import base
+from tokseam._references import base, copies
 
 _TEMPLATES = {"TemplateProcessing", "BertProcessing", "RobertaProcessing", "ByteLevel"}
 
@@ -66,7 +66,10 @@ class Backend(base.Reference):
     def _copy(self, split: bool, limited: bool) -> Any:
         copy = self._copies.get((split, limited))
         if copy is None:
-            copy = tokenizers.Tokenizer.from_str(self._json)
+            copy = copies.from_json(self._json)
+            # Reading also renumbers added tokens whose ids have gaps, for one.
+            if not self._copies and copy.to_str() != self._json:
+                raise ValueError("The copy differs from the tokenizer.")
             copy.encode_special_tokens = split
             if not limited:
                 copy.no_truncation()
@@ -116,8 +119,7 @@ def copy_of(tokenizer: Any, split: bool, *, limited: bool) -> Backend | None:
     """None unless the tokenizer survives being written out and read back."""
     try:
         copy = Backend(tokenizer, bool(split), limited=limited)
-        # Reading renumbers added tokens whose ids have gaps, or collide with the vocabulary's.
-        same = _added(copy.source) == _added(tokenizer) and _matches_alike(tokenizer, copy)
+        same = _matches_alike(tokenizer, copy)
     except Exception:  # The library raises nothing narrower.
         return None
     return copy if same else None
@@ -136,10 +138,6 @@ def _matches_alike(tokenizer: Any, copy: Backend) -> bool:
     live = tokenizer.encode_batch_fast(texts, add_special_tokens=False)
     unpadded = [pack(compress(row.ids, row.attention_mask)) for row in live]
     return unpadded == copy.encode(texts, copy.default_split)
-
-
-def _added(tokenizer: Any) -> dict[int, str]:
-    return {id: repr(token) for id, token in tokenizer.get_added_tokens_decoder().items()}
 
 
 def _encode(tokenizer: Any, texts: Sequence[str], framed: bool) -> list[bytes]:

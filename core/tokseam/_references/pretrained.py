@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tokseam._ids import pack
-from tokseam._references import backend, base
+from tokseam._references import backend, base, copies
 
 # A class that defines one of these may change the text or the ids outside the pipeline.
 _ENCODING = ("__call__", "encode", "_encode_plus", "tokenize", "_convert_encoding")
@@ -47,7 +47,7 @@ class Opaque(base.Reference):
     def __init__(self, tokenizer: Any, why: str) -> None:
         self.opaque = why
         try:
-            self.source = copy.deepcopy(tokenizer)
+            self.source = copies.deepcopy(tokenizer, tokenizer)
         except Exception:  # Whatever its parts raise. Uncopied, it may change under us.
             self.source, self.repeatable = tokenizer, False
         self.default_split = bool(getattr(tokenizer, "split_special_tokens", False))

@@ -56,10 +56,7 @@ class Draft:
         """
         old, start, end, shift = match
         new, ends = self.run, old.ends
-        if start == shift == self._at == 0:
-            low = 0
-        else:
-            low = bisect_right(ends, start) + 1
+        low = 0 if start == shift == self._at == 0 else bisect_right(ends, start) + 1
         to_the_end = end == len(old.text) and end + shift == len(new.text)
         high = len(ends) if to_the_end else min(bisect_left(ends, end), old.closed)
         if low > min(high, old.closed):

@@ -1,13 +1,15 @@
 """What is taken from the user's tokenizer, and what happens when it is an odd one."""
 
+import copy
 import json
+import pickle
 
 import pytest
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from tests.support import corpus, zoo
 from tests.support.hostile import stock
-from tokseam import InvalidInput, StatefulTokenizer
+from tokseam import InvalidInput, StatefulTokenizer, accelerate
 
 TEXT = corpus.transcript(1, 3000)
 
@@ -140,6 +142,18 @@ def test_a_normalizer_changed_in_place_after_tokens_were_added():
     assert StatefulTokenizer(reference).incremental
     reference.normalizer.lowercase = False
     assert StatefulTokenizer(reference).encode(text) == reference.encode(text).ids
+
+
+def test_unigram_scores_keep_their_last_bit_in_every_copy():
+    reference, text = zoo.transformers("t5"), "use Java---- " * 1000
+    expected = reference.encode(text)
+    assert copy.deepcopy(reference).encode(text) != expected  # The library's own copy loses it.
+    tok, dropin = StatefulTokenizer(reference), accelerate(reference)
+    assert tok.incremental
+    for twin in (tok, pickle.loads(pickle.dumps(tok)), dropin, copy.deepcopy(dropin)):
+        assert twin.encode(text) == expected
+        assert twin.encode(text[:12]) == reference.encode(text[:12])
+    assert dropin(text).encodings[0].ids == expected
 
 
 def test_sampled_ids_are_never_reused():
