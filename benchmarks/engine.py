@@ -3,6 +3,7 @@
 python -m benchmarks.engine [whole] [limit] [append] [resume] [memory] [linear] [plot]
 """
 
+import contextlib
 import gc
 import multiprocessing
 import sys
@@ -196,24 +197,34 @@ def memory() -> None:
 
 def linear() -> None:
     kinds = {"transcript": history, **{repr(c): c.__mul__ for c in "a 7"}}
-    rows = []
-    for name, make in kinds.items():
-        for engine in ENGINES:
-            row: list[Any] = [name, engine]
-            for chars in (SIZE, 10 * SIZE):
-                tok, text = ours(engine), make(chars)
-                tok._engine.memory.clear()
-                tracemalloc.start()
-                seconds, ids = timed(tok.encode, text)
-                row += [seconds * 1000, tracemalloc.get_traced_memory()[1] / 2**20]
-                tracemalloc.stop()
-                if chars == SIZE:
-                    check(ids, text)
-                elif tok.decode(ids) != text:
-                    raise SystemExit("The ids do not spell the text.")
-            rows.append(row)
+    rows = [
+        [name, engine, *first_sight(engine, make(SIZE)), *first_sight(engine, make(10 * SIZE))]
+        for name, make in kinds.items()
+        for engine in ENGINES
+    ]
     header = ["text", "engine", "1M: ms", "1M: peak MiB", "10M: ms", "10M: peak MiB"]
     table("First sight at ten times the size, with Python's allocations traced", header, rows)
+
+
+def first_sight(engine: str, text: str) -> list[Any]:
+    tok = ours(engine)
+    tok._engine.memory.clear()
+    tracemalloc.start()
+    try:
+        seconds, ids = timed(tok.encode, text)
+        peak = tracemalloc.get_traced_memory()[1]
+    except BaseException as error:  # A panic in Rust is no Exception.
+        with contextlib.suppress(type(error)):
+            stock()(text)
+            raise SystemExit("tokenizers encodes this text, and we raised.") from error
+        return ["tokenizers' own error", ""]
+    finally:
+        tracemalloc.stop()
+    if len(text) == SIZE:
+        check(ids, text)
+    elif tok.decode(ids) != text:
+        raise SystemExit("The ids do not spell the text.")
+    return [seconds * 1000, peak / 2**20]
 
 
 def plot() -> None:
