@@ -11,6 +11,7 @@ import signal
 import sys
 import tempfile
 import time
+import warnings
 import traceback
 from collections import Counter
 from contextlib import ExitStack
@@ -43,6 +44,8 @@ class Writer:
 
     def start(self) -> None:
         self.reports, out = os.pipe()
+        # Python warns of any fork beside threads. Stores promise to survive one, so we make it.
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
         self.pid = os.fork()
         if not self.pid:
             try:
