@@ -198,16 +198,15 @@ def memory() -> None:
 def linear() -> None:
     kinds = {"transcript": history, **{repr(c): c.__mul__ for c in "a 7"}}
     rows = [
-        [name, engine, *first_sight(engine, make(SIZE)), *first_sight(engine, make(10 * SIZE))]
+        [name, *first_sight(make(SIZE)), *first_sight(make(10 * SIZE))]
         for name, make in kinds.items()
-        for engine in ENGINES
     ]
-    header = ["text", "engine", "1M: ms", "1M: peak MiB", "10M: ms", "10M: peak MiB"]
+    header = ["text", "1M: ms", "1M: peak MiB", "10M: ms", "10M: peak MiB"]
     table("First sight at ten times the size, with Python's allocations traced", header, rows)
 
 
-def first_sight(engine: str, text: str) -> list[Any]:
-    tok = ours(engine)
+def first_sight(text: str) -> list[Any]:
+    tok = ours("reference")
     tok._engine.memory.clear()
     tracemalloc.start()
     try:
