@@ -11,8 +11,8 @@ import signal
 import sys
 import tempfile
 import time
-import warnings
 import traceback
+import warnings
 from collections import Counter
 from contextlib import ExitStack
 from itertools import count
