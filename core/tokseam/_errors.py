@@ -1,6 +1,7 @@
 """The errors that tokseam raises, and the checks that several modules share."""
 
 import importlib
+import sys
 from types import ModuleType
 
 
@@ -65,3 +66,14 @@ def check_size(chars: int, limit: int) -> None:
             f"The text has {chars:,} characters and the limit is {limit:,}. "
             "Pass a larger max_chars to raise it."
         )
+
+
+def check_engine(engine: object) -> None:
+    if engine not in ("reference", "fast"):
+        raise InvalidInput(f'engine must be "reference" or "fast", not {engine!r}.')
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """A library that is not imported yet cannot have made the value, so none is imported."""
+    cls = getattr(sys.modules.get(module), name, None)
+    return isinstance(cls, type) and isinstance(value, cls)

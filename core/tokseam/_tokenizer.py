@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import Any, Literal, Self
 
 from tokseam import _chat, _references
-from tokseam._errors import InvalidInput, InvalidType, check_text
+from tokseam._errors import InvalidInput, InvalidType, check_engine, check_text
 from tokseam._ids import TokenIds
 from tokseam._references import copies
 from tokseam._segments.engine import Engine
@@ -46,8 +46,7 @@ class StatefulTokenizer:
         memory_limit: int = 256 * 2**20,
         max_chars: int = 256 * 2**20,
     ) -> None:
-        if engine not in ("reference", "fast"):
-            raise InvalidInput(f'engine must be "reference" or "fast", not {engine!r}.')
+        check_engine(engine)
         if not isinstance(verify, int | float) or not 0 <= verify <= 1:
             raise InvalidInput(f"verify must be a share from 0 to 1, not {verify!r}.")
         for name, size in (("memory_limit", memory_limit), ("max_chars", max_chars)):

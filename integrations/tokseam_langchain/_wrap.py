@@ -17,8 +17,8 @@ from langchain_core.runnables import Runnable, RunnableBinding, RunnableWithFall
 from langchain_core.runnables.base import RunnableBindingBase
 
 from tokseam._dropins import accelerate
-from tokseam._dropins.options import EngineName, Location, Options, is_instance
-from tokseam._errors import InvalidInput, InvalidType
+from tokseam._dropins.options import EngineName, Location, Options
+from tokseam._errors import InvalidInput, InvalidType, is_instance
 from tokseam._tokenizer import StatefulTokenizer
 from tokseam_langchain import _counts
 from tokseam_langchain._tokenizers import resolve

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tokseam._dropins.options import EngineName, Location, Options, is_instance
+from tokseam._dropins.options import EngineName, Location, Options
 from tokseam._dropins.ranks import WORD, RanksCache
 from tokseam._dropins.shared import tokenizer_for
 from tokseam._dropins.work import work
-from tokseam._errors import InvalidType, require
+from tokseam._errors import InvalidType, is_instance, require
 from tokseam._ids import TokenIds, from_chunks
 from tokseam._segments.engine import is_disabled
 

@@ -6,10 +6,10 @@ app's text calls for an engine.
 
 from typing import Any, TypeVar, cast
 
-from tokseam._dropins.options import EngineName, Location, Options, is_instance
+from tokseam._dropins.options import EngineName, Location, Options
 from tokseam._dropins.process import install as install
 from tokseam._dropins.process import uninstall as uninstall
-from tokseam._errors import InvalidType
+from tokseam._errors import InvalidType, is_instance
 
 T = TypeVar("T")
 

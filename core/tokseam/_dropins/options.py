@@ -2,11 +2,10 @@
 
 import os
 import re
-import sys
 from importlib.util import find_spec
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from tokseam._errors import InvalidInput, InvalidType, require
+from tokseam._errors import InvalidType, check_engine, require
 
 Location = str | os.PathLike[str] | None
 EngineName = Literal["reference", "fast"]
@@ -19,8 +18,7 @@ class Options(NamedTuple):
     @classmethod
     def of(cls, store: Location, engine: EngineName) -> "Options":
         """Folders become absolute, as the engine may be built after the app changes directory."""
-        if engine not in ("reference", "fast"):
-            raise InvalidInput(f'engine must be "reference" or "fast", not {engine!r}.')
+        check_engine(engine)
         if engine == "fast" and find_spec("fastokens") is None:
             require("fastokens", "fast")
         text = os.fspath(store) if isinstance(store, os.PathLike) else store
@@ -37,9 +35,3 @@ class Options(NamedTuple):
             from tokseam._stores import open_store
 
             open_store(self.store).close()
-
-
-def is_instance(value: Any, module: str, name: str) -> bool:
-    """A library that is not imported yet cannot have made the value, so none is imported."""
-    cls = getattr(sys.modules.get(module), name, None)
-    return isinstance(cls, type) and isinstance(value, cls)

@@ -4,8 +4,9 @@ import copy
 import weakref
 from typing import Any
 
-from tokseam._dropins.options import EngineName, Location, Options, is_instance
+from tokseam._dropins.options import EngineName, Location, Options
 from tokseam._dropins.stamps import stamp
+from tokseam._errors import is_instance
 from tokseam._tokenizer import StatefulTokenizer
 
 ENGINES = "_tokseam_engines"

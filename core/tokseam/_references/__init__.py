@@ -1,27 +1,26 @@
 """The user's tokenizer behind one interface, and the ways to load one by name."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
-from tokseam._errors import InvalidInput, InvalidType, check_text, require
+from tokseam._errors import InvalidInput, InvalidType, check_text, is_instance, require
 from tokseam._references.base import Reference
 
 _LONGEST_NAME = 4096
 
 
 def snapshot(tokenizer: Any) -> Reference:
-    """A library that is not imported yet cannot have made the tokenizer, so none is imported."""
-    if _is(tokenizer, "tiktoken", "Encoding"):
+    """The reference for a tokenizer of any of the three libraries."""
+    if is_instance(tokenizer, "tiktoken", "Encoding"):
         from tokseam._references.ranks import Ranks
 
         return Ranks(tokenizer)
-    if _is(tokenizer, "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"):
+    if is_instance(tokenizer, "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"):
         from tokseam._references import pretrained
 
         return pretrained.snapshot(tokenizer)
-    if _is(tokenizer, "tokenizers", "Tokenizer"):
+    if is_instance(tokenizer, "tokenizers", "Tokenizer"):
         if hasattr(tokenizer, "compile"):
             from tokseam._references.compiled import Compiled
 
@@ -106,8 +105,3 @@ def _tiktoken_name(tiktoken: Any, name: str) -> str | None:
 def _name(name: object) -> str:
     text = os.fspath(name) if isinstance(name, os.PathLike) else name
     return check_text(text, _LONGEST_NAME, "The tokenizer's name")
-
-
-def _is(value: Any, module: str, name: str) -> bool:
-    cls = getattr(sys.modules.get(module), name, None)
-    return isinstance(cls, type) and isinstance(value, cls)
