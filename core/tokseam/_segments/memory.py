@@ -4,7 +4,8 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 ENTRY = 200  # Bytes that the table itself spends on an entry.
 
@@ -16,21 +17,29 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+class _Entry(NamedTuple):
+    value: Any
+    size: int
+    on_drop: Callable[[Any], None] | None
+
+
 class Memory:
     """Evicts the least recently used entry first. Pinned entries are not counted and never go."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._pinned: dict[Hashable, Any] = {}
-        self._watched: dict[Hashable, tuple[Callable[[Any], None], int]] = {}
-        self._used = self._shared = 0
-        self._has_evicted = False
+        # An int, except during a change. One that was interrupted so leads to a recount.
+        self._total: object = 0
 
     @property
     def held(self) -> int:
-        """Shared bytes count once, until an eviction may have left them with either holder."""
-        return self._used if self._has_evicted else self._used - self._shared
+        total = self._total
+        if isinstance(total, int):
+            return total
+        with LOCK:
+            return sum(entry.size for entry in list(self._entries.values()))
 
     def get(self, key: Hashable) -> Any:
         entry = self._entries.get(key)
@@ -42,46 +51,47 @@ class Memory:
             pass
         return entry[0]
 
-    def put(self, key: Hashable, value: Any, size: int) -> bool:
-        """False if the value is too large to keep."""
+    def put(
+        self, key: Hashable, value: Any, size: int, on_drop: Callable[[Any], None] | None = None
+    ) -> bool:
+        """False if the value is too large to keep. `on_drop` may be told more than once."""
         size += ENTRY
-        with LOCK:
-            self.discard(key)
-            if size > self._limit:
-                return False
-            self._entries[key] = value, size
-            self._used += size
-            while self._used > self._limit:
-                self._has_evicted = True
-                # One step, since `get` reorders the entries without the lock.
-                self._release(*self._entries.popitem(last=False))
-        return True
-
-    def watch(self, key: Hashable, on_drop: Callable[[Any], None], shared: int) -> None:
-        """Tell `on_drop` when the entry goes. Other entries hold `shared` of its bytes too."""
-        with LOCK:
-            self._watched[key] = on_drop, shared
-            self._shared += shared
+        fits = size <= self._limit
+        self._change(key, _Entry(value, size, on_drop) if fits else None)
+        return fits
 
     def pin(self, key: Hashable, value: Any) -> None:
-        with LOCK:
-            self.discard(key)
-            self._pinned[key] = value
+        self.discard(key)
+        self._pinned[key] = value
 
     def discard(self, key: Hashable) -> None:
-        with LOCK:
-            entry = self._entries.pop(key, None)
-            if entry is not None:
-                self._release(key, entry)
+        self._change(key, None)
 
     def clear(self) -> None:
-        with LOCK:
-            while self._entries:
-                self._release(*self._entries.popitem())
+        for key in list(self._entries):
+            self.discard(key)
 
-    def _release(self, key: Hashable, entry: tuple[Any, int]) -> None:
-        self._used -= entry[1]
-        if key in self._watched:
-            on_drop, shared = self._watched.pop(key)
-            self._shared -= shared
-            on_drop(entry[0])
+    def _change(self, key: Hashable, entry: _Entry | None) -> None:
+        with LOCK:
+            change = object()
+            before, self._total = self._total, change
+            total = before if isinstance(before, int) else self.held
+            total -= self._drop(key)
+            total += entry.size if entry else 0
+            while total > self._limit and self._entries:
+                # `get` reorders the entries without the lock.
+                with suppress(RuntimeError, StopIteration):
+                    total -= self._drop(next(iter(self._entries)))
+            if entry:
+                self._entries[key] = entry
+            # A signal handler may have made a change of its own meanwhile.
+            self._total = total if self._total is change else None
+
+    def _drop(self, key: Hashable) -> int:
+        entry = self._entries.get(key)
+        if entry is None:
+            return 0
+        if entry.on_drop:
+            entry.on_drop(entry.value)
+        self._entries.pop(key, None)
+        return entry.size

@@ -57,8 +57,7 @@ class Recents:
                 if len(old.text) - end <= _SLACK and kept[old] * 8 >= len(old.text) * 7:
                     self._memory.discard(old)
             size = sys.getsizeof(run.text) + run.size + len(run.ends) * _PER_PIECE + _INDEX
-            if self._memory.put(run, run, size):
-                self._memory.watch(run, self._forget, run.size - sum(map(len, run.chunks[-2:])))
+            if self._memory.put(run, run, size, self._forget):
                 self._index(run)
 
     def pin(self, run: Run) -> None:
@@ -115,12 +114,14 @@ class Recents:
 
     def _forget(self, run: Run) -> None:
         head = run.text[:_HEAD]
-        others = tuple(other for other in self._heads.pop(head, ()) if other is not run)
+        others = tuple(other for other in self._heads.get(head, ()) if other is not run)
         if others:
             self._heads[head] = others
+        else:
+            self._heads.pop(head, None)
         for context in run.landmarks:
             if self._landmarks.get(context) is run:
-                del self._landmarks[context]
+                self._landmarks.pop(context, None)
 
 
 def _agree(old: str, new: str, end: int) -> bool:

@@ -2,13 +2,13 @@
 
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import AnyStr
 
 import numpy as np
 
 from tokseam._ids import WIDTH
-from tokseam._sessions.content import Content
+from tokseam._sessions.content import EMPTY, Content
 from tokseam._sessions.deltas import NEW, Rope, diff
 from tokseam._sessions.records import NO_IDS, PIECE, Delta, Record, utf8
 from tokseam._stores.contract import Version
@@ -18,18 +18,14 @@ _PER_RECORD = 512  # What a record costs to store and replay beside its bytes, i
 _SMALL = 1 << 16
 
 
-def _empty() -> Content:
-    return Content([], [], 0)
-
-
 @dataclass(frozen=True)
 class Saved:
-    """What a log holds, as one tokenizer reads it. Its contents are never edited."""
+    """What a log holds, as one tokenizer reads it. Its contents are flat."""
 
     fingerprint: bytes
     split: bool | None = None
-    now: Content = field(default_factory=_empty)  # The log's text.
-    own: Content = field(default_factory=_empty)  # As of the last record with this fingerprint.
+    now: Content = EMPTY  # The log's text.
+    own: Content = EMPTY  # As of the last record with this fingerprint.
     weight: int = 0
     version: Version | None = None
     ttl: float | None = None
@@ -93,7 +89,7 @@ def _assemble(text: Rope[str], ids: Rope[bytes], pieces: bytes, loose: int) -> C
     if not (in_range.all() and adds_up and min(len(chars), 1) <= loose <= len(chars)):
         raise Damaged("its pieces do not fit its text and ids")
     ends, chunk_ends = (array("q", np.cumsum(n, dtype=np.int64).tobytes()) for n in (chars, sizes))
-    return Content(text.regroup(ends), ids.regroup(chunk_ends), len(chars) - loose)
+    return Content.of(text.regroup(ends), ids.regroup(chunk_ends), len(chars) - loose)
 
 
 def _shared(old: list[AnyStr], new: list[AnyStr], likely: int) -> int:

@@ -1,6 +1,7 @@
 """Where one tokenizer's sessions are opened and saved."""
 
 import math
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +9,7 @@ from dataclasses import replace
 from tokseam._errors import (
     InvalidInput,
     InvalidType,
+    SessionConflict,
     SessionNotFound,
     StoreError,
     check_size,
@@ -15,10 +17,10 @@ from tokseam._errors import (
 from tokseam._ids import to_bytes
 from tokseam._segments.engine import Engine
 from tokseam._sessions import history, snapshots
-from tokseam._sessions.content import Content
+from tokseam._sessions.content import EMPTY, Content
 from tokseam._sessions.history import Saved
 from tokseam._sessions.records import NO_IDS, Record
-from tokseam._stores.contract import Log, SessionStore, Store
+from tokseam._stores.contract import MARK_BYTES, Log, SessionStore, Store, Version
 from tokseam._stores.seal import Damaged, NewerFormat
 
 
@@ -52,27 +54,46 @@ class Home:
         except (Damaged, NewerFormat) as error:
             raise StoreError(f"The snapshot cannot be restored: {error}.") from error
 
-    def save(self, name: str | None, base: Saved, content: Content, ttl: float | None) -> Saved:
+    def save(
+        self, name: str | None, base: Saved, content: Content, ttl: float | None, marks: set[bytes]
+    ) -> Saved:
+        """Write a flat content over `base`.
+
+        `marks` names the handle's writes since the last one that it saw succeed. An exception may
+        have hidden that one of them reached the store, and a handle must not conflict with itself.
+        """
         sessions = self._sessions("save a session")
         if name is None:
             raise InvalidInput("An anonymous session cannot be saved. Name it with fork(name).")
         blank = self.blank(base.split)
-        idle = ttl is None is base.ttl and base.own is base.now and content.texts == base.now.texts
-        if idle and base.version and base.split is base.logged_split:
-            # Writing would only make other handles lose.
-            log = sessions.read(name, base.version)
-            if log is not None and log.version == base.version:
-                return base
+        is_unchanged = base.own is base.now and content.texts == base.now.texts
+        has_ttl = ttl is not None or base.ttl is not None
+        is_idle = is_unchanged and not has_ttl and base.split is base.logged_split
+        if is_idle and base.version and sessions.version(name) == base.version:
+            return base  # Writing would only make other handles lose.
+
+        def write(start: Saved, over: Version | None) -> Saved:
+            record, mark = history.record(start, content, base.split), os.urandom(MARK_BYTES)
+            earlier = set(marks)
+            marks.add(mark)
+            version = sessions.write(
+                name, over, record.pack(), restart=start is blank, ttl=ttl, mark=mark
+            )
+            marks.difference_update(earlier)
+            weight, split = start.weight + history.weigh(record), base.split
+            return Saved(start.fingerprint, split, content, content, weight, version, ttl, split)
+
         restart = (
             not base.version or base.is_bloated(content) or base.fingerprint != blank.fingerprint
         )
-        start = blank if restart else base
-        record = history.record(start, content, base.split)
-        version = sessions.write(name, base.version, record.pack(), restart=restart, ttl=ttl)
-        now, weight = content.copy(), start.weight + history.weigh(record)
-        return self._cache(
-            name, Saved(start.fingerprint, base.split, now, now, weight, version, ttl, base.split)
-        )
+        try:
+            saved = write(blank if restart else base, base.version)
+        except SessionConflict:
+            latest = sessions.version(name)
+            if latest is None or latest.mark not in marks:
+                raise
+            saved = write(blank, latest)
+        return self._cache(name, saved)
 
     def delete(self, name: str) -> bool:
         if name is None:
@@ -84,8 +105,9 @@ class Home:
     def whole(self, text: str, split: bool | None) -> Content:
         """The content of a tokenizer that reuses nothing."""
         if not text:
-            return Content([], [], 0)
-        return Content([text], [to_bytes(self.engine.whole([text], self.mode(split), False)[0])], 0)
+            return EMPTY
+        (ids,) = self.engine.whole([text], self.mode(split), False)
+        return Content.of([text], [to_bytes(ids)], 0)
 
     def _read(self, name: str, split: bool | None) -> Saved | None:
         sessions = self._sessions("open a session")
@@ -125,8 +147,9 @@ class Home:
             if text is not None and not engine.reuses:
                 now = self.whole(text.joined(), base.split)
             elif text is not None:  # Another tokenizer saved it last.
-                now = (own if own is not base.own else base.now).copy()
-                now.update(engine.lane(self.mode(base.split)), text.joined(), keep_loose=True)
+                nearest = own if own is not base.own else base.now
+                lane = engine.lane(self.mode(base.split))
+                now, _ = nearest.update(lane, text.joined(), keep_loose=True)
                 if self._store:
                     self._store.segments.flush()
         if engine.reuses and engine.is_due():

@@ -10,9 +10,8 @@ from typing import Any
 from tokseam import _chat
 from tokseam._errors import InvalidInput, InvalidType, check_size, check_text
 from tokseam._ids import WIDTH, TokenIds, to_bytes
-from tokseam._segments.lane import Lane
 from tokseam._sessions import history, snapshots
-from tokseam._sessions.content import Content, Patch
+from tokseam._sessions.content import Content, Edited, Patch
 from tokseam._sessions.history import Saved
 from tokseam._sessions.home import Home, check_name
 
@@ -20,7 +19,8 @@ from tokseam._sessions.home import Home, check_name
 class Session:
     """A text and its ids, without BOS or EOS. `StatefulTokenizer.session` makes one.
 
-    An edit that raises leaves the session as it was. Nothing is stored until `save`.
+    An edit or a save happens wholly or not at all, whatever interrupts it. Nothing is stored
+    until `save`.
     """
 
     def __init__(
@@ -28,7 +28,8 @@ class Session:
     ) -> None:
         check_name(name)
         self._home, self._name, self._saved, self._ttl = home, name, saved, ttl
-        self._content = content.copy()
+        self._content = content
+        self._marks: set[bytes] = set()
         self._lock = threading.RLock()
 
     @property
@@ -43,24 +44,22 @@ class Session:
     @property
     def text(self) -> str:
         """The whole text, joined anew on each access."""
-        with self._lock:
-            return "".join(self._content.texts)
+        return self._content.text()
 
     @property
     def ids(self) -> TokenIds:
-        with self._lock:
-            return self._content.ids()
+        return self._content.ids()
 
     def __len__(self) -> int:
-        with self._lock:
-            return self._content.size // WIDTH
+        return self._content.size // WIDTH
 
     def __bool__(self) -> bool:
         return True
 
     def append(self, text: str) -> Patch:
-        with self._lock:
-            return self.replace(self._content.chars, self._content.chars, text)
+        """Add `text` at the end."""
+        text = check_text(text, self._home.max_chars)
+        return self._edit(lambda old: self._replaced(old, old.chars, old.chars, text))
 
     def replace(self, start: int, end: int, text: str) -> Patch:
         """Put `text` in the place of the characters from `start` up to `end`."""
@@ -69,24 +68,12 @@ class Session:
             start, end = index(start), index(end)
         except TypeError as error:
             raise InvalidType(f"start and end must be integers: {error}.") from None
-        with self._lock:
-            chars = self._content.chars
-            if not 0 <= start <= end <= chars:
-                raise InvalidInput(
-                    f"The range from {start} to {end} does not lie in the session's {chars:,} "
-                    "characters. It needs 0 <= start <= end <= len(text)."
-                )
-            check_size(chars - (end - start) + len(text), self._home.max_chars)
-            return self._edit(
-                lambda lane: self._content.replace(lane, start, end, text),
-                lambda old: old[:start] + text + old[end:],
-            )
+        return self._edit(lambda old: self._replaced(old, start, end, text))
 
     def update(self, whole_text: str) -> Patch:
         """Make this the session's text. Only what differs is encoded."""
         text = check_text(whole_text, self._home.max_chars)
-        with self._lock:
-            return self._edit(lambda lane: self._content.update(lane, text), lambda old: text)
+        return self._edit(lambda old: self._updated(old, text))
 
     def update_chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> Patch:
         """`update` with the rendered messages. Takes `encode_chat`'s options."""
@@ -94,17 +81,14 @@ class Session:
 
     def fork(self, name: str | None = None) -> "Session":
         """An independent, unsaved copy."""
-        with self._lock:
-            blank = self._home.blank(self._saved.split)
-            return Session(self._home, name, blank, self._content, self._ttl)
+        blank = self._home.blank(self._saved.split)
+        return Session(self._home, name, blank, self._content, self._ttl)
 
     def snapshot(self) -> bytes:
         """The session as portable bytes, for `StatefulTokenizer.restore`."""
-        with self._lock:
-            split = self._saved.split
-            return snapshots.wrap(
-                history.record(self._home.blank(split), self._content, split).pack()
-            )
+        split = self._saved.split
+        record = history.record(self._home.blank(split), self._content.flat(), split)
+        return snapshots.wrap(record.pack())
 
     def save(self) -> None:
         """Store what has changed. It is durable when this returns.
@@ -112,7 +96,12 @@ class Session:
         Raises `SessionConflict` if the name was saved or deleted since this handle read it.
         """
         with self._lock:
-            self._saved = self._home.save(self._name, self._saved, self._content, self._ttl)
+            content = None
+            while content is not self._content:  # A signal handler may edit in mid-save.
+                content = self._content
+                self._saved = self._home.save(
+                    self._name, self._saved, content.flat(), self._ttl, self._marks
+                )
 
     def __enter__(self) -> "Session":
         return self
@@ -129,22 +118,45 @@ class Session:
     def __repr__(self) -> str:
         return f"<Session {self._name!r:.80}, {len(self):,} tokens>"
 
-    def _edit(self, edit: Callable[[Lane], Patch], edited: Callable[[str], str]) -> Patch:
-        """`edit` makes the change piece by piece. `edited` gives the whole text after it."""
+    def _edit(self, edit: Callable[[Content], Edited]) -> Patch:
+        """Work out the edited content aside, and then put it in place by one assignment."""
         engine, started = self._home.engine, time.perf_counter()
-        content, split = self._content, self._saved.split
-        mode = self._home.mode(split)
-        if not engine.reuses:
-            whole = self._home.whole(edited(self.text), split)
-            patch = content.splice(0, len(content.texts), whole.texts, whole.chunks, 0)
-        else:
-            patch = edit(engine.lane(mode))
-            if engine.is_due():
-                right = engine.checked(self.text, self.ids, mode, False)
-                if not engine.reuses:
-                    content.splice(0, len(content.texts), [self.text], [to_bytes(right)], 0)
-                    patch = Patch(0, right)
+        with self._lock:
+            is_done = False
+            while not is_done:  # Again, if a signal handler has made an edit meanwhile.
+                old = self._content
+                new, patch = self._verified(*edit(old))
+                self._content = new if (is_done := self._content is old) else self._content
         engine.tally.calls += 1
-        engine.tally.chars += content.chars
+        engine.tally.chars += new.chars
         engine.tally.seconds += time.perf_counter() - started
         return patch
+
+    def _replaced(self, old: Content, start: int, end: int, text: str) -> Edited:
+        if not 0 <= start <= end <= old.chars:
+            raise InvalidInput(
+                f"The range from {start} to {end} does not lie in the session's {old.chars:,} "
+                "characters. It needs 0 <= start <= end <= len(text)."
+            )
+        check_size(old.chars - (end - start) + len(text), self._home.max_chars)
+        engine = self._home.engine
+        if engine.reuses:
+            return old.replace(engine.lane(self._home.mode(self._saved.split)), start, end, text)
+        whole = old.text()
+        return self._updated(old, whole[:start] + text + whole[end:])
+
+    def _updated(self, old: Content, text: str) -> Edited:
+        engine, split = self._home.engine, self._saved.split
+        if engine.reuses:
+            return old.update(engine.lane(self._home.mode(split)), text)
+        old, new = old.flat(), self._home.whole(text, split)
+        return old.splice(0, len(old.texts), new.texts, new.chunks, 0)
+
+    def _verified(self, content: Content, patch: Patch) -> Edited:
+        engine = self._home.engine
+        if engine.reuses and engine.is_due():
+            text = content.text()
+            right = engine.checked(text, content.ids(), self._home.mode(self._saved.split), False)
+            if not engine.reuses:
+                return Content.of([text], [to_bytes(right)], 0), Patch(0, right)
+        return content, patch

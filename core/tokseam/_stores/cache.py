@@ -7,7 +7,8 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Sequence
-from typing import Protocol
+from contextlib import suppress
+from typing import NamedTuple, Protocol
 
 from tokseam._errors import StoreError
 from tokseam._stores.seal import seal, unseal
@@ -15,12 +16,17 @@ from tokseam._stores.seal import seal, unseal
 QUEUE_LIMIT = 128 * 2**20
 REST_SECONDS = 2.0  # How long a bin that failed is left alone.
 _FLUSH_SECONDS = 20.0
-_TICK_SECONDS = 0.05
-_IDLE_SECONDS = 10.0
+_GATHER_SECONDS = 0.05  # How long a writer waits for more items before it starts.
 _ITEM_OVERHEAD = 150
-_BATCH = 500
+_BATCH = 490  # Items. Each binds two variables, and SQLite before 3.32 allows 999.
 
 Items = Sequence[tuple[bytes, bytes]]
+
+
+class _Batch(NamedTuple):
+    items: Items
+    start: int  # Bytes queued before it, since the queue was last empty,
+    end: int  # and with it.
 
 
 class Bin(Protocol):
@@ -34,9 +40,11 @@ class Bin(Protocol):
 
 
 class SegmentCache:
-    """A `SegmentStore`. One that is not `enabled` neither reads nor writes its bin."""
+    """A `SegmentStore`. One that is not `enabled` neither reads nor writes its bin.
 
-    _writer: threading.Thread | None
+    A writer thread lives only until the queue is empty, so an app that joins its threads never
+    waits for an idle one. `put` takes no lock for an exception or a signal handler to trip on.
+    """
 
     def __init__(self, bin: Bin, location: str, *, enabled: bool) -> None:
         self._bin = bin
@@ -45,7 +53,7 @@ class SegmentCache:
         self._warned = False
         self._readable = True
         self._rest_until = 0.0
-        self._start_empty()
+        self.start_empty()
         _CACHES.add(self)
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
@@ -63,48 +71,53 @@ class SegmentCache:
     def put(self, items: Items) -> None:
         if not self._enabled:
             return
-        with self._lock:
-            for item in items:
-                size = len(item[1]) + _ITEM_OVERHEAD
-                if self._queued + size <= QUEUE_LIMIT:
-                    self._queue.append(item)
-                    self._queued += size
-            if self._writer is None:
+        for at in range(0, len(items), _BATCH):
+            self._enqueue(items[at : at + _BATCH])
+        now = time.monotonic()
+        if now < self._next_write:
+            return
+        try:
+            if threading.main_thread().is_alive():
                 # Not a daemon: the interpreter then waits for the last writes at exit, as
                 # multiprocessing's children do, which skip atexit.
-                writer = threading.Thread(target=self._run, name="tokseam-store", daemon=False)
-                try:
-                    writer.start()
-                except RuntimeError:  # No thread can start now. The items wait for a flush.
-                    return
-                self._writer = writer
+                threading.Thread(
+                    target=self._write_soon, name="tokseam-store", daemon=False
+                ).start()
+                self._next_write = now + _GATHER_SECONDS
+                return
+        except RuntimeError:
+            pass
+        self.flush()  # The process is ending, or has no thread to spare.
 
     def flush(self) -> None:
         deadline = time.monotonic() + _FLUSH_SECONDS
-        while self._write_batch() and time.monotonic() < deadline:
-            pass
+        with self._writing:
+            while self._queue and time.monotonic() < deadline:
+                self._write_batch()
 
     def clear(self) -> None:
         with self._writing:
-            self._take(len(self._queue))
+            self._queue.clear()
             try:
                 self._bin.clear()
             except StoreError as error:
                 message = f"Cannot clear the segment cache in {self._location}: {error}."
                 raise StoreError(message) from error
 
-    def close(self) -> None:
-        """Flush, and let the writer go."""
-        self.flush()
-        with self._lock:
-            self._writer = None
+    def start_empty(self) -> None:
+        """Forget the queue and its writer, as a forked child must."""
+        self._writing = threading.RLock()
+        self._queue: deque[_Batch] = deque()
+        self._next_write = 0.0  # Until then, a writer that has not yet looked is waiting.
 
-    def _start_empty(self) -> None:
-        self._lock = threading.Lock()
-        self._writing = threading.Lock()
-        self._queue: deque[tuple[bytes, bytes]] = deque()
-        self._queued = 0
-        self._writer = None
+    def _enqueue(self, items: Items) -> None:
+        try:
+            oldest, start = self._queue[0].start, self._queue[-1].end
+        except IndexError:
+            oldest = start = 0
+        end = start + sum(len(value) + _ITEM_OVERHEAD for _, value in items)
+        if end - oldest <= QUEUE_LIMIT:
+            self._queue.append(_Batch(items, start, end))
 
     def _open(self, key: bytes, value: bytes | None) -> bytes | None:
         try:
@@ -113,44 +126,31 @@ class SegmentCache:
             self._warn(error)
             return None
 
-    def _run(self) -> None:
-        """Poll rather than be woken: a wake-up would cost each put more than all else it does."""
-        busy_at = time.monotonic()
-        while self._writer in (threading.current_thread(), None):
-            time.sleep(_TICK_SECONDS)
-            if self._queue:
-                self.flush()
-                busy_at = time.monotonic()
-            exiting = not threading.main_thread().is_alive()
-            with self._lock:
-                if self._writer is not threading.current_thread():
-                    return
-                if not self._queue and (exiting or time.monotonic() > busy_at + _IDLE_SECONDS):
-                    self._writer = None
-                    return
-
-    def _write_batch(self) -> bool:
-        """Write the oldest items. False if none were waiting."""
-        with self._writing:
-            if time.monotonic() < self._rest_until:
-                self._take(len(self._queue))
-            items = self._take(_BATCH)
-            if not items:
-                return False
+    def _write_soon(self) -> None:
+        time.sleep(_GATHER_SECONDS)
+        # Whoever holds the lock looks at the queue again before it leaves.
+        while self._queue and self._writing.acquire(blocking=False):
             try:
-                if not self._readable:
-                    self._bin.get([items[0][0]])
-                    self._readable = True
-                self._bin.add([(key, seal(b"s" + key, value)) for key, value in items])
-            except StoreError as error:
-                self._fail(error)
-            return True
+                self._write_batch()
+            finally:
+                self._writing.release()
 
-    def _take(self, count: int) -> Items:
-        with self._lock:
-            items = [self._queue.popleft() for _ in range(min(count, len(self._queue)))]
-            self._queued -= sum(len(value) + _ITEM_OVERHEAD for _, value in items)
-        return items
+    def _write_batch(self) -> None:
+        """Write the oldest items, or drop them all while the bin is left alone."""
+        if time.monotonic() < self._rest_until:
+            self._queue.clear()
+        items: list[tuple[bytes, bytes]] = []
+        with suppress(IndexError):
+            while len(items) + len(self._queue[0].items) <= _BATCH:
+                items += self._queue.popleft().items
+        try:
+            if items and not self._readable:
+                self._bin.get([items[0][0]])
+                self._readable = True
+            if items:
+                self._bin.add([(key, seal(b"s" + key, value)) for key, value in items])
+        except StoreError as error:
+            self._fail(error)
 
     def _fail(self, error: StoreError) -> None:
         self._rest_until = time.monotonic() + REST_SECONDS
@@ -172,7 +172,7 @@ _CACHES: "weakref.WeakSet[SegmentCache]" = weakref.WeakSet()
 
 def _leave_queues_to_parent() -> None:
     for cache in _CACHES:
-        cache._start_empty()
+        cache.start_empty()
 
 
 if hasattr(os, "register_at_fork"):

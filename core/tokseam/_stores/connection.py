@@ -6,13 +6,16 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from tokseam._errors import StoreError
+from tokseam._stores.contract import is_system_error
 from tokseam._stores.seal import Damaged
 
+T = TypeVar("T")
 # By what SQLite's message holds.
 _MENDS = {
     "is locked": "Another program holds the lock: stop it, or try again",
@@ -36,34 +39,50 @@ class Connection:
         with _REGISTRY_LOCK:
             _CONNECTIONS.add(self)
 
-    @contextmanager
-    def use(self) -> Iterator[sqlite3.Connection]:
-        if not self._lock.acquire(timeout=self._timeout):
-            raise _explain(sqlite3.OperationalError("database is locked"))
-        try:
-            # A save into a file that was removed or replaced would succeed, and be lost.
-            inode = self._path.stat().st_ino
-            if self._open is None or inode != self._inode:
-                self.close()
-                self._open, self._inode = self._connect(), inode
-            yield self._open
-        except BaseException as error:
-            self.close()  # Which also rolls back.
-            # What a damaged schema or row makes sqlite3 and diskcache raise has no common base.
-            if isinstance(error, Exception) and not isinstance(error, StoreError):
-                raise _explain(error) from error
-            raise
-        finally:
-            self._lock.release()
+    def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Do `work`, which is safe to repeat, with the connection to itself.
+
+        A signal handler that uses the store in mid-transaction cannot wait for the work that it
+        interrupted. So it rolls that work back, which starts again once the handler returns.
+        """
+        deadline = time.monotonic() + self._timeout
+        with self._lock:
+            if time.monotonic() > deadline:
+                raise _explain(sqlite3.OperationalError("database is locked"))
+            while True:
+                connection = None
+                try:
+                    connection = self._ready()
+                    return work(connection)
+                except BaseException as error:
+                    was_displaced = connection is not None and connection is not self._open
+                    self.close()
+                    if was_displaced and isinstance(error, sqlite3.ProgrammingError):
+                        continue
+                    if isinstance(error, sqlite3.Error) or is_system_error(error):
+                        raise _explain(error) from error
+                    raise
 
     def close(self) -> None:
         """The last connection to close moves the write-ahead log into the database."""
         with self._lock, suppress(sqlite3.Error):
             connection, self._open = self._open, None
             if connection is not None:
-                connection.close()
+                try:
+                    connection.rollback()  # Closing alone would wait for every cursor to go.
+                finally:
+                    connection.close()
 
     __del__ = close
+
+    def _ready(self) -> sqlite3.Connection:
+        # A save into a file that was removed or replaced would succeed, and be lost.
+        inode, connection = self._path.stat().st_ino, self._open
+        if connection is None or inode != self._inode or connection.in_transaction:
+            self.close()
+            connection = self._connect()
+            self._open, self._inode = connection, inode
+        return connection
 
     def _connect(self) -> sqlite3.Connection:
         deadline = time.monotonic() + self._timeout
@@ -87,10 +106,7 @@ class Connection:
                 time.sleep(0.005)
 
 
-def _explain(error: BaseException) -> StoreError:
-    # diskcache hides SQLite's error behind a Timeout, or behind the failure of its rollback.
-    while isinstance(error.__context__, sqlite3.Error):
-        error = error.__context__
+def _explain(error: sqlite3.Error | OSError) -> StoreError:
     if isinstance(error, FileNotFoundError):
         return Damaged(f"{error.filename} is missing")
     if isinstance(error, OSError):

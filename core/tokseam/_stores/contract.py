@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeGuard
+
+MARK_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,24 @@ class SessionStore(Protocol):
         If the log still passes through `since`, only the later records are read.
         """
 
+    def version(self, name: str) -> Version | None:
+        """Where the log ends, or None if there is no such session."""
+
     def write(
-        self, name: str, base: Version | None, record: bytes, *, restart: bool, ttl: float | None
+        self,
+        name: str,
+        base: Version | None,
+        record: bytes,
+        *,
+        restart: bool,
+        ttl: float | None,
+        mark: bytes | None = None,
     ) -> Version:
         """Add a record, durably and atomically, or with `restart` replace the log by it.
 
         Raises `SessionConflict` unless the log is at `base` (None: does not exist). The session
-        expires `ttl` seconds from now, or never.
+        expires `ttl` seconds from now, or never. A caller that chooses the new version's `mark`
+        can recognise its write later.
         """
 
     def delete(self, name: str) -> bool:
@@ -85,3 +98,8 @@ class Store(Protocol):
 
     def close(self) -> None:
         """Flush and release files or connections. A later call opens them again."""
+
+
+def is_system_error(error: BaseException) -> TypeGuard[OSError]:
+    """False for the TimeoutError that an app raises from its alarm handler, which must reach it."""
+    return isinstance(error, OSError) and error.errno is not None

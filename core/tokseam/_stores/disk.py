@@ -11,10 +11,10 @@ from typing import TypeVar
 
 from tokseam._errors import StoreError
 from tokseam._stores.cache import Items, SegmentCache
-from tokseam._stores.contract import Usage
+from tokseam._stores.contract import Usage, is_system_error
 from tokseam._stores.logs import Change, Head, Logs, Rows
 from tokseam._stores.seal import FORMAT, Damaged, NewerFormat
-from tokseam._stores.table import Edit, Table
+from tokseam._stores.table import Edit, Table, View
 
 SESSION_TIMEOUT = 10.0
 SEGMENT_TIMEOUT = 2.0
@@ -41,11 +41,10 @@ class DiskStore:
 
     def usage(self) -> Usage:
         sessions = len(self.sessions.names())
-        with self._shelf.table.view() as view:
-            return Usage(sessions, view.size(), *self._bin.usage())
+        return Usage(sessions, self._shelf.table.view(View.size), *self._bin.usage())
 
     def close(self) -> None:
-        self.segments.close()
+        self.segments.flush()
         self._bin.table.close()
         self._shelf.table.close()
 
@@ -65,6 +64,8 @@ class _Shelf:
                 self._create()
             stamp = re.fullmatch(rb"tokseam store (\d{1,9})\s*", self.stamp.read_bytes())
         except OSError as error:
+            if not is_system_error(error):
+                raise
             raise StoreError(f"{error}. Check that this user may write there") from error
         if stamp is None:
             raise Damaged(f"{self.stamp} does not name a format")
@@ -72,47 +73,55 @@ class _Shelf:
             raise NewerFormat(f"it has format {int(stamp[1])}, newer than this release's {FORMAT}")
 
     def read(self, key: bytes, first: int) -> Rows | None:
-        self.prepare()
-        prefix = b"r" + key
-        with self.table.view() as view:
+        def read(view: View) -> Rows | None:
             (head,) = view.get([b"h" + key])
             if head is None:
-                # Tags have an index of their own, so one blow cannot hide a session from both.
+                # Tags have an index of their own, so damage to one index hides no session.
                 return Rows(None, []) if view.has_tag(key) else None
+            prefix = b"r" + key
             rows = view.between(prefix + first.to_bytes(8, "big"), prefix + b"\xff" * 8)
-        return Rows(head, [value for _, value in rows])
+            return Rows(head, [value for _, value in rows])
+
+        self.prepare()
+        return self.table.view(read)
 
     def swap(self, key: bytes, head: bytes | None, change: Change) -> bool:
-        with self.table.edit() as edit:
+        def swap(edit: Edit) -> bool:
             if edit.get([b"h" + key]) != [head]:
                 return False
             if change.label is not None:
                 edit.delete_tag(key)
-                edit.set(b"n" + key, change.label, key)
-            edit.set(b"r" + key + change.index.to_bytes(8, "big"), change.record, key)
-            edit.set(b"h" + key, change.head, key, change.ttl)
+                edit.set([(b"n" + key, change.label)], key)
+            edit.set([(b"r" + key + change.index.to_bytes(8, "big"), change.record)], key)
+            edit.set([(b"h" + key, change.head)], key, change.ttl)
             self._sweep(edit, _SWEEP)
-        return True
+            return True
+
+        return self.table.edit(swap)
 
     def remove(self, key: bytes) -> bool:
-        with self.table.edit() as edit:
+        def remove(edit: Edit) -> bool:
             removed = edit.delete_tag(key)
             if edit.between(b"r" + key, b"r" + key + b"\xff" * 8):
                 raise Damaged("its indexes disagree")
+            return removed
+
+        removed = self.table.edit(remove)
         self.table.scrub()
         return removed
 
     def index(self) -> list[tuple[bytes, bytes | None, bytes | None]]:
         self.prepare()
-        with self.table.view() as view:
-            heads = {key[1:]: value for key, value in view.between(b"h", b"i")}
-            labels = {key[1:]: value for key, value in view.between(b"n", b"o")}
-            due = view.expired(1)
+        head_rows, label_rows, due = self.table.view(
+            lambda view: (view.between(b"h", b"i"), view.between(b"n", b"o"), view.expired(1))
+        )
         if due:
             with suppress(StoreError):  # Listing does not depend on being able to write.
-                with self.table.edit() as edit:
-                    self._sweep(edit, -1)
+                self.table.edit(lambda edit: self._sweep(edit, -1))
                 self.table.scrub()
+        heads, labels = (
+            {key[1:]: value for key, value in rows} for rows in (head_rows, label_rows)
+        )
         return [(key, heads.get(key), labels.get(key)) for key in heads | labels]
 
     def has_expired(self, expiry: float) -> bool:
@@ -140,29 +149,17 @@ class _Bin:
         self.table = Table(folder / "segments", size_limit=limit, timeout=SEGMENT_TIMEOUT)
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        def read() -> list[bytes | None]:
-            with self.table.view() as view:
-                return view.get(keys)
-
-        return self._healing(read)
+        return self._healing(lambda: self.table.view(lambda view: view.get(keys)))
 
     def add(self, items: Items) -> None:
-        def write() -> None:
-            with self.table.edit() as edit:
-                edit.set_many(items)
-
-        self._healing(write)
+        self._healing(lambda: self.table.edit(lambda edit: edit.set(items)))
 
     def clear(self) -> None:
         """Remove the files whole: quick at any size, and no page is left to hold a value."""
         self.table.destroy()
 
     def usage(self) -> tuple[int, int]:
-        def measure() -> tuple[int, int]:
-            with self.table.view() as view:
-                return view.count(), view.size()
-
-        return self._healing(measure)
+        return self._healing(lambda: self.table.view(lambda view: (view.count(), view.size())))
 
     def _healing(self, work: Callable[[], T]) -> T:
         try:

@@ -17,10 +17,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tokseam._errors import SessionConflict, StoreError
-from tokseam._stores.contract import Log, Version
+from tokseam._stores.contract import MARK_BYTES, Log, Version
 from tokseam._stores.seal import Damaged, NewerFormat, seal, unseal
 
-_MARK = 8
 _HEAD = struct.Struct("<8sQ8sdd")  # epoch, count, mark, ttl, expiry; the name follows.
 _PAST_EVERY_RECORD = 2**53
 
@@ -92,12 +91,26 @@ class Logs:
                     return self._read(key, since)
             return self._read(key, None)
 
+    def version(self, name: str) -> Version | None:
+        key = _key(name)
+        with self._failing_to("read", name):
+            rows = self._shelf.read(key, _PAST_EVERY_RECORD)
+            head = self._living(key, rows.head) if rows else None
+        return head.version if head else None
+
     def write(
-        self, name: str, base: Version | None, record: bytes, *, restart: bool, ttl: float | None
+        self,
+        name: str,
+        base: Version | None,
+        record: bytes,
+        *,
+        restart: bool,
+        ttl: float | None,
+        mark: bytes | None = None,
     ) -> Version:
         key = _key(name)
-        start = Version(epoch := os.urandom(_MARK), 0, epoch) if restart or not base else base
-        version = Version(start.epoch, start.count + 1, os.urandom(_MARK))
+        start = Version(epoch := os.urandom(MARK_BYTES), 0, epoch) if restart or not base else base
+        version = Version(start.epoch, start.count + 1, mark or os.urandom(MARK_BYTES))
         life = math.inf if ttl is None else ttl
         head = _HEAD.pack(version.epoch, version.count, version.mark, life, time.time() + life)
         change = Change(
@@ -110,8 +123,9 @@ class Logs:
         with self._failing_to("save", name):
             rows = self._shelf.read(key, _PAST_EVERY_RECORD)
             found = rows and self._living(key, rows.head)
-            # An expired head may be swept before the swap, and then the name is no less free.
-            heads = [rows.head] if rows and found else [rows.head, None] if rows else [None]
+            heads = [rows.head if rows else None]
+            if rows and not found:
+                heads.append(None)  # An expired head may be swept before the swap.
             if (found and found.version) == base and any(
                 self._shelf.swap(key, expected, change) for expected in heads
             ):
@@ -160,8 +174,8 @@ class Logs:
         records = []
         for index, value in enumerate(rows.records, first):
             payload = unseal(_place(key, index, mark), value)
-            mark = bytes(payload[:_MARK])
-            records.append(bytes(payload[_MARK:]))
+            mark = bytes(payload[:MARK_BYTES])
+            records.append(bytes(payload[MARK_BYTES:]))
         if mark != head.version.mark:
             raise Damaged("its log does not end at its head")
         return Log(head.version, records, head.ttl)

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from tokseam._errors import InvalidInput, StoreError, require
 from tokseam._stores.cache import Items, SegmentCache
-from tokseam._stores.contract import Usage
+from tokseam._stores.contract import Usage, is_system_error
 from tokseam._stores.logs import Change, Logs, Rows
 from tokseam._stores.seal import Damaged
 
@@ -70,7 +70,7 @@ class RedisStore:
         return Usage(len(self.sessions.names()), self._shelf.size(), *self._bin.usage())
 
     def close(self) -> None:
-        self.segments.close()
+        self.segments.flush()
         self._bin.close()
         self._shelf.close()
 
@@ -79,7 +79,7 @@ class _Client:
     def __init__(self, url: str, timeout: float) -> None:
         self._redis = require("redis", "redis")
         try:
-            # No retries: a repeated save would meet its own first try and report a conflict.
+            # No retries, so that a server out of reach costs one timeout.
             self._client = self._redis.Redis.from_url(
                 url,
                 socket_timeout=timeout,
@@ -114,7 +114,11 @@ class _Client:
     def _talking(self) -> Iterator[Any]:
         try:
             yield self._client
-        except (self._redis.RedisError, OSError) as error:
+        except BaseException as error:
+            if not (isinstance(error, self._redis.RedisError) or is_system_error(error)):
+                # An answer may be on its way, which the next command would take for its own.
+                self.close()
+                raise
             # A pipeline's error quotes its command, and with it the values.
             cause = str(error).rpartition("caused error: ")[2].rstrip(".")
             if "WRONGTYPE" in cause:

@@ -1,7 +1,7 @@
 """A diskcache database of bytes. No other module knows diskcache, or its schema.
 
-diskcache lays the database out, and writes, measures and evicts. Rows are read with SQL, many in
-one statement: that is one consistent view without the write lock, and it never reaches the code
+diskcache lays the database out, measures it and evicts. Rows are read and written with SQL, many in
+one statement: a read is then one consistent view without the write lock, and never reaches the code
 that would unpickle a row, or open a file that a row names.
 """
 
@@ -9,16 +9,18 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import diskcache
 
 from tokseam._errors import StoreError
 from tokseam._stores.connection import Connection
+from tokseam._stores.seal import Damaged
 
+T = TypeVar("T")
 _ROWS = "SELECT CAST(key AS BLOB), CAST(ifnull(value, '') AS BLOB) FROM Cache"
 _FILES = ("cache.db", "cache.db-wal", "cache.db-shm")
 # When SQLite moves a row between pages it may leave a copy that even secure_delete never zeroes.
@@ -103,21 +105,25 @@ class View:
 class Edit(View):
     """Reads and writes within one transaction."""
 
-    def __init__(self, cache: _Cache, padding: int) -> None:
-        super().__init__(cache.connection, padding)
-        self._cache = cache
-
-    def set(self, key: bytes, value: bytes, tag: bytes, ttl: float | None = None) -> None:
-        self._cache.set(key, bytes(self._padding) + value, expire=ttl, tag=tag)
-
-    def set_many(self, items: Sequence[tuple[bytes, bytes]]) -> None:
-        """One statement: beside a busy thread, each would wait 5 ms to get the GIL back."""
-        row = f"(?, 1, {time.time()}, {diskcache.core.MODE_RAW}, ?)"
+    def set(
+        self,
+        items: Sequence[tuple[bytes, bytes]],
+        tag: bytes | None = None,
+        ttl: float | None = None,
+    ) -> None:
+        """Write rows in one statement: beside a busy thread, each would wait 5 ms for the GIL."""
+        now = time.time()
         self._sql(
-            "INSERT INTO Cache (key, raw, store_time, mode, value) "
-            f"VALUES {','.join([row] * len(items))} ON CONFLICT (key, raw) DO UPDATE SET "
-            "store_time = excluded.store_time, mode = excluded.mode, value = excluded.value",
-            [part for key, value in items for part in (key, bytes(self._padding) + value)],
+            "INSERT INTO Cache (store_time, access_time, expire_time, tag, mode, raw, key, value) "
+            f"SELECT ?, ?, ?, ?, {diskcache.core.MODE_RAW}, 1, column1, column2 "
+            f"FROM (VALUES {','.join(['(?, ?)'] * len(items))}) WHERE true "
+            "ON CONFLICT (key, raw) DO UPDATE SET store_time = excluded.store_time, "
+            "expire_time = excluded.expire_time, tag = excluded.tag, mode = excluded.mode, "
+            "value = excluded.value",
+            [
+                *(now, now, None if ttl is None else now + ttl, tag),
+                *(part for key, value in items for part in (key, bytes(self._padding) + value)),
+            ],
         )
 
     def delete_tag(self, tag: bytes) -> bool:
@@ -159,8 +165,7 @@ class Table:
         except OSError as error:
             raise StoreError(str(error)) from error
         founder = Connection(self._folder / _FILES[0], layout, self._timeout)
-        with founder.use() as connection:
-            self._attach(connection)
+        founder.run(self._attach)
         founder.close()
 
     def destroy(self) -> None:
@@ -171,27 +176,39 @@ class Table:
         except OSError as error:
             raise StoreError(str(error)) from error
 
-    @contextmanager
-    def view(self) -> Iterator[View]:
-        with self._reader.use() as connection:
-            connection.execute("BEGIN")
-            yield View(connection, self._padding)
-            connection.execute("COMMIT")
+    def view(self, read: Callable[[View], T]) -> T:
+        """Run `read` in one transaction."""
 
-    @contextmanager
-    def edit(self) -> Iterator[Edit]:
-        with self._writer.use() as connection:
-            if self._cache is None or self._cache.connection is not connection:
-                self._cache = self._attach(connection)
-            with self._cache.transact():
-                yield Edit(self._cache, self._padding)
-            if self._size_limit and self._cache.volume() > self._size_limit:
-                self._cache.cull()
+        def work(connection: sqlite3.Connection) -> T:
+            connection.execute("BEGIN")
+            result = read(View(connection, self._padding))
+            connection.execute("COMMIT")
+            return result
+
+        return self._reader.run(work)
+
+    def edit(self, change: Callable[[Edit], T]) -> T:
+        """Run `change` in one transaction, and then evict what is past the size limit."""
+
+        def work(connection: sqlite3.Connection) -> T:
+            cache = self._cache
+            if cache is None or cache.connection is not connection:
+                cache = self._cache = self._attach(connection)
+            connection.execute("BEGIN IMMEDIATE")
+            result = change(Edit(connection, self._padding))
+            connection.execute("COMMIT")
+            with _diskcache_errors():
+                if self._size_limit and cache.volume() > self._size_limit:
+                    cache.cull()
+            return result
+
+        return self._writer.run(work)
 
     def scrub(self) -> None:
         """Empty the write-ahead log, which holds earlier copies of the pages that were zeroed."""
         deadline = time.monotonic() + self._timeout
-        with self._writer.use() as connection:
+
+        def work(connection: sqlite3.Connection) -> None:
             while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 if time.monotonic() > deadline:
                     raise StoreError(
@@ -200,12 +217,30 @@ class Table:
                     )
                 time.sleep(0.005)
 
+        self._writer.run(work)
+
     def close(self) -> None:
         self._reader.close()
         self._writer.close()
 
     def _attach(self, connection: sqlite3.Connection) -> _Cache:
         connection.execute("BEGIN IMMEDIATE")  # One commit, where diskcache would make dozens.
-        cache = _Cache(connection, self._folder, self._size_limit)
+        with _diskcache_errors():
+            cache = _Cache(connection, self._folder, self._size_limit)
         connection.execute("COMMIT")
         return cache
+
+
+@contextmanager
+def _diskcache_errors() -> Iterator[None]:
+    """Raise SQLite's own error where diskcache hides it, and `Damaged` for a setting it rejects."""
+    try:
+        yield
+    except diskcache.Timeout:
+        raise sqlite3.OperationalError("database is locked") from None
+    except sqlite3.Error as error:
+        if isinstance(error.__context__, sqlite3.Error):  # Its rollback failed too.
+            raise error.__context__ from None
+        raise
+    except (TypeError, ValueError, LookupError) as error:
+        raise Damaged(f"its settings cannot be read ({error})") from error
