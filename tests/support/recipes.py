@@ -36,9 +36,7 @@ def write(name: str, file: Path) -> None:
 
 def cl100k() -> Tokenizer:
     encoding = zoo.tiktoken("cl100k_base")
-    # In Oniguruma {1,3}+ is a repeat, not possessive, and $ is the end of a line.
-    pattern = encoding._pat_str.replace("{1,3}+", "{1,3}").replace("++$", r"++\z")
-    return from_ranks(encoding._mergeable_ranks, pattern, encoding._special_tokens)
+    return from_ranks(encoding._mergeable_ranks, encoding._pat_str, encoding._special_tokens)
 
 
 def o200k() -> Tokenizer:

@@ -10,6 +10,8 @@ from tokseam import _references
 from tokseam._cli.terminal import MODEL_HELP, AsJson, Engine, print_fields
 from tokseam._cuts import PROBE
 from tokseam._errors import InvalidInput
+from tokseam._segments.stats import Stats
+from tokseam._segments.trials import trial_texts
 from tokseam._tokenizer import StatefulTokenizer
 
 _TURNS = 24
@@ -36,19 +38,18 @@ def check(
     if tok.engine != engine:
         declined = [str(w.message) for w in caught if 'engine="fast"' in str(w.message)]
         fields["fast_declined"] = declined[0].partition(": ")[2].rstrip(".") if declined else reason
-    _converse(tok)
-    stats = tok.stats()
+    stats = _converse(tok)
     fields["trial_calls"] = stats.calls
     fields["trial_chars_reused"] = stats.chars_reused
     fields["trial_chars_encoded"] = stats.chars_encoded
-    fields["trial_mismatches"] = stats.mismatches
+    fields["trial_mismatches"] = mismatches = tok.stats().mismatches
     print_fields(fields, as_json)
-    if stats.mismatches:
+    if mismatches:
         raise typer.Exit(1)
 
 
-def _converse(tok: StatefulTokenizer) -> None:
-    """Grow a text, drop its front, edit it and cut it back, with every call verified."""
+def _converse(tok: StatefulTokenizer) -> Stats:
+    """Grow a text, drop its front, edit it and cut it back, then try odd ones. All is verified."""
     random, words, text = Random(0), PROBE.split(" "), ""
     try:
         for _ in range(_TURNS):
@@ -57,5 +58,8 @@ def _converse(tok: StatefulTokenizer) -> None:
         middle = len(text) // 2
         for edited in (text[1000:], text[:middle] + " edit " + text[middle:], text[:middle]):
             tok.count(edited)
+        conversation = tok.stats()
+        tok.encode_batch(trial_texts())
+        return conversation
     except Exception as error:  # The tokenizers library raises nothing narrower.
         raise InvalidInput(f"The tokenizer cannot encode the trial text: {error}") from error

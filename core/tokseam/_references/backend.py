@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any
@@ -12,6 +13,7 @@ from tokseam._errors import InvalidInput
 from tokseam._ids import pack
 from tokseam._references import base, copies
 
+_ESCAPE_OR_CLASS = re.compile(r"\\[pP]\{\w+\}|\\.|\[(?:\\.|[^\]\\])*\]")
 _TEMPLATES = {"TemplateProcessing", "BertProcessing", "RobertaProcessing", "ByteLevel"}
 
 
@@ -31,6 +33,8 @@ class Backend(base.Reference):
         # Without limits, as they change no text's own ids.
         described = plain.to_str() if tokenizer.truncation or tokenizer.padding else self._json
         self.fingerprint = base.digest("tokenizers", tokenizers.__version__, described)
+        if _has_disputed_pattern(plain):
+            self.fingerprint = base.digest(self.fingerprint, "never from the fast engine")
         model = tokenizer.model
         self.repeatable = not (getattr(model, "dropout", None) or getattr(model, "alpha", None))
         if not self.repeatable:
@@ -138,6 +142,18 @@ def _matches_alike(tokenizer: Any, copy: Backend) -> bool:
     live = tokenizer.encode_batch_fast(texts, add_special_tokens=False)
     unpadded = [pack(compress(row.ids, row.attention_mask)) for row in live]
     return unpadded == copy.encode(texts, copy.default_split)
+
+
+def _has_disputed_pattern(tokenizer: Any) -> bool:
+    """Whether a pattern holds `{m,n}+` or `$`, which fastokens reads otherwise than tokenizers.
+
+    A store may hold fastokens' ids for such a tokenizer, under its plain fingerprint.
+    """
+    stage = tokenizer.pre_tokenizer
+    steps = base.flatten(stage and json.loads(stage.__getstate__()), "pretokenizers")
+    patterns = (step.get("pattern", {}).get("Regex", "") for step in steps)
+    syntax = "".join(_ESCAPE_OR_CLASS.sub("x", pattern) for pattern in patterns)
+    return "}+" in syntax or "$" in syntax
 
 
 def _encode(tokenizer: Any, texts: Sequence[str], framed: bool) -> list[bytes]:

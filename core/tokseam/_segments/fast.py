@@ -7,18 +7,19 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cache
 from itertools import groupby, pairwise
-from typing import Any
 
-from tokseam._cuts import PROBE, patterns
 from tokseam._errors import require
 from tokseam._ids import WIDTH
 from tokseam._references.base import Pipeline, Reference
+from tokseam._segments import fast_patterns
 from tokseam._segments.pieces import Encode
 from tokseam._segments.stats import Tally
+from tokseam._segments.trials import trial_texts
 
 # Regex engines give up on very long matches, each at its own length.
 _LONGEST = 16_384
-_RECLASSIFIED = "\u180e\u166d"
+# Two that Unicode has reclassified, and the long s, which only tokenizers folds to "s" in "'s".
+_DISPUTED = "\u180e\u166d\u017f"
 # Symbols and emoji added since Unicode 3.2, on which the exactness campaign's sweep finds no fault.
 _SYMBOLS = ((0x20A0, 0x20BF), (0x2300, 0x23FF), (0x2600, 0x27BF), (0x2B00, 0x2B73),
             (0x1F1E6, 0x1F1FF), (0x1F300, 0x1F6D7), (0x1F7E0, 0x1F7EB), (0x1F90C, 0x1F9FF),
@@ -52,12 +53,12 @@ class Fast:
         self._verified = _verified().fullmatch
 
     def encoder(self, split: bool) -> Encode:
-        """Raises `Declined` unless it agrees with the reference on a probe and each added token."""
-        probes = [*PROBE.split("\n"), *re.findall(r"\s*\S+", PROBE)]
+        """Raises `Declined` unless it agrees with the reference on trials and each added token."""
+        probes = trial_texts()
         probes += [f"a {token}{token} b{token}\n" for token in self._tokens]
         probes = list(filter(self.admits, probes))
         if self._flat(probes, split) != self._reference.encode(probes, split):
-            raise Declined("it gave other ids than the reference on the probe text")
+            raise Declined("it gave other ids than the reference on a trial text")
         return lambda texts: self._encode(texts, split)
 
     def admits(self, text: str) -> bool:
@@ -97,17 +98,12 @@ def _check_pipeline(pipeline: Pipeline) -> None:
         raise Declined("it admits only byte-level BPE")
     if any(step["type"] != "NFC" for step in pipeline.normalizers):
         raise Declined("it admits no normalizer but NFC")
-    if steps[-1].get("add_prefix_space") or not all(map(_is_known_split, steps[:-1])):
+    if steps[-1].get("add_prefix_space") or not all(map(fast_patterns.is_admitted, steps[:-1])):
         raise Declined("its pre-tokenizer is not one on which the two are known to agree")
     if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
         raise Declined("it admits no BPE model with word prefixes or suffixes")
     if sys.byteorder != "little":
         raise Declined("it runs only on little-endian machines")
-
-
-def _is_known_split(step: dict[str, Any]) -> bool:
-    regex = step["type"] == "Split" and step["pattern"].get("Regex")
-    return step["type"] == "Digits" or bool(regex and patterns.read(regex))
 
 
 def _suspects(pipeline: Pipeline) -> list[str]:
@@ -141,8 +137,7 @@ def _verified() -> "re.Pattern[str]":
     ranges = list(_SYMBOLS)
     start = 0
     for good, members in groupby(
-        old(char) not in ("Cn", "Cs") and char not in _RECLASSIFIED
-        for char in map(chr, range(0x10000))
+        old(char) not in ("Cn", "Cs") and char not in _DISPUTED for char in map(chr, range(0x10000))
     ):
         count = len(list(members))
         if good:

@@ -8,6 +8,7 @@ from tokenizers import pre_tokenizers
 
 from tests.support import zoo
 from tokseam._ids import TokenIds
+from tokseam._segments import fast
 from tokseam._segments.lane import Lane
 
 
@@ -39,6 +40,14 @@ def test_a_mismatch_fails_the_check(command, monkeypatch):
     monkeypatch.setattr(Lane, "encode", lambda self, text: TokenIds([1]))
     status, out, _ = command("check", zoo.path("bert"), "--json")
     assert (status, json.loads(out)["trial_mismatches"]) == (1, 1)
+
+
+def test_a_fast_engine_that_misreads_a_pattern_fails_the_check(command, monkeypatch):
+    monkeypatch.setattr(fast.fast_patterns, "is_admitted", lambda step: True)
+    monkeypatch.setattr(fast, "trial_texts", list)
+    status, out, _ = command("check", zoo.path("cl100k"), "--engine", "fast", "--json")
+    report = json.loads(out)
+    assert (status, report["engine"], report["trial_mismatches"]) == (1, "fast", 1)
 
 
 def test_a_file_that_is_no_tokenizer_gets_one_line(command):

@@ -13,7 +13,7 @@ from tests.support.hostile import stock
 from tokseam import StatefulTokenizer
 
 FAST = (
-    *("smollm2", "gpt2", "roberta", "deepseek", "cl100k", "o200k"),
+    *("smollm2", "gpt2", "roberta", "deepseek", "o200k"),
     *("llama3", "llama4", "qwen", "tekken", "x_flags"),
 )
 MEMBERS = [

@@ -171,25 +171,3 @@ def test_unknown_characters_that_vanish_or_fuse_allow_no_cut(tiny):
         tok, text = StatefulTokenizer(reference), "q q, qx, qx1q x;x q"
         assert tok.incremental
         assert [id for ids in tok.encode_stream(text) for id in ids] == stock(reference, text)
-
-
-@pytest.mark.parametrize("name", ["cl100k_base", "bert", "mistral_v1", "x_prefix"])
-def test_the_fast_engine_declines_with_one_warning(name):
-    reference = zoo.tiktoken(name) if name in zoo.TIKTOKEN else zoo.load(name)
-    with pytest.warns(RuntimeWarning, match="so the reference will") as caught:
-        tok = StatefulTokenizer(reference, engine="fast")
-        assert tok.encode(TEXT, add_special_tokens=False) == stock(reference, TEXT)
-    assert (len(caught), tok.engine) == (1, "reference")
-
-
-def test_the_fast_engines_guard_passes_ordinary_text_and_nothing_doubtful():
-    reference = zoo.load("x_flags")
-    tok = StatefulTokenizer(reference, engine="fast")
-    ordinary = ["plain text", "你好，世界。", "naïve Привет 😀👍🏽 ❤️", "<|endoftext|>"]
-    doubtful = ["\u088f's", "a\u180e b", "cafe\u0301", "a <L>", "WORDs", "<a><b>", "x" * 20_000]
-    for text in ordinary + doubtful:
-        before = tok.stats().fallbacks
-        assert tok.encode(text) == reference.encode(text).ids
-        assert tok.stats().fallbacks - before == (text in doubtful), ascii(text[:20])
-    mixed = [f"{text}!" for text in doubtful + ordinary + doubtful[::-1]]
-    assert tok.encode_batch(mixed) == [reference.encode(text).ids for text in mixed]

@@ -1,0 +1,52 @@
+"""The split patterns on which fastokens and tokenizers are shown to agree.
+
+One pattern can mean different things to two regex engines: tokenizers' reads `{1,3}+` as a repeat
+and `$` as the end of a line. fastokens also has hand-written scanners for some whole patterns. So a
+pattern is admitted only whole and as it is spelled here, and the tests compare the two engines on
+each, under a model whose ids show every boundary.
+"""
+
+from typing import Any
+
+_CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_WORDS = rf"{_CONTRACTION}|{_LEAD}\p{{L}}+"
+_OTHER = r" ?[^\s\p{L}\p{N}]+"
+
+PATTERNS = {
+    "GPT-2": rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+|{_OTHER}|\s+(?!\S)|\s+",
+    "Llama 3": rf"{_WORDS}|\p{{N}}{{1,3}}|{_OTHER}[\r\n]*|{_SPACES}",
+    "Qwen 2": rf"{_WORDS}|\p{{N}}|{_OTHER}[\r\n]*|{_SPACES}",
+    "Qwen 3.5": (
+        rf"{_CONTRACTION}|{_LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}"
+        rf"| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}"
+    ),
+    "o200k": (
+        rf"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTION}?"
+        rf"|\p{{N}}{{1,3}}|{_OTHER}[\r\n/]*|{_SPACES}"
+    ),
+    "Tekken": (
+        rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}|{_OTHER}[\r\n/]*|{_SPACES}"
+    ),
+    "cl100k, respelled for tokenizers": (
+        rf"'(?i:[sdmt]|ll|ve|re)|{_LEAD}+\p{{L}}++|\p{{N}}{{1,3}}|{_OTHER}+[\r\n]*+"
+        r"|\s++\z|\s*[\r\n]|\s+(?!\S)|\s"
+    ),
+    "DeepSeek's digits": r"\p{N}{1,3}",
+    "DeepSeek's Han and kana": "[一-龥\u3040-ゟ゠-ヿ]+",
+    "DeepSeek's words": (
+        r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
+        rf"|[^\r\n\p{{L}}\p{{P}}\p{{S}}]?[\p{{L}}\p{{M}}]+| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_SPACES}"
+    ),
+}
+
+
+def is_admitted(step: dict[str, Any]) -> bool:
+    """Whether the two agree on a pre-tokenizer that comes before the byte-level one."""
+    if step["type"] != "Split":
+        return bool(step["type"] == "Digits")
+    pattern = step["pattern"].get("Regex", "").replace("\r", r"\r").replace("\n", r"\n")
+    keeps_matches = (step["behavior"], step["invert"]) in (("Isolated", False), ("Removed", True))
+    return keeps_matches and pattern in PATTERNS.values()
