@@ -10,6 +10,8 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tokseam._errors import InvalidInput, InvalidType
+
 WIDTH = 4
 
 
@@ -27,7 +29,14 @@ class TokenIds(Sequence[int]):
     _starts: "array[int] | None"
 
     def __init__(self, ids: Iterable[int] = ()) -> None:
-        chunk = pack(ids)
+        try:
+            chunk = pack(ids)
+        except OverflowError:
+            raise InvalidInput(
+                "An id must be from 0 to 2**32 - 1. Keep labels in a list."
+            ) from None
+        except TypeError as error:
+            raise InvalidType(f"ids must be an iterable of integers: {error}.") from error
         self._chunks, self._length, self._starts = (chunk,), len(chunk) // WIDTH, None
 
     def __len__(self) -> int:
@@ -75,17 +84,22 @@ class TokenIds(Sequence[int]):
     def __hash__(self) -> int:
         return hash(tuple(self))
 
-    def __add__(self, other: "TokenIds | list[int] | tuple[int, ...]") -> "TokenIds":
+    def __add__(self, other: "TokenIds | list[int] | tuple[int, ...]") -> "TokenIds | list[int]":
+        """The sum is a plain list if `other` holds what is no id, such as the label -100."""
         if isinstance(other, list | tuple):
-            other = TokenIds(other)
-        if not isinstance(other, TokenIds):
-            return NotImplemented
-        return from_chunks([*self._chunks, *other._chunks], self._length + other._length)
+            try:
+                other = TokenIds(other)
+            except InvalidInput:
+                return [*self.tolist(), *other]
+        return joined(self, other) if isinstance(other, TokenIds) else NotImplemented
 
-    def __radd__(self, other: list[int] | tuple[int, ...]) -> "TokenIds":
+    def __radd__(self, other: list[int] | tuple[int, ...]) -> "TokenIds | list[int]":
         if not isinstance(other, list | tuple):
             return NotImplemented
-        return TokenIds(other) + self
+        try:
+            return joined(TokenIds(other), self)
+        except InvalidInput:
+            return [*other, *self.tolist()]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -116,3 +130,7 @@ def from_chunks(chunks: Sequence[bytes], length: int | None = None) -> TokenIds:
 
 def to_bytes(ids: TokenIds) -> bytes:
     return b"".join(ids._chunks)
+
+
+def joined(left: TokenIds, right: TokenIds) -> TokenIds:
+    return from_chunks([*left._chunks, *right._chunks], len(left) + len(right))

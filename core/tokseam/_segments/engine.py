@@ -10,7 +10,7 @@ from functools import partial
 from tokseam._cuts import RULES, find_cuts
 from tokseam._cuts.rule import Cuts, Unreadable
 from tokseam._errors import require
-from tokseam._ids import TokenIds, from_chunks, to_bytes
+from tokseam._ids import TokenIds, from_chunks, joined, to_bytes
 from tokseam._references.base import Frame, Pipeline, Reference, digest
 from tokseam._segments import limits
 from tokseam._segments.fast import Declined, Fast
@@ -120,6 +120,8 @@ class Engine:
         (right,) = self.reference.encode([text], split, framed)
         if right == to_bytes(ids):
             return ids
+        if not self.reuses:  # An earlier text of the same batch has said it all.
+            return from_chunks([right])
         self.tally.mismatches += 1
         self.reuses, self.route = False, "no reuse: verify found a mismatch"
         self.memory.clear()
@@ -168,8 +170,8 @@ class Engine:
 
 def _framed(ids: TokenIds, frame: Frame) -> TokenIds:
     if frame.before:
-        ids = from_chunks([frame.before]) + ids
-    return ids + from_chunks([frame.after]) if frame.after else ids
+        ids = joined(from_chunks([frame.before]), ids)
+    return joined(ids, from_chunks([frame.after])) if frame.after else ids
 
 
 def _warn(why: object) -> None:

@@ -1,6 +1,6 @@
 """Truncation and padding, applied once to the joined ids as the tokenizers library applies them."""
 
-from tokseam._ids import WIDTH, TokenIds, from_chunks, pack
+from tokseam._ids import WIDTH, TokenIds, from_chunks, joined, pack
 from tokseam._references.base import Frame, Limits
 
 
@@ -29,4 +29,4 @@ def pad(batch: list[TokenIds], limits: Limits) -> list[TokenIds]:
     length += -length % (padding["pad_to_multiple_of"] or 1)
     fills = [from_chunks([pack([padding["pad_id"]]) * (length - len(ids))]) for ids in batch]
     left = padding["direction"] == "Left"
-    return [fill + ids if left else ids + fill for ids, fill in zip(batch, fills, strict=True)]
+    return list(map(joined, fills, batch) if left else map(joined, batch, fills))

@@ -224,6 +224,14 @@ def test_pickles_and_copies(gpt2, tmp_path):
         twin.encode("a" * 51)
 
 
+def test_labels_are_built_from_ids_as_from_a_list(tok):
+    ids = tok.encode("hello world")
+    assert [-100] * 2 + ids + [-100] == [-100, -100, 15339, 1917, -100]
+    assert ids + (-100,) == [15339, 1917, -100]  # noqa: RUF005
+    with pytest.raises(InvalidInput, match="labels in a list"):
+        TokenIds([-100])
+
+
 def test_token_ids_act_as_a_list(tok, cl100k):
     text = corpus.transcript(1, 9000)
     ids, plain, random = tok.encode(text), stock(cl100k, text), Random(0)
