@@ -118,6 +118,7 @@ class TakesIds(Sampling):
             "model": self._backend.name,
             "base_url": getattr(self._backend, "address", None),
             "tokenizer": self.tokenizer._reference.fingerprint.hex()[:16],
+            **({"split_special_tokens": True} if self.tokenizer._reference.default_split else {}),
             "temperature": self.temperature,
             "top_p": self.top_p,
             "seed": self.seed,

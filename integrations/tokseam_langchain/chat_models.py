@@ -28,6 +28,11 @@ from tokseam_langchain._model_errors import sorted_for_langchain
 from tokseam_langchain._model_turn import Turn
 from tokseam_langchain._true_counts import count_prompt
 
+# What the tokenizer holds, beside its fingerprint, that shapes a prompt or the reading of a reply.
+_SHAPING = (
+    *("chat_template", "response_template", "special_tokens_map"),
+    *("sanitize_control_tokens", "chat_control_tokens"),
+)
 _TAIL = 128  # Ids at the end of a prompt, among which the reply's turn begins.
 
 
@@ -117,7 +122,7 @@ class ChatTokseam(BaseChatModel, TakesIds):
     @property
     def _identifying_params(self) -> dict[str, Any]:
         source = self.tokenizer._reference.source
-        own = [getattr(source, name, None) for name in ("chat_template", "response_template")]
+        own = [getattr(source, name, None) for name in _SHAPING]
         templates = repr([own, self.chat_template_kwargs, self.response_template])
         return {
             **self._settings(),

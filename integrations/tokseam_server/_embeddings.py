@@ -63,14 +63,16 @@ class Model:
         # The model puts its own default prompt in front, and the chunks must leave room for it.
         self._prefix = prefix or model.prompts.get(model.default_prompt_name) or ""
         self.tokenizer = StatefulTokenizer(model.tokenizer, **{**options, "engine": "reference"})
+        # A name may come to mean other weights, as a folder's does. Their vectors tell them apart.
+        (sample,) = self._run(["Which model is this?"])
+        self.dimensions = len(sample)
         self._embedder = Embedder(
             self.tokenizer,
             max_tokens=int(min(model.max_seq_length, 2**31)),
             prefix=self._prefix,
             add_prefix=False,
-            model_id=name,
+            model_id=f"{name} {np.round(sample, 4).tolist()}",
         )
-        self.dimensions = len(self._run([""])[0])
 
     def embed(self, texts: list[str]) -> list[list[float]]:
         return self._embedder.embed(texts, self._run)

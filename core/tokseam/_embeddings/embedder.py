@@ -111,7 +111,7 @@ class Embedder:
                 _check_answer(whole)
                 advance(sum(map(len, whole.texts)) - len(lead) * len(whole.texts))
             while batch := list(islice(chunks, self._batch_size)):
-                vectors = yield from self._vectors([lead + chunk for _, chunk in batch], role)
+                vectors = yield from self._vectors([chunk for _, chunk in batch], role, lead)
                 # Always in the text's order, so that what was cached cannot change the rounding.
                 for (number, chunk), vector in zip(batch, vectors, strict=True):
                     means[number].add(vector, max(self._count(chunk), 1))
@@ -119,8 +119,12 @@ class Embedder:
         untouched = iter(whole.vectors)
         results += (means[n].result() if n in means else next(untouched) for n in range(len(texts)))
 
-    def _vectors(self, inputs: list[str], role: str) -> Generator[_Request, None, list[Vector]]:
-        keys = [self._cache.key(role, text) for text in inputs]
+    def _vectors(
+        self, chunks: list[str], role: str, lead: str
+    ) -> Generator[_Request, None, list[Vector]]:
+        adder = "we add it" if self._add_prefix else "the model adds it"
+        keys = [self._cache.key(f"{role}, {adder}", self._chunkers[role].prefix, c) for c in chunks]
+        inputs = [lead + chunk for chunk in chunks]
         found = self._cache.get(keys)
         missing = {key: text for key, text in zip(keys, inputs, strict=True) if key not in found}
         if missing:

@@ -21,8 +21,9 @@ class VectorCache:
         self._tokenizer, self._model_id = tokenizer, model_id
         self._memory = Memory(limit)
 
-    def key(self, role: str, text: str) -> bytes:
-        return digest("vector", self._model_id or "", role, text)
+    def key(self, role: str, prefix: str, chunk: str) -> bytes:
+        """The prefix decides the vector whether we add it or the model does."""
+        return digest("vector", self._model_id or "", role, prefix, chunk)
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Vector]:
         found = {key: self._memory.get(key) for key in keys}

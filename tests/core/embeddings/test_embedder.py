@@ -114,6 +114,16 @@ def test_the_store_shares_vectors_under_one_model_id(reference, tmp_path, first,
     assert results[0] == results[1] and (not model.calls) == shared
 
 
+@pytest.mark.parametrize("add_prefix", [True, False])
+@pytest.mark.parametrize("name", ["prefix", "query_prefix"])
+def test_vectors_made_under_another_prefix_are_not_used(reference, tmp_path, name, add_prefix):
+    for prefix in "passage: ", "query: ":
+        with StatefulTokenizer(reference, store=tmp_path) as tok:
+            model, options = Toy(), {name: prefix, "add_prefix": add_prefix, "model_id": "m"}
+            Embedder(tok, max_tokens=64, **options).embed([LONG], model, query=name != "prefix")
+        assert "".join(text.removeprefix(prefix) for text in model.take()) == LONG
+
+
 def test_a_failed_call_keeps_the_chunks_that_were_done(tok):
     model, long = Toy(), Embedder(tok, max_tokens=64, batch_size=4)
 
