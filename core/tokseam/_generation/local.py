@@ -1,10 +1,10 @@
 """A transformers model in this process, which prefills only what its KV cache lacks."""
 
 import asyncio
+import os
 import queue
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -51,13 +51,16 @@ def check(model: Any) -> None:
 
 
 class Local:
-    """Requests take turns on one thread, so a reader that stalls holds up no other."""
+    """Runs requests in turn, each on a thread of its own, so a reader that stalls delays no other.
+
+    No thread outlives its request, so there is none for a fork or an exit to trip over.
+    """
 
     def __init__(self, model: Any, tokenizer: StatefulTokenizer, reuse: bool) -> None:
         self.name = str(model.name_or_path or type(model).__name__)
         self._model, self._tokenizer = model, tokenizer
         self._kv = KeptCache(model) if reuse else None
-        self._thread = ThreadPoolExecutor(1, "tokseam-model")
+        self._turns: dict[int, threading.Lock] = {}  # By process: a fork may copy one while held.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Local, (self._model, self._tokenizer, self._kv is not None)
@@ -92,8 +95,9 @@ class Local:
 
         def run() -> None:
             try:
-                if not closed.is_set():
-                    emit(self._generate(request, emit, closed))
+                with self._turns.setdefault(os.getpid(), threading.Lock()):
+                    if not closed.is_set():
+                        emit(self._generate(request, emit, closed))
             except TokseamError as error:
                 emit(error)
             except BaseException as error:  # Whatever it is, the reader must not wait for ever.
@@ -101,7 +105,10 @@ class Local:
                 failure.__cause__ = error
                 emit(failure)
 
-        self._thread.submit(run)
+        try:
+            threading.Thread(target=run, name="tokseam-model").start()
+        except RuntimeError:  # The interpreter is ending, and starts no more threads.
+            run()
         return closed
 
     def _generate(self, request: Request, emit: Emit, closed: threading.Event) -> Finish:

@@ -17,6 +17,11 @@ _SLACK = 16  # Tokens of the context that a server may keep for itself.
 _QUOTED = 500  # Characters of a server's complaint, which may echo the whole prompt.
 _OVERFLOW = re.compile(r"context[ _](length|size|window)|maximum model length|max_model_len", re.I)
 _OURS = {"prompt", "stream", "n", "echo"}
+_HEADERS = {
+    "Accept": "application/json",
+    "Content-Type": "application/json",
+    "User-Agent": "tokseam",
+}
 _MENDS = {
     401: " Check api_key.",
     403: " Check api_key.",
@@ -67,12 +72,13 @@ class Server:
 
     @cached_property
     def _client(self) -> Any:
-        return self._openai.OpenAI(**self._options)
+        return _with_only(self._openai.OpenAI, _HEADERS)(**self._options)
 
     @cached_property
     def _async_client(self) -> Any:
         # A connection that stayed open would belong to one event loop, and fail in the next.
-        return self._openai.AsyncOpenAI(**self._options, default_headers={"Connection": "close"})
+        headers = {**_HEADERS, "Connection": "close"}
+        return _with_only(self._openai.AsyncOpenAI, headers)(**self._options)
 
     def _call(self, request: Request, stream: Any) -> dict[str, Any]:
         if taken := _OURS.intersection(request.extra):
@@ -171,6 +177,16 @@ class _Reading:
             self._usage.get("completion_tokens"),
             (self._usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
         )
+
+
+def _with_only(client: type, headers: dict[str, str]) -> type:
+    """The client's class, sending its key and these headers alone.
+
+    Its own come partly from the environment: OpenAI's organization and project, and a gateway's
+    credentials. Those are meant for another host.
+    """
+    default_headers = property(lambda self: {**headers, "Authorization": f"Bearer {self.api_key}"})
+    return type(client.__name__, (client,), {"default_headers": default_headers})
 
 
 def _refusal(error: Any, server: str, prompt_tokens: int) -> Failure:

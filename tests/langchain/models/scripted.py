@@ -41,7 +41,7 @@ class Scripted(ThreadingHTTPServer):
     def __init__(self):
         super().__init__((HOST, 0), _Handler)
         self.url = f"http://{HOST}:{self.server_port}/v1"
-        self.script, self.requests, self.keys = [], [], []
+        self.script, self.requests, self.keys, self.headers = [], [], [], []
         self.cards = None
         self.released = threading.Event()
 
@@ -72,12 +72,14 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
+        self.server.headers.append(str(self.headers))
         cards = self.server.cards
         self.send(*((200, json.dumps({"data": cards})) if cards else (404, "{}")))
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(body)
+        self.server.headers.append(str(self.headers))
         self.server.keys.append(self.headers["Authorization"])
         answer = self.server.script.pop(0) if self.path == "/v1/completions" else (404, "{}")
         answer = answer(body) if callable(answer) else answer

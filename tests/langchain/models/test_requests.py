@@ -134,6 +134,30 @@ def test_openais_key_is_not_sent_to_another_server(build, server, monkeypatch):
     assert server.keys == ["Bearer none", "Bearer mine"]
 
 
+def test_nothing_else_that_is_meant_for_openai_is_sent_either(build, server, monkeypatch):
+    for name in ("ORG_ID", "PROJECT_ID", "ADMIN_KEY"):
+        monkeypatch.setenv(f"OPENAI_{name}", "for-openai")
+    custom = ("Authorization: Bearer for-openai", "X-Gateway: for-openai", "user-agent: for-openai")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "\n".join(custom))
+    model = build(api_key="mine")
+    server.say("A"), server.say("B")
+    model.invoke("Hi"), asyncio.run(model.ainvoke("Hi"))
+    assert server.keys == ["Bearer mine"] * 2
+    assert len(server.headers) == 3 and "for-openai" not in "".join(server.headers)
+
+
+def test_a_cached_reply_is_not_given_for_another_prompts_ids(server):
+    def key(**settings):
+        tokenizer = zoo.transformers("smollm2")
+        for name, value in settings.items():
+            setattr(tokenizer, name, value)
+        return ChatTokseam(model="m", base_url=server.url, tokenizer=tokenizer)._get_llm_string()
+
+    changes = {"split_special_tokens": True, "sanitize_control_tokens": True, "bos_token": "a"}
+    keys = [key(), key(), *(key(**{name: value}) for name, value in changes.items())]
+    assert keys[0] == keys[1] and len(set(keys)) == 4
+
+
 def test_one_model_serves_one_event_loop_after_another(build, server):
     model = build()
     for text in ("One", "Two", "Three"):
