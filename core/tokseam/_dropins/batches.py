@@ -113,7 +113,8 @@ class Call:
                 ids, options.get("max_length"), options.get("verbose", True)
             )
         if tensors == "pt":
-            data = {key: sys.modules["torch"].from_numpy(rows) for key, rows in data.items()}
+            # A copy, as transformers makes: on torch's default device, and free to be resized.
+            data = {key: sys.modules["torch"].tensor(rows) for key, rows in data.items()}
         elif tensors is None and not self.batched:
             data = {key: rows if key == "length" else rows[0] for key, rows in data.items()}
         batch = BatchEncoding(data, n_sequences=1)
