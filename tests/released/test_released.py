@@ -1,0 +1,74 @@
+"""Programs and stored data of every release keep working."""
+
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+import tokenizers
+
+from tests.released import samples
+from tests.released.surface import surface
+from tests.support.programs import python
+from tests.support.stock_work import encoded_by
+from tokseam import StatefulTokenizer
+
+FORMATS = Path(__file__).parents[1] / "data/formats"
+RELEASES = sorted(FORMATS.iterdir())
+PICKLABLE = samples.picklable()
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_every_released_name_argument_flag_and_route_is_still_there(release):
+    released = (release / "surface.txt").read_text().splitlines()
+    assert len(released) > 400 and set(released) - set(surface()) == set()
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+@pytest.mark.parametrize("name", PICKLABLE)
+def test_a_released_pickle_answers_as_a_new_object_does_and_pickles_again(release, name):
+    make, ask = PICKLABLE[name]
+    loaded = pickle.loads((release / f"pickles/{name}.pickle").read_bytes())
+    again = pickle.loads(pickle.dumps(loaded))
+    assert str(ask(loaded)) == str(ask(again)) == str(ask(make()))
+
+
+def test_each_name_in_a_released_pickle_loads_as_a_programs_first_import():
+    code = """if True:
+        import os, pickle, sys
+        for name in sys.argv[1:]:
+            if (child := os.fork()) == 0:
+                pickle.loads(b"c%s\\n%s\\n." % tuple(name.encode().rsplit(b".", 1)))
+                os._exit(0)
+            print(os.waitpid(child, 0)[1], end="")
+    """
+    names = ["tokseam._segments.stats.Stats", "tokseam._dropins.options.Options"]
+    names += ["tokseam._generation.local.Local", "tokseam_langchain._model_errors.RateLimited"]
+    assert python(code, *names) == "0000"
+
+
+def test_a_pickle_with_options_that_were_ignored_still_loads():
+    tokenizer = pickle.loads((FORMATS / "1/pickles/ignored_options.pickle").read_bytes())
+    assert tokenizer(samples.TEXT) == samples.encoding().encode(samples.TEXT)
+
+
+@pytest.mark.parametrize("way", ["session", "snapshot", "segments"])
+@pytest.mark.parametrize(("name", "digits"), [("right", r"\p{N}{1,3}"), ("wrong", r"\p{N}{1,3}+")])
+def test_wrong_ids_from_the_fast_engine_are_encoded_again_and_no_others(
+    tmp_path, name, digits, way
+):
+    store = shutil.copytree(FORMATS / "1/fast-store", tmp_path / "store")
+    reference, found = samples.backend(digits), []
+    with StatefulTokenizer(reference, store=store) as tok:
+        ids = {
+            "session": lambda: tok.session(name, create=False).ids,
+            "snapshot": lambda: tok.restore((store / f"{name}.snapshot").read_bytes()).ids,
+            "segments": lambda: tok.encode(samples.TEXT),
+        }[way]
+        encoded = encoded_by(lambda: found.append(ids()))
+    assert found == [reference.encode(samples.TEXT).ids]
+    # Under another version of tokenizers, every fingerprint is another.
+    is_warm = (
+        name == "right" and (store / "tokenizers-version").read_text() == tokenizers.__version__
+    )
+    assert (encoded == 0) == is_warm
