@@ -18,8 +18,8 @@ from random import Random
 from tests.support import corpus, hostile, zoo
 from tests.support.hostile import stock
 from tokseam import StatefulTokenizer
+from tokseam._engine.pieces import Piece
 from tokseam._ids import pack
-from tokseam._segments.pieces import Piece
 
 # The character stands before each kind of cut, then one step further out on both sides of each.
 AT_CUTS = "x# y#\nz#,k#。#1 #a #1\n#. #b;#中，#2 #d3#"
@@ -48,21 +48,21 @@ def edits(tok, reference, random, material, steps, size):
 
 
 def at_every_cut(tok, reference, texts):
-    lane = tok._engine.lane(False)
+    encoder = tok._bound.encoder(split=False)
     for batch in batches(texts):
-        edges = [[0, *lane.cuts.between(text, 1, len(text)), len(text)] for text in batch]
+        edges = [[0, *encoder.cuts.between(text, 1, len(text)), len(text)] for text in batch]
         pieces = [
             Piece(text[start:end], not start)
             for text, own in zip(batch, edges, strict=True)
             for start, end in pairwise(own)
         ]
-        chunks = iter(lane.pieces.encode(pieces))
+        chunks = iter(encoder.pieces.encode(pieces))
         for text, own in zip(batch, edges, strict=True):
             yield text, b"".join(islice(chunks, len(own) - 1)) == pack(stock(reference, text))
 
 
 def through_the_guard(tok, reference, texts):
-    for batch in batches(filter(tok._engine.fast.admits, texts)):
+    for batch in batches(filter(tok._bound.engine.fast.admits, texts)):
         for text, ids in zip(batch, tok.encode_batch(batch, add_special_tokens=False), strict=True):
             yield text, ids == stock(reference, text)
 
@@ -122,8 +122,8 @@ def parts(name, seed, scale):
         else:
             texts = (AT_CUTS.replace("#", c) for c in characters)
             yield "Unicode at every cut", at_every_cut(tok, reference, texts)
-        tok._engine._lanes.clear()  # Lanes take their sizes when they are made.
         with hostile.tiny_segments():
+            tok = StatefulTokenizer(reference, engine=engine, memory_limit=20 * 2**20)
             for _ in range(max(int(40 * scale), 1)):
                 yield "edits of hostile text", edits(tok, reference, random, noise, 100, 160)
 

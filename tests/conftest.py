@@ -6,7 +6,10 @@ from collections.abc import Iterator
 import pytest
 from hypothesis import HealthCheck, settings
 
+import tokseam
 from tests.support import servers, zoo  # noqa: F401  (zoo points tiktoken at local vocabularies)
+from tokseam import _registry as registry
+from tokseam._options import DEFAULT_MEMORY_LIMIT
 
 # A developer's own settings must not send a test's text anywhere, or switch off what it tests.
 os.environ.update(LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
@@ -24,12 +27,35 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    purpose = "switch tokseam off, run the tests marked `reuse`, and require each to fail"
+    parser.addoption("--without-tokseam", action="store_true", help=purpose)
+
+
 @pytest.hookimpl(tryfirst=True)  # Before xdist reads the marks.
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """Unless its tests name their groups, a file stays with one worker, which loads models once."""
+    if config.getoption("--without-tokseam"):
+        os.environ["TOKSEAM_DISABLE"] = "1"
+        items[:] = [item for item in items if item.get_closest_marker("reuse")]
+        for item in items:
+            item.add_marker(pytest.mark.xfail(strict=True, raises=AssertionError))
     for item in items:
         if item.get_closest_marker("xdist_group") is None:
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+@pytest.fixture(autouse=True)
+def _uninstalled() -> Iterator[None]:
+    yield
+    tokseam.uninstall()
+
+
+@pytest.fixture
+def cold() -> None:
+    """Empties the shared engines, which would otherwise remember another test's texts."""
+    registry.cache.resize(0)
+    registry.cache.resize(DEFAULT_MEMORY_LIMIT)
 
 
 @pytest.fixture(scope="session")

@@ -12,14 +12,15 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-ADDED = "test_rules.py", "added_token"
-NORMALIZERS = "test_rules.py", "normalizer and not added"
-SPLITTERS = "test_rules.py", "pre_tokenizer and not added and not normalizer or pattern"
-REFERENCES = "test_references.py", "not transformers and not before and not its_own"
-GUARD = "test_references.py", "guard"
-EDITS = "test_splices.py", ""
-SESSIONS = "test_sessions.py", "not process"
-REUSE = "test_reuse.py", "restarted or monotonous"
+ADDED = "cuts/test_rules.py", "added_token"
+NORMALIZERS = "cuts/test_rules.py", "normalizer and not added"
+SPLITTERS = "cuts/test_rules.py", "pre_tokenizer and not added and not normalizer or pattern"
+REFERENCES = "references/test_references.py", "not transformers and not before and not its_own"
+GUARD = "engine/test_fast.py", "guard or cl100k or mistake"
+EDITS = "engine/test_splices.py", ""
+SESSIONS = "sessions/test_sessions.py", "not process"
+DOORS = "test_doors.py", "as_it_stands or in_place"
+REUSE = "engine/test_reuse.py", "restarted or monotonous"
 
 # By file: the text to replace, the fault to put there, and the tests to run.
 FAULTS = {
@@ -50,7 +51,11 @@ FAULTS = {
         (' or spec.get("strip_left")', "", NORMALIZERS),
     ],
     "_cuts/patterns.py": [
-        ("for a in (LETTER, DIGIT) for b", "for a in (LETTER, DIGIT, MARK) for b", SPLITTERS),
+        (
+            "for a in (LETTER, DIGIT) for b",
+            "for a in (LETTER, DIGIT, PUNCTUATION) for b",
+            SPLITTERS,
+        ),
         ("if not all(branch in _BRANCHES", "if not any(branch in _BRANCHES", REFERENCES),
     ],
     "_cuts/splitters.py": [
@@ -65,37 +70,52 @@ FAULTS = {
         ("stages == self._stages(self.anchor, b)", "True", SPLITTERS),
         ("stages if all(stages) else", "stages if any(stages) else", NORMALIZERS),
     ],
-    "_segments/fast.py": [
+    "_engine/fast.py": [
         ("if not self._verified(text):", "if False:", GUARD),
         ("return not self._composes or ", "return True or ", GUARD),
         ("if flagged or ", "if ", GUARD),
         (" or overlaps(content)", "", GUARD),
         ("len(text) > _LONGEST or ", "", GUARD),
+        ("\\u017f", "", GUARD),
     ],
-    "_segments/pieces.py": [
+    "_references/signatures.py": [
+        (
+            "            backend.get_added_tokens_decoder(),",
+            "            dict.fromkeys(backend.get_added_tokens_decoder()),",
+            DOORS,
+        ),
+    ],
+    "_references/tokenizers.py": [("self._has_changed = True", "pass", DOORS)],
+    "_engine/pieces.py": [
         ("bytes([bool(anchor)])", "bytes(1)", EDITS),
         ("bool(piece.known) or not piece.first", "not piece.first", EDITS),
     ],
-    "_segments/engine.py": [("{RULES} {split} {framed}", "{RULES} {framed}", REUSE)],
-    "_segments/matching.py": [
-        ("        if not same(low, high):", "        if False:", ("test_reuse.py", "one-char")),
+    "_engine/engine.py": [("{RULES} {split} {special}", "{RULES} {special}", REUSE)],
+    "_engine/matching.py": [
+        (
+            "        if not same(low, high):",
+            "        if False:",
+            ("engine/test_reuse.py", "one-char"),
+        ),
     ],
-    "_segments/runs.py": [
+    "_engine/encoded_text.py": [
         ("min(bisect_left(ends, end)", "min(bisect_right(ends, end)", EDITS),
         ("bisect_right(ends, start)", "bisect_left(ends, start)", EDITS),
         ("and ends[high] < end", "and ends[high] <= end", EDITS),
         (" and end + shift == len(new.text)", "", EDITS),
     ],
     "_sessions/content.py": [
-        ("min(bisect_left(self.ends, start)", "min(bisect_right(self.ends, start)", EDITS),
-        ("bisect_right(self.ends, end) + 1", "bisect_left(self.ends, end) + 1", EDITS),
+        ("min(bisect_left(ends, start)", "min(bisect_right(ends, start)", EDITS),
+        ("bisect_right(ends, end) + 1", "bisect_left(ends, end) + 1", EDITS),
         ("max(same - 1, 0)", "same", EDITS),
+        ("start <= self.front.chars", "start < self.front.chars", EDITS),
+        ("first=not (low or has_front)", "first=not low", EDITS),
         (" + self.texts[-1][0])", ")", EDITS),
-        ("(self.texts[i], not i)", "(self.texts[i], False)", EDITS),
+        ("not (i or has_front)", "False", EDITS),
     ],
     "_sessions/history.py": [
         ("r.fingerprint == base.fingerprint != NO_IDS", "r.fingerprint != NO_IDS", SESSIONS),
-        ("    if own is not base.now:", "    if False:", SESSIONS),
+        ("    if own is not base.latest:", "    if False:", SESSIONS),
     ],
 }
 
@@ -112,7 +132,7 @@ def is_noticed(file, old, new, tests):
             "-m",
             "pytest",
             "-xq",
-            f"tests/core/engine/{tests[0]}",
+            f"tests/core/{tests[0]}",
             "-k",
             tests[1],
         ]

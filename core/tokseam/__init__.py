@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from tokseam import _released
 from tokseam._errors import (
     InputTooLarge,
     InvalidInput,
@@ -16,9 +17,10 @@ from tokseam._exports import on_first_use
 
 if TYPE_CHECKING:
     from tokseam import placeholders
-    from tokseam._dropins import accelerate, install, uninstall
+    from tokseam._counters import Stats
+    from tokseam._dropins import accelerate
     from tokseam._ids import TokenIds
-    from tokseam._segments.stats import Stats
+    from tokseam._install import install, stats, uninstall
     from tokseam._sessions.content import Patch
     from tokseam._sessions.session import Session
     from tokseam._tokenizer import StatefulTokenizer
@@ -28,12 +30,13 @@ else:
         Patch="_sessions.content",
         Session="_sessions.session",
         StatefulTokenizer="_tokenizer",
-        Stats="_segments.stats",
+        Stats="_counters",
         TokenIds="_ids",
         accelerate="_dropins",
-        install="_dropins",
+        install="_install",
         placeholders="placeholders",
-        uninstall="_dropins",
+        stats="_install",
+        uninstall="_install",
     )
 
 __all__ = [
@@ -53,5 +56,8 @@ __all__ = [
     "accelerate",
     "install",
     "placeholders",
+    "stats",
     "uninstall",
 ]
+
+_released.add_aliases()

@@ -7,21 +7,21 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from tokseam._errors import require
+from tokseam._checks import require
 
 
 def on_first_use(
-    package: dict[str, Any], needs: tuple[str, str] | None = None, **homes: str
+    package: dict[str, Any], needs: tuple[str, str] | None = None, **modules: str
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`. `needs` is a module and the extra that brings it."""
+    """A module's `__getattr__` and `__dir__`. `needs` is a module and the extra that brings it."""
 
     def load(name: str) -> Any:
-        if name not in homes:
+        if name not in modules:
             raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
         if needs:
             require(*needs)
-        module = import_module(f"{package['__name__']}.{homes[name]}")
-        package[name] = module if homes[name] == name else getattr(module, name)
+        module = import_module(f"{package['__package__']}.{modules[name]}")
+        package[name] = module if modules[name] == name else getattr(module, name)
         return package[name]
 
-    return load, lambda: sorted({*package, *homes})
+    return load, lambda: sorted({*package, *modules})

@@ -5,14 +5,14 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain
 from operator import index as as_index
-from typing import Any, overload
-
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from typing import TYPE_CHECKING, Any, overload
 
 from tokseam._errors import InvalidInput, InvalidType
 
-WIDTH = 4
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+
+WIDTH = 4  # Bytes in an id.
 
 
 def pack(ids: Iterable[int]) -> bytes:
@@ -59,7 +59,7 @@ class TokenIds(Sequence[int]):
             return memoryview(self._chunks[at]).cast("I")[(offset - starts[at]) // WIDTH]
         start, stop, step = index.indices(self._length)
         if step != 1:
-            return from_chunks([np.asarray(self)[index].tobytes()])
+            return from_chunks([memoryview(to_bytes(self)).cast("I")[index].tobytes()])
         if start >= stop:
             return TokenIds()
         first, last = bisect_right(starts, start * WIDTH) - 1, bisect_left(starts, stop * WIDTH) - 1
@@ -101,7 +101,11 @@ class TokenIds(Sequence[int]):
         except InvalidInput:
             return [*other, *self.tolist()]
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(
+        self, dtype: "DTypeLike | None" = None, copy: bool | None = None
+    ) -> "NDArray[Any]":
+        import numpy as np
+
         if copy is False:
             raise ValueError("TokenIds cannot become an array without a copy.")
         ids = np.frombuffer(bytearray().join(self._chunks), np.uint32)
@@ -134,3 +138,9 @@ def to_bytes(ids: TokenIds) -> bytes:
 
 def joined(left: TokenIds, right: TokenIds) -> TokenIds:
     return from_chunks([*left._chunks, *right._chunks], len(left) + len(right))
+
+
+def from_array(numbers: "array[int]") -> TokenIds:
+    ids = TokenIds.__new__(TokenIds)
+    ids._chunks, ids._length, ids._starts = (numbers.tobytes(),), len(numbers), None
+    return ids

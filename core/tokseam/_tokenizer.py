@@ -1,30 +1,47 @@
 """`StatefulTokenizer`: the public face of the engine, its sessions and chat."""
 
-import os
-import time
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from operator import index
 from types import TracebackType
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from tokseam import _chat, _references
-from tokseam._errors import InvalidInput, InvalidType, check_engine, check_text
+from tokseam import _chat, _released
+from tokseam._cache.budget import Cache
+from tokseam._checks import check_amount, check_text, check_texts, check_ttl
+from tokseam._counters import Counters, Stats
+from tokseam._engine.bound import BoundEngine
+from tokseam._engine.engine import Engine
+from tokseam._engine.limits import encode_limited
+from tokseam._engine.stream import stream
+from tokseam._errors import InvalidInput, InvalidType
 from tokseam._ids import TokenIds
-from tokseam._references import copies
-from tokseam._segments.engine import Engine
-from tokseam._segments.stats import Stats
-from tokseam._segments.stream import stream
-from tokseam._sessions.home import Home, check_ttl
+from tokseam._options import (
+    DEFAULT_MEMORY_LIMIT,
+    MAX_CHARS,
+    EngineName,
+    Location,
+    Options,
+    Preload,
+    is_disabled,
+)
+from tokseam._references import copies, loading, reference_for
+from tokseam._references.base import LibraryTokenizer
+from tokseam._registry import Client
+from tokseam._sessions.in_memory import InMemory
+from tokseam._sessions.repository import SessionRepository
 from tokseam._sessions.session import Session
 from tokseam._stores import open_store
+from tokseam._stores.logs import Logs
 
-Path = str | os.PathLike[str]
 _INLINE = 1024  # Characters that `aencode` encodes in about the time of a hop to a thread.
 
 
 class StatefulTokenizer:
     """Gives the ids that `reference` gives for the whole text, and encodes only what is new.
+
+    It has an engine and a memory limit of its own, which nothing else in the process shares.
 
     Args:
         reference: A transformers tokenizer, a `tokenizers.Tokenizer` or a `tiktoken.Encoding`.
@@ -33,76 +50,88 @@ class StatefulTokenizer:
         engine: What encodes new text: `"reference"`, or `"fast"` with the extra of that name.
         verify: The share of calls to check against the reference.
         memory_limit: Bytes for everything cached, apart from preloads.
+        preload: Texts, such as system prompts, to encode now and never evict.
         max_chars: Longer texts are refused with `InputTooLarge`.
     """
 
     def __init__(
         self,
-        reference: Any,
+        reference: LibraryTokenizer,
         *,
-        store: Path | None = None,
-        engine: Literal["reference", "fast"] = "reference",
+        store: Location | None = None,
+        engine: EngineName = "reference",
         verify: float = 0.0,
-        memory_limit: int = 256 * 2**20,
-        max_chars: int = 256 * 2**20,
+        memory_limit: int | None = DEFAULT_MEMORY_LIMIT,
+        preload: Preload = (),
+        max_chars: int = MAX_CHARS,
     ) -> None:
-        check_engine(engine)
-        if not isinstance(verify, int | float) or not 0 <= verify <= 1:
-            raise InvalidInput(f"verify must be a share from 0 to 1, not {verify!r}.")
-        for name, size in (("memory_limit", memory_limit), ("max_chars", max_chars)):
-            if not isinstance(size, int | float) or not size >= 0:
-                raise InvalidInput(f"{name} must be a number that is not negative, not {size!r}.")
-        self._options: dict[str, Any] = {
-            "store": store,
-            "engine": engine,
-            "verify": verify,
-            "memory_limit": memory_limit,
-            "max_chars": max_chars,
-        }
-        self._max_chars = max_chars
-        self._reference = _references.snapshot(reference)
-        self._store = None if store is None else open_store(store)
-        self._engine = Engine(
-            self._reference,
+        options = Options.of(store, engine, verify, memory_limit, preload)
+        check_amount("max_chars", max_chars)
+        snapshot = reference_for(reference, borrow=False)
+        own = Engine(
+            snapshot,
+            Cache(DEFAULT_MEMORY_LIMIT if memory_limit is None else memory_limit),
+            None if options.store is None else open_store(options.store),
             fast=engine == "fast",
-            verify=verify,
-            memory_limit=memory_limit,
-            store=self._store.segments if self._store else None,
+            disabled=is_disabled(),
         )
-        self._tally = self._engine.tally
-        self._home = Home(self._engine, self._store, max_chars)
+        self._bound = BoundEngine(own, snapshot, options, Counters(), max_chars=max_chars)
+        self._sessions = _sessions_in_store(self._bound)
 
     @classmethod
-    def from_pretrained(cls, name_or_folder: Path, **options: Any) -> Self:
+    def load(cls, name_or_path: Location, **options: Any) -> Self:
+        """Over whichever this is: a tokenizer.json, a folder, tiktoken's name or the Hub's."""
+        return cls(loading.load(name_or_path), **options)
+
+    @classmethod
+    def from_pretrained(cls, name_or_folder: Location, **options: Any) -> Self:
         """Over `AutoTokenizer`'s result. Options that are not the constructor's go to it."""
-        names = ("store", "engine", "verify", "memory_limit", "max_chars")
+        names = (*Options._fields, "max_chars")
         ours = {name: options.pop(name) for name in names if name in options}
-        return cls(_references.from_pretrained(name_or_folder, **options), **ours)
+        return cls(loading.from_pretrained(name_or_folder, **options), **ours)
 
     @classmethod
-    def from_file(cls, path: Path, **options: Any) -> Self:
+    def from_file(cls, path: Location, **options: Any) -> Self:
         """Over the `tokenizers.Tokenizer` in a tokenizer.json."""
-        return cls(_references.from_file(path), **options)
+        return cls(loading.from_file(path), **options)
 
     @classmethod
     def from_tiktoken(cls, name: str, **options: Any) -> Self:
         """Over tiktoken's encoding of that name, or for the model of that name."""
-        return cls(_references.from_tiktoken(name), **options)
+        return cls(loading.from_tiktoken(name), **options)
 
     @property
     def route(self) -> str:
         """How much this tokenizer can reuse, and why."""
-        return self._engine.route
+        return str(self._bound.engine.route)
 
     @property
     def incremental(self) -> bool:
         """Whether parts of texts are reused, and not only whole ones."""
-        return self._engine.reuses and self._engine.cuts is not None
+        encoder = self._bound.encoder()
+        return encoder.reuses and encoder.cuts is not None
 
     @property
-    def engine(self) -> Literal["reference", "fast"]:
+    def engine(self) -> EngineName:
         """What encodes new text. It is the reference if the fast engine declined."""
-        return "fast" if self._engine.fast and self._engine.reuses else "reference"
+        encoder = self._bound.encoder()
+        return "fast" if encoder.is_fast and encoder.reuses else "reference"
+
+    @property
+    def reference(self) -> Any:
+        """The snapshot of your tokenizer, for its vocabulary and settings. Do not change it."""
+        return self._bound.reference.source
+
+    @property
+    def fingerprint(self) -> str:
+        """Is equal for two tokenizers only if the same call gives the same ids from both."""
+        return self._bound.reference.fingerprint.hex()
+
+    @property
+    def store(self) -> str | None:
+        """The store's folder, or its URL without credentials."""
+        store = self._bound.engine.store
+        return store.location if store else None
 
     def encode(
         self,
@@ -110,15 +139,15 @@ class StatefulTokenizer:
         *,
         add_special_tokens: bool = True,
         split_special_tokens: bool | None = None,
+        truncate: bool = True,
     ) -> TokenIds:
-        """The text's ids, truncated and padded if the reference stores such settings."""
-        if self._reference.limits is None:
-            return self._encode(text, split_special_tokens, add_special_tokens)
-        return self.encode_batch(
-            [check_text(text, self._max_chars)],
-            add_special_tokens=add_special_tokens,
-            split_special_tokens=split_special_tokens,
-        )[0]
+        """The text's ids. `truncate` applies any truncation and padding that the reference has."""
+        bound, split, special = self._bound, split_special_tokens, add_special_tokens
+        if type(text) is not str or len(text) > bound.max_chars:
+            text = check_text(text, bound.max_chars)
+        if truncate and bound.reference.limits:
+            return encode_limited(bound, [text], split=split, special=special)[0]
+        return bound.encoder(split=split, special=special).encode(text)
 
     def count(
         self,
@@ -128,7 +157,8 @@ class StatefulTokenizer:
         split_special_tokens: bool | None = None,
     ) -> int:
         """How many ids the text has, before any truncation or padding."""
-        return len(self._encode(text, split_special_tokens, add_special_tokens))
+        encoder = self._bound.encoder(split=split_special_tokens, special=add_special_tokens)
+        return len(encoder.encode(check_text(text, self._bound.max_chars)))
 
     def encode_batch(
         self,
@@ -138,12 +168,9 @@ class StatefulTokenizer:
         split_special_tokens: bool | None = None,
     ) -> list[TokenIds]:
         """`encode` for each text. What is new in all of them is encoded in parallel."""
-        started = time.perf_counter()
-        split = self._split(split_special_tokens)
-        batch = self._engine.encode_limited(self._texts(texts), split, bool(add_special_tokens))
-        self._tally.calls += 1
-        self._tally.seconds += time.perf_counter() - started
-        return batch
+        checked = check_texts(texts, self._bound.max_chars)
+        split, special = split_special_tokens, bool(add_special_tokens)
+        return encode_limited(self._bound, checked, split=split, special=special)
 
     async def aencode(
         self,
@@ -157,11 +184,11 @@ class StatefulTokenizer:
 
         call = partial(
             self.encode,
-            check_text(text, self._max_chars),
+            check_text(text, self._bound.max_chars),
             add_special_tokens=add_special_tokens,
             split_special_tokens=split_special_tokens,
         )
-        quick = len(text) <= (_INLINE if self._store is None else _INLINE // 2)
+        quick = len(text) <= (_INLINE if self.store is None else _INLINE // 2)
         return call() if quick and split_special_tokens is None else await asyncio.to_thread(call)
 
     def encode_stream(
@@ -170,8 +197,8 @@ class StatefulTokenizer:
         """Yield ids as soon as no later chunk can change them. There is no BOS or EOS."""
         if not isinstance(chunks, Iterable):
             raise InvalidType(f"chunks must be an iterable of str, not {type(chunks).__name__}.")
-        self._tally.calls += 1
-        return stream(self._engine, chunks, self._split(split_special_tokens), self._max_chars)
+        encoder = self._bound.encoder(split=split_special_tokens)
+        return stream(encoder, chunks, self._bound.max_chars)
 
     def decode(self, ids: Iterable[int], *, skip_special_tokens: bool = False) -> str:
         """The reference's text for the ids."""
@@ -180,16 +207,14 @@ class StatefulTokenizer:
         except TypeError as error:
             raise InvalidType(f"ids must be an iterable of integers: {error}.") from error
         try:
-            return self._reference.decode(numbers, skip_special_tokens)
+            return self._bound.reference.decode(numbers, skip_special_tokens=skip_special_tokens)
         except (KeyError, OverflowError) as error:
             raise InvalidInput(f"ids holds a number that is no token's id: {error}.") from error
 
-    def preload(self, texts: str | Iterable[str]) -> None:
+    def preload(self, texts: Preload) -> None:
         """Encode system prompts, tool schemas and the like now, and never evict them."""
-        for text in self._texts([texts] if isinstance(texts, str) else texts):
-            if self._engine.reuses:
-                self._tally.chars += len(text)
-                self._engine.lane(self._reference.default_split).preload(text)
+        given = [texts] if isinstance(texts, str) else texts
+        self._bound.preload(check_texts(given, self._bound.max_chars))
 
     def encode_chat(
         self,
@@ -203,15 +228,18 @@ class StatefulTokenizer:
     ) -> TokenIds:
         """The ids that transformers' `apply_chat_template` gives."""
         return _chat.encode(
-            self._reference.source,
+            self._bound,
             messages,
-            lambda text: self._encode(text, None, False),
             tools=tools,
             add_generation_prompt=add_generation_prompt,
             chat_template=chat_template,
             normalize=normalize,
             **template_kwargs,
         )
+
+    def render_chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> str:
+        """The text that `apply_chat_template` gives. Takes `encode_chat`'s options."""
+        return _chat.render(self.reference, messages, **options)
 
     def fit_chat(
         self, messages: Sequence[_chat.Message], max_tokens: int, **options: Any
@@ -233,29 +261,30 @@ class StatefulTokenizer:
         a name that the store lacks raises `SessionNotFound`.
         """
         split = None if split_special_tokens is None else bool(split_special_tokens)
-        saved = self._home.open(name, create=create, split=split)
-        return Session(self._home, name, saved, saved.now, check_ttl(ttl, saved.ttl))
+        saved = self._sessions.open(name, create=create, split=split)
+        return Session(self._sessions, name, saved, saved.latest, check_ttl(ttl, saved.ttl))
 
     def restore(self, snapshot: bytes, name: str | None = None) -> Session:
         """The session that `Session.snapshot` wrote, whichever tokenizer it had."""
-        saved = self._home.restore(snapshot)
-        return Session(self._home, name, self._home.blank(saved.split), saved.now, None)
+        saved = self._sessions.restore(snapshot)
+        return Session(self._sessions, name, self._sessions.blank(saved.split), saved.latest, None)
 
     def sessions(self) -> list[str]:
         """The names of the saved sessions, sorted."""
-        return self._store.sessions.names() if self._store else []
+        return self._sessions.names()
 
     def delete_session(self, name: str) -> bool:
         """Remove a saved session. False if there was none."""
-        return self._home.delete(name)
+        return self._sessions.delete(name)
 
     def stats(self) -> Stats:
-        return self._tally.stats(self._engine.memory.held)
+        """What this tokenizer has done and spared since it was made."""
+        return self._bound.stats()
 
     def close(self) -> None:
         """Flush the segment cache and release the store. No session is saved."""
-        if self._store:
-            self._store.close()
+        if store := self._bound.engine.store:
+            store.close()
 
     def __enter__(self) -> Self:
         return self
@@ -269,36 +298,76 @@ class StatefulTokenizer:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        source = self._reference.source
-        return _unpickle, (type(self), source, copies.scores_of(source), self._options)
+        bound, source = self._bound, self.reference
+        options = {**bound.options._asdict(), "max_chars": bound.max_chars}
+        state = {"split": bound.reference.default_split, "is_shared": bound.client is not None}
+        return _unpickle, (type(self), source, copies.scores_of(source), options, state)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A copy could not behave differently, so it may as well share the cache."""
         return self
 
     def __repr__(self) -> str:
-        return f"<StatefulTokenizer over {type(self._reference.source).__name__}, {self.route}>"
+        return f"<StatefulTokenizer over {type(self.reference).__name__}, {self.route}>"
 
-    def _encode(self, text: str, split: bool | None, framed: bool) -> TokenIds:
-        started = time.perf_counter()
-        if type(text) is not str or len(text) > self._max_chars:
-            text = check_text(text, self._max_chars)
-        ids = self._engine.encode(text, self._split(split), bool(framed))
-        self._tally.calls += 1
-        self._tally.seconds += time.perf_counter() - started
-        return ids
 
-    def _split(self, split: bool | None) -> bool:
-        return self._reference.default_split if split is None else bool(split)
+def bound_engine_of(tokenizer: StatefulTokenizer) -> BoundEngine:
+    """The inside of a tokenizer, for the rest of the core."""
+    return tokenizer._bound
 
-    def _texts(self, texts: Iterable[str]) -> list[str]:
-        if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
-            raise InvalidType(f"texts must be an iterable of str, not {type(texts).__name__}.")
-        return [check_text(t, self._max_chars, f"texts[{i}]") for i, t in enumerate(texts)]
+
+def options_of(tokenizer: StatefulTokenizer) -> Options:
+    return bound_engine_of(tokenizer).options
+
+
+def tokenizer_on(
+    bound: BoundEngine, sessions: SessionRepository | None = None
+) -> StatefulTokenizer:
+    """A tokenizer on an engine that exists already."""
+    tokenizer = StatefulTokenizer.__new__(StatefulTokenizer)
+    tokenizer._bound, tokenizer._sessions = bound, sessions or _sessions_in_store(bound)
+    return tokenizer
+
+
+def with_sessions_in_memory(tokenizer: StatefulTokenizer, *, evictable: bool) -> StatefulTokenizer:
+    """The same tokenizer, saving its sessions in this process instead of in a store.
+
+    If `evictable` they count toward `memory_limit`, and may go. Otherwise they never do.
+    """
+    bound = bound_engine_of(tokenizer)
+    cache = bound.engine.cache if evictable else Cache(math.inf)
+    logs = Logs(InMemory(cache, bound.engine.owner), "memory", bound.counters)
+    return tokenizer_on(bound, SessionRepository(bound, logs, "memory"))
+
+
+def exact_chat_text(
+    tokenizer: StatefulTokenizer, messages: Sequence[Mapping[str, Any]], /, **options: Any
+) -> str:
+    """`render_chat`, which raises `NoSuchText` unless the text's ids are `encode_chat`'s."""
+    return _chat.exact_text(bound_engine_of(tokenizer), messages, **options)
+
+
+def _sessions_in_store(bound: BoundEngine) -> SessionRepository:
+    store = bound.engine.store
+    return SessionRepository(
+        bound, store.sessions if store else None, store.location if store else ""
+    )
 
 
 def _unpickle(
-    cls: type[StatefulTokenizer], source: Any, scores: copies.Scores, options: dict[str, Any]
+    cls: type[StatefulTokenizer],
+    source: Any,
+    scores: copies.Scores,
+    options: dict[str, Any],
+    state: dict[str, bool] | None = None,
 ) -> StatefulTokenizer:
+    """Put back what the library's own pickle loses. A pickle of format 1 has no `state`."""
     copies.set_scores(source, scores)
-    return cls(source, **options)
+    if state is None:
+        return _released.note_unpickled(cls(source, **options))
+    if hasattr(source, "encode_special_tokens") and not hasattr(source, "compile"):
+        source.encode_special_tokens = state["split"]
+    if not state["is_shared"]:
+        return cls(source, **options)
+    client = Client(Options(*(options[name] for name in Options._fields)))
+    return tokenizer_on(client.bind(reference_for(source, borrow=True)))

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from tokseam._exports import on_first_use
+from tokseam.extension import on_first_use
 
 if TYPE_CHECKING:
-    from tokseam_langchain._wrap import wrap
+    from tokseam_langchain._counting.wrap import wrap
     from tokseam_langchain.callbacks import CallReport, TokseamCallbackHandler
     from tokseam_langchain.chat_models import ChatTokseam
     from tokseam_langchain.embeddings import LongTextEmbeddings
@@ -19,7 +19,7 @@ else:
         LongTextEmbeddings="embeddings",
         TokseamCallbackHandler="callbacks",
         TokseamLLM="llms",
-        wrap="_wrap",
+        wrap="_counting.wrap",
     )
 
 __all__ = [

@@ -14,7 +14,7 @@ from langchain_core.messages import (
     ToolMessage,
 )
 
-from tokseam._errors import InvalidType
+from tokseam.extension import InvalidType
 
 _ROLES = (
     (HumanMessage, "user"),

@@ -1,7 +1,6 @@
 """`TokseamCallbackHandler`: follows each conversation as a named session."""
 
 import logging
-import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,14 +14,22 @@ from langchain_core.messages import BaseMessage, get_buffer_string
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import ensure_config
 
-from tokseam import _chat
-from tokseam._dropins.options import EngineName, Location, Options
-from tokseam._errors import InvalidType, SessionConflict, StoreError
-from tokseam._sessions.home import check_ttl
-from tokseam._sessions.session import Session
+from tokseam import Session, SessionConflict, StatefulTokenizer, StoreError
+from tokseam.extension import (
+    EngineName,
+    InvalidType,
+    Location,
+    Options,
+    Preload,
+    ProcessLock,
+    TokenizerSource,
+    check_ttl,
+    exact_chat_text,
+    resolve,
+    with_sessions_in_memory,
+)
+from tokseam_langchain._counting.prompt import template_arguments, tool_schemas
 from tokseam_langchain._messages import to_openai
-from tokseam_langchain._tokenizers import resolve
-from tokseam_langchain._true_counts import template_arguments, tool_schemas
 
 _log = logging.getLogger("tokseam")
 _REPORTS = 1000
@@ -55,20 +62,24 @@ class TokseamCallbackHandler(BaseCallbackHandler):
     It works once the reply is in, so it never delays a request. Its failures are only logged.
 
     Args:
-        tokenizer: A `StatefulTokenizer`, a reference, or the name of one.
-        store: A folder or a `redis://` URL. Without one, nothing is saved.
-        engine: What encodes new text: `"reference"`, or `"fast"` with the extra of that name.
+        tokenizer: A `StatefulTokenizer`, a library's tokenizer, or a name or path.
+        store: A folder or a `redis://` URL. Without one, sessions last while memory allows.
         chat_template: Replaces the tokenizer's own. With neither, messages become plain lines.
         ttl: Seconds from each save until the session expires.
         on_report: Called with each `CallReport`. The last thousand are also in `reports`.
+
+    The other options are those of `tokseam.accelerate`.
     """
 
     def __init__(
         self,
-        tokenizer: Any,
+        tokenizer: TokenizerSource,
         *,
-        store: Location = None,
+        store: Location | None = None,
         engine: EngineName = "reference",
+        verify: float = 0.0,
+        memory_limit: int | None = None,
+        preload: Preload = (),
         chat_template: str | None = None,
         ttl: float | None = None,
         on_report: Callable[[CallReport], object] | None = None,
@@ -76,11 +87,14 @@ class TokseamCallbackHandler(BaseCallbackHandler):
         check_ttl(ttl, None)
         if on_report is not None and not callable(on_report):
             raise InvalidType(f"on_report must be a function, not {type(on_report).__name__}.")
-        self.tokenizer = resolve(tokenizer, Options.of(store, engine))
+        self.tokenizer = resolve(
+            tokenizer, Options.of(store, engine, verify, memory_limit, preload)
+        )
+        self._in_memory = with_sessions_in_memory(self.tokenizer, evictable=True)
         self.reports: deque[CallReport] = deque(maxlen=_REPORTS)
         self._template, self._ttl, self._on_report = chat_template, ttl, on_report
         self._running: OrderedDict[UUID, _Call] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
 
     def on_chat_model_start(
         self,
@@ -136,8 +150,8 @@ class TokseamCallbackHandler(BaseCallbackHandler):
         if isinstance(call.prompt, str):
             return call.prompt, call.prompt + "".join(reply.text for reply in replies)
         whole = call.prompt + [r.message for r in replies if isinstance(r, ChatGeneration)]
-        source = self.tokenizer._reference.source
-        if self._template is None and not getattr(source, "chat_template", None):
+        tok = self.tokenizer
+        if self._template is None and not getattr(tok.reference, "chat_template", None):
             return get_buffer_string(call.prompt), get_buffer_string(whole)
         options = {
             "chat_template": self._template,
@@ -148,44 +162,37 @@ class TokseamCallbackHandler(BaseCallbackHandler):
         chat = to_openai(whole)
         prompt = chat[: len(call.prompt)]
         return (
-            _chat.render(source, prompt, **{**options, "add_generation_prompt": True}),
-            _chat.render(source, chat, **options),
+            exact_chat_text(tok, prompt, **{**options, "add_generation_prompt": True}),
+            exact_chat_text(tok, chat, **options),
         )
 
     def _follow(self, name: str | None, prompt: str, whole: str) -> CallReport:
-        if name is None or self.tokenizer._store is None:
-            return self._follow_in_memory(name, prompt, whole)
-        report = None
-        try:
-            for attempts_left in reversed(range(_ATTEMPTS)):
-                session = self.tokenizer.session(name, ttl=self._ttl)
-                latest = self._update(session, prompt, whole)
-                report = report or latest
-                try:
-                    session.save()
-                    return replace(report, saved=True)
-                except SessionConflict:  # Another worker saved first. Start again from its save.
-                    if not attempts_left:
-                        raise
-        except StoreError as error:
-            _log.warning("A conversation could not be saved, and the app goes on: %s", error)
-        return report or self._follow_in_memory(name, prompt, whole)
+        if name is None:
+            return self._update(self.tokenizer.session(), prompt, whole)
+        if self.tokenizer.store is not None:
+            try:
+                return replace(self._save(self.tokenizer, name, prompt, whole), saved=True)
+            except StoreError as error:
+                _log.warning("A conversation could not be saved, and the app goes on: %s", error)
+        return self._save(self._in_memory, name, prompt, whole)
 
-    def _follow_in_memory(self, name: str | None, prompt: str, whole: str) -> CallReport:
-        """The tokenizer's memory limit decides how many conversations are held."""
-        memory, key = self.tokenizer._engine.memory, (TokseamCallbackHandler, name)
-        session = (memory.get(key) or self.tokenizer.session()).fork(name)
-        report = self._update(session, prompt, whole)
-        if name is not None:
-            memory.put(key, session, session._content.bytes_held)
-        return report
+    def _save(self, tokenizer: StatefulTokenizer, name: str, prompt: str, whole: str) -> CallReport:
+        reports: list[CallReport] = []
+        while True:
+            session = tokenizer.session(name, ttl=self._ttl)
+            reports.append(self._update(session, prompt, whole))
+            try:
+                session.save()
+                return reports[0]
+            except SessionConflict:  # Another worker saved first. Start again from its save.
+                if len(reports) == _ATTEMPTS:
+                    raise
 
     def _update(self, session: Session, prompt: str, whole: str) -> CallReport:
-        tally = self.tokenizer._tally
-        with self._lock:  # So that one call's work is not put down to another.
-            before = tally.encoded
-            kept = session.update(prompt).keep
-            encoded, prompt_tokens = min(tally.encoded - before, len(prompt)), len(session)
+        with self._lock():  # So that one call's work is not put down to another.
+            before = self.tokenizer.stats().chars_encoded
+            kept, prompt_tokens = session.update(prompt).keep, len(session)
+            encoded = min(self.tokenizer.stats().chars_encoded - before, len(prompt))
             session.update(whole)
         reused = len(prompt) - encoded
         return CallReport(session.name, prompt_tokens, kept, reused, encoded, len(session), False)

@@ -18,15 +18,15 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import ConfigDict, Field, PrivateAttr
 
-from tokseam import _chat
-from tokseam._errors import InvalidInput
-from tokseam._generation.contract import Request
-from tokseam._generation.formats import ReplyFormat
+from tokseam import InvalidInput
+from tokseam.extension import exact_chat_text
+from tokseam_langchain._counting.prompt import count_prompt
 from tokseam_langchain._messages import to_openai
-from tokseam_langchain._model_base import TakesIds
-from tokseam_langchain._model_errors import sorted_for_langchain
-from tokseam_langchain._model_turn import Turn
-from tokseam_langchain._true_counts import count_prompt
+from tokseam_langchain._models.base import TakesIds
+from tokseam_langchain._models.contract import Request
+from tokseam_langchain._models.errors import sorted_for_langchain
+from tokseam_langchain._models.formats import ReplyFormat
+from tokseam_langchain._models.turn import Turn
 
 # What the tokenizer holds, beside its fingerprint, that shapes a prompt or the reading of a reply.
 _SHAPING = (
@@ -104,7 +104,7 @@ class ChatTokseam(BaseChatModel, TakesIds):
         return model | with_raw
 
     def get_token_ids(self, text: str) -> list[int]:
-        return list(self.tokenizer._encode(text, None, False).tolist())
+        return list(self.tokenizer.encode(text, add_special_tokens=False, truncate=False).tolist())
 
     def get_num_tokens(self, text: str) -> int:
         return int(self.tokenizer.count(text, add_special_tokens=False))
@@ -121,7 +121,7 @@ class ChatTokseam(BaseChatModel, TakesIds):
 
     @property
     def _identifying_params(self) -> dict[str, Any]:
-        source = self.tokenizer._reference.source
+        source = self.tokenizer.reference
         own = [getattr(source, name, None) for name in _SHAPING]
         templates = repr([own, self.chat_template_kwargs, self.response_template])
         return {
@@ -202,10 +202,10 @@ class ChatTokseam(BaseChatModel, TakesIds):
 
         text = ""
         if forced or session is not None:
-            text = _chat.render(tok._reference.source, chat, **rendering)
+            text = exact_chat_text(tok, chat, **rendering)
         if forced and format_:
             text = format_.with_call_begun(text, forced[0] if len(forced) == 1 else None)
-            ids = tok._encode(text, None, False)
+            ids = tok.encode(text, add_special_tokens=False, truncate=False)
         else:
             ids = tok.encode_chat(chat, **rendering)
 
@@ -218,7 +218,7 @@ class ChatTokseam(BaseChatModel, TakesIds):
         return request, Turn(options.get("model", self._backend.name), reader, one_call, record)
 
     def _find_format(self, rendering: dict[str, Any]) -> ReplyFormat | None:
-        return ReplyFormat.find(self.tokenizer._reference.source, self.response_template, rendering)
+        return ReplyFormat.find(self.tokenizer, self.response_template, rendering)
 
     def _offer(
         self, format_: ReplyFormat | None, tools: list[dict[str, Any]], choice: Any

@@ -1,11 +1,15 @@
 """LangChain embeddings for texts of any length."""
 
-from typing import Any
-
 from langchain_core.embeddings import Embeddings
 
-from tokseam._embeddings import CACHE_LIMIT, MAX_EMBED_LEN, Embedder, window_of
-from tokseam._errors import InvalidType
+from tokseam.extension import (
+    CACHE_LIMIT,
+    MAX_EMBED_LEN,
+    Embedder,
+    InvalidType,
+    TokenizerSource,
+    window_of,
+)
 
 
 class LongTextEmbeddings(Embeddings):
@@ -13,7 +17,7 @@ class LongTextEmbeddings(Embeddings):
 
     Args:
         embeddings: The model. A text that fits goes to it whole, and its vector comes back as is.
-        tokenizer: The model's own: a `StatefulTokenizer`, or anything that one can be made from.
+        tokenizer: The model's own: a `StatefulTokenizer`, a library's tokenizer, a name or a path.
         max_tokens: The model's window, special tokens and prefix included. By default a
             sentence-transformers model's own, and otherwise 512.
         max_embed_len: A text of more tokens is refused with `InputTooLarge`.
@@ -30,7 +34,7 @@ class LongTextEmbeddings(Embeddings):
         self,
         embeddings: Embeddings,
         *,
-        tokenizer: Any,
+        tokenizer: TokenizerSource,
         max_tokens: int | None = None,
         max_embed_len: int = MAX_EMBED_LEN,
         prefix: str = "",

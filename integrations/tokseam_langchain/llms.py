@@ -10,9 +10,10 @@ from langchain_core.language_models import BaseLLM, LangSmithParams
 from langchain_core.outputs import Generation, GenerationChunk, LLMResult
 from pydantic import ConfigDict
 
-from tokseam._generation.contract import Finish
-from tokseam_langchain._model_base import TakesIds
-from tokseam_langchain._model_errors import sorted_for_langchain
+from tokseam import Session
+from tokseam_langchain._models.base import TakesIds
+from tokseam_langchain._models.contract import Finish, Request
+from tokseam_langchain._models.errors import sorted_for_langchain
 
 
 class TokseamLLM(BaseLLM, TakesIds):
@@ -25,7 +26,7 @@ class TokseamLLM(BaseLLM, TakesIds):
         self._connect()  # Not in a validator, where pydantic would wrap our errors in its own.
 
     def get_token_ids(self, text: str) -> list[int]:
-        return list(self.tokenizer._encode(text, None, True).tolist())
+        return list(self.tokenizer.encode(text, truncate=False).tolist())
 
     def get_num_tokens(self, text: str) -> int:
         """How many ids the model is handed for this prompt."""
@@ -49,7 +50,7 @@ class TokseamLLM(BaseLLM, TakesIds):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[GenerationChunk]:
-        call = _Completion(self, prompt, stop, kwargs)
+        call = self._begin(prompt, stop, kwargs)
         with sorted_for_langchain(), closing(self._backend.stream(call.request)) as items:
             for item in items:
                 chunk = call.take(item)
@@ -64,7 +65,7 @@ class TokseamLLM(BaseLLM, TakesIds):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[GenerationChunk]:
-        call = await asyncio.to_thread(_Completion, self, prompt, stop, kwargs)
+        call = await asyncio.to_thread(self._begin, prompt, stop, kwargs)
         with sorted_for_langchain():
             async with aclosing(self._backend.astream(call.request)) as items:
                 async for item in items:
@@ -96,17 +97,17 @@ class TokseamLLM(BaseLLM, TakesIds):
             replies.append([chunk async for chunk in self._astream(text, stop, listener, **kwargs)])
         return _result(replies)
 
+    def _begin(self, prompt: str, stop: list[str] | None, options: dict[str, Any]) -> "_Completion":
+        session, name = self._session_of(options), options.get("model", self._backend.name)
+        request = self._request(self.tokenizer.encode(prompt, truncate=False), stop, options)
+        return _Completion(request, prompt, session, name)
+
 
 class _Completion:
     """One call: its request, and its backend's output as chunks."""
 
-    def __init__(
-        self, llm: TokseamLLM, prompt: str, stop: list[str] | None, options: dict[str, Any]
-    ) -> None:
-        self._session, self._texts = llm._session_of(options), [prompt]
-        self._name = options.get("model", llm._backend.name)
-        # `encode` would apply the tokenizer's stored truncation, and lose part of the prompt.
-        self.request = llm._request(llm.tokenizer._encode(prompt, None, True), stop, options)
+    def __init__(self, request: Request, prompt: str, session: Session | None, name: str) -> None:
+        self.request, self._texts, self._session, self._name = request, [prompt], session, name
 
     def take(self, item: str | Finish) -> GenerationChunk:
         if isinstance(item, str):

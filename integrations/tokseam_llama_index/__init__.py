@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tokseam._exports import on_first_use
+from tokseam.extension import on_first_use
 
 if TYPE_CHECKING:
     from tokseam_llama_index.embeddings import LongTextEmbedding

@@ -9,10 +9,7 @@ import sys
 from functools import partial, wraps
 from typing import Any
 
-from tokseam._dropins import ranks, report
-from tokseam._dropins.patching import Method, Patch
-from tokseam._dropins.pretrained import chars_in
-from tokseam._dropins.process import encoding_cache, is_active
+from tokseam.extension import Method, PatchPoint, for_counting, installation, is_stock_encode
 
 
 class _Counting:
@@ -28,13 +25,9 @@ class _Counting:
 def _without_lists(stock: Method) -> Method:
     @wraps(stock)
     def _token_count_for_messages(self: Any, messages: Any) -> Any:
-        ids = ranks.for_counting(self.tokenizer_fn, encoding_cache) if is_active() else None
-        if ids is None:
-            return stock(self, messages)
-        if report.meter:
-            watched = report.meter.watch(lambda _, text, ids=ids: ids(text), chars_in)
-            return stock(_Counting(self, partial(watched, None)), messages)
-        return stock(_Counting(self, ids), messages)
+        client = installation.client
+        ids = for_counting(self.tokenizer_fn, client) if client else None
+        return stock(_Counting(self, ids) if ids else self, messages)
 
     return _token_count_for_messages
 
@@ -44,27 +37,35 @@ def rebind() -> None:
     core: Any = sys.modules.get("llama_index.core")
     tokenize = getattr(core, "global_tokenizer", None)
     method: Any = tokenize.func if type(tokenize) is partial else tokenize
-    if ranks.stock_encode(method) is None:
+    if not is_stock_encode(method):
         return
     current = method.__self__.encode
-    if ranks.stock_encode(current) is not None and current != method:
+    if is_stock_encode(current) and current != method:
         if type(tokenize) is partial:
             current = partial(current, *tokenize.args, **tokenize.keywords)
         core.global_tokenizer = current
 
 
 PATCHES = [
-    Patch(
+    PatchPoint(
         "llama_index.core.memory.chat_memory_buffer",
         "ChatMemoryBuffer._token_count_for_messages",
         "messages",
         _without_lists,
+        is_watched=False,
     ),
-    Patch(
+    PatchPoint(
         "llama_index.core.memory.chat_summary_memory_buffer",
         "ChatSummaryMemoryBuffer._token_count_for_messages",
         "messages",
         _without_lists,
+        is_watched=False,
     ),
-    Patch("tokseam_llama_index.tokenizer", "TokseamTokenizer.encode", "text", None, chars_in),
+    PatchPoint(
+        "tokseam_llama_index.tokenizer",
+        "TokseamTokenizer.encode",
+        "text",
+        lambda stock: stock,
+        only_for_report=True,
+    ),
 ]

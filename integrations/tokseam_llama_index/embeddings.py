@@ -5,8 +5,14 @@ from typing import Any
 from llama_index.core.base.embeddings.base import BaseEmbedding, Embedding
 from pydantic import Field, PrivateAttr, SerializeAsAny
 
-from tokseam._embeddings import CACHE_LIMIT, MAX_EMBED_LEN, Embedder, window_of
-from tokseam._errors import InvalidType
+from tokseam.extension import (
+    CACHE_LIMIT,
+    MAX_EMBED_LEN,
+    Embedder,
+    InvalidType,
+    TokenizerSource,
+    window_of,
+)
 
 _LARGEST_BATCH = 2048  # LlamaIndex allows no more. The wrapped model makes its own batches.
 
@@ -16,7 +22,7 @@ class LongTextEmbedding(BaseEmbedding):
 
     Args:
         embed_model: The model. A text that fits goes to it whole, and its vector comes back as is.
-        tokenizer: The model's own: a `StatefulTokenizer`, or anything that one can be made from.
+        tokenizer: The model's own: a `StatefulTokenizer`, a library's tokenizer, a name or a path.
         max_tokens: The model's window, special tokens and prefix included. By default a
             sentence-transformers model's own, and otherwise 512.
         max_embed_len: A text of more tokens is refused with `InputTooLarge`.
@@ -48,7 +54,7 @@ class LongTextEmbedding(BaseEmbedding):
         self,
         embed_model: BaseEmbedding,
         *,
-        tokenizer: Any,
+        tokenizer: TokenizerSource,
         max_tokens: int | None = None,
         max_embed_len: int = MAX_EMBED_LEN,
         prefix: str = "",

@@ -7,16 +7,17 @@ from importlib.metadata import version
 from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from tokseam._tokenizer import StatefulTokenizer
-from tokseam_server import _embeddings, _refusals, _sessions, _tokens
-from tokseam_server._gate import Gate
-from tokseam_server._metrics import Metrics, Timing
+from tokseam import StatefulTokenizer
+from tokseam.extension import options_of
+from tokseam_server import _embeddings, _errors, _sessions, _tokens
+from tokseam_server._metrics import Metrics, TimingMiddleware
+from tokseam_server._middleware import AuthAndSizeMiddleware
 from tokseam_server._settings import Settings
 
 
 def build(tok: StatefulTokenizer, settings: Settings) -> FastAPI:
     name, prefix = settings.embedding_model, settings.embedding_prefix
-    embedder = _embeddings.Model(name, prefix, tok._options) if name else None
+    embedder = _embeddings.Model(name, prefix, options_of(tok)) if name else None
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -32,9 +33,9 @@ def build(tok: StatefulTokenizer, settings: Settings) -> FastAPI:
         redoc_url=None,
     )
     metrics = Metrics(tok)
-    app.add_middleware(Gate, api_key=settings.api_key, max_body=settings.max_body)
-    app.add_middleware(Timing, metrics=metrics)
-    _refusals.install(app)
+    app.add_middleware(AuthAndSizeMiddleware, api_key=settings.api_key, max_body=settings.max_body)
+    app.add_middleware(TimingMiddleware, metrics=metrics)
+    _errors.install(app)
     app.include_router(_sessions.routes(tok, settings))
     app.include_router(_tokens.routes(tok, settings))
     app.include_router(_embeddings.routes(embedder))

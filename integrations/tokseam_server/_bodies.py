@@ -1,19 +1,20 @@
 """What the routes' JSON has in common, and messages as text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 from fastapi import Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from tokseam import _chat
-from tokseam._tokenizer import StatefulTokenizer
-from tokseam_server._refusals import Refusal
+from tokseam import StatefulTokenizer, TokenIds
+from tokseam.extension import NoSuchText, exact_chat_text
+from tokseam_server._errors import ApiError
 from tokseam_server._settings import Settings
 
 # Arguments of the rendering itself, which a template's variables must not override.
 _RESERVED = frozenset(
-    {"source", "messages", "conversation", "tools", "chat_template", "normalize", "tokenize"}
+    {"messages", "conversation", "tools", "chat_template", "normalize", "tokenize"}
     | {"add_generation_prompt", "continue_final_message", "return_assistant_tokens_mask"}
 )
 
@@ -48,55 +49,70 @@ class Chat(Body):
     def text_or_messages(
         self, text: str | None, field: str, tok: StatefulTokenizer, settings: Settings
     ) -> str:
+        """The text that was sent, or the one that has the messages' ids. Raises `NoSuchText`."""
         if (text is None) == (self.messages is None):
-            raise Refusal(400, f"send either {field} or messages.", field)
-        return self._rendered(tok, settings) if text is None else text
+            raise ApiError(400, f"send either {field} or messages.", field)
+        if text is not None:
+            return text
+        options = self._options(settings)
+        with _template_errors():
+            return whole_characters(exact_chat_text(tok, self.messages or [], **options))
 
-    def _rendered(self, tok: StatefulTokenizer, settings: Settings) -> str:
+    def ids(self, tok: StatefulTokenizer, settings: Settings) -> TokenIds:
+        """The messages' ids, for a tokenizer under which no text has them."""
+        options = self._options(settings)
+        with _template_errors():
+            return tok.encode_chat(self.messages or [], **options)
+
+    def _options(self, settings: Settings) -> dict[str, Any]:
         options = dict(self.chat_template_kwargs or {})
         if taken := _RESERVED & options.keys():
-            raise Refusal(400, f"{min(taken)} cannot be set here.", "chat_template_kwargs")
+            raise ApiError(400, f"{min(taken)} cannot be set here.", "chat_template_kwargs")
         if self.chat_template is not None and not settings.trust_request_chat_template:
             why = "a template is a program, and runs only under --trust-request-chat-template."
-            raise Refusal(400, why, "chat_template")
+            raise ApiError(400, why, "chat_template")
         if self.continue_final_message:
             if self.add_generation_prompt:
                 why = "it needs add_generation_prompt to be false."
-                raise Refusal(400, why, "continue_final_message")
+                raise ApiError(400, why, "continue_final_message")
             options["continue_final_message"] = True
         for number, message in enumerate(self.messages or []):
             _check(message, f"messages[{number}]")
-        try:
-            text = _chat.render(
-                tok._reference.source,
-                self.messages or [],
-                tools=self.tools,
-                add_generation_prompt=self.add_generation_prompt,
-                chat_template=self.chat_template or settings.chat_template,
-                normalize=True,
-                **options,
-            )
-            return whole_characters(text)
-        except Exception as error:  # A template raises whatever its author chose.
-            raise Refusal(400, f"{error!s:.1000}", "messages") from None
+        return {
+            **options,
+            "tools": self.tools,
+            "add_generation_prompt": self.add_generation_prompt,
+            "chat_template": self.chat_template or settings.chat_template,
+            "normalize": True,
+        }
+
+
+@contextmanager
+def _template_errors() -> Iterator[None]:
+    try:
+        yield
+    except NoSuchText:
+        raise
+    except Exception as error:  # A template raises whatever its author chose.
+        raise ApiError(400, f"{error!s:.1000}", "messages") from None
 
 
 def _check(message: dict[str, Any], field: str) -> None:
     if not isinstance(message.get("role"), str):
-        raise Refusal(400, "a string is required.", f"{field}.role")
+        raise ApiError(400, "a string is required.", f"{field}.role")
     content = message.get("content")
     if not isinstance(content, str | list | None):
-        raise Refusal(400, "send a string, a list of parts or null.", f"{field}.content")
+        raise ApiError(400, "send a string, a list of parts or null.", f"{field}.content")
     for number, part in enumerate(content if isinstance(content, list) else []):
         if not isinstance(part.get("text") if isinstance(part, dict) else part, str):
             why = "only text can be tokenized here: an image's ids come from its processor."
-            raise Refusal(400, why, f"{field}.content[{number}]")
+            raise ApiError(400, why, f"{field}.content[{number}]")
 
 
 def check_model(asked: str | None, names: Sequence[str]) -> None:
     """Our answer for another model would look right, and be wrong."""
     if asked and asked not in names:
-        raise Refusal(404, f"this route serves {', '.join(names)}, not {asked!r:.200}.", "model")
+        raise ApiError(404, f"this route serves {', '.join(names)}, not {asked!r:.200}.", "model")
 
 
 def reply(body: BaseModel) -> Response:

@@ -8,11 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tokseam import _references
-from tokseam._cli import files
-from tokseam._cli.terminal import MODEL_HELP, Engine, complain
-from tokseam._errors import InvalidInput, TokseamError, require
-from tokseam._tokenizer import StatefulTokenizer
+from tokseam import InvalidInput, TokseamError
+from tokseam.extension import (
+    DEFAULT_MEMORY_LIMIT,
+    MODEL_HELP,
+    EngineOption,
+    Options,
+    complain,
+    read_text,
+    require,
+)
 from tokseam_server._settings import Settings
 
 if TYPE_CHECKING:
@@ -40,13 +45,17 @@ def serve(
         str | None, typer.Option(envvar="TOKSEAM_API_KEY", help="Require this bearer token.")
     ] = None,
     max_body: Annotated[int, typer.Option(min=1, help="Bytes in a request.")] = Settings.max_body,
-    engine: Engine = "reference",
+    engine: EngineOption = "reference",
     verify: Annotated[
         float, typer.Option(min=0, max=1, help="The share of calls to check against the reference.")
     ] = 0.0,
     memory_limit: Annotated[
         int, typer.Option(min=0, help="Bytes that each worker may cache.")
-    ] = 256 * 2**20,
+    ] = DEFAULT_MEMORY_LIMIT,
+    preload: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="A text, such as a prompt, never to evict. Repeatable."),
+    ] = None,
     served_model_name: Annotated[
         list[str] | None, typer.Option(help="Another name that requests may give. Repeatable.")
     ] = None,
@@ -72,22 +81,24 @@ def serve(
     require("fastapi", "server")
     if not host.strip():
         raise InvalidInput("--host is blank. Pass an address, such as 127.0.0.1.")
-    if chat_template is not None:
-        with files.reading(chat_template) as stream:
-            chat_template = "".join(files.chunks(stream, None)).replace("\r\n", "\n")
     settings = Settings(
         model_names=[model, *(served_model_name or [])],
         api_key=api_key,
         max_body=max_body,
         max_model_len=max_model_len,
-        chat_template=chat_template,
+        chat_template=None if chat_template is None else read_text(chat_template),
         trust_request_chat_template=trust_request_chat_template,
         embedding_model=embedding_model,
         embedding_prefix=embedding_prefix,
         workers=workers,
     )
-    options = {"store": store, "engine": engine, "verify": verify, "memory_limit": memory_limit}
-    plan = {"model": model, "options": options, "settings": vars(settings)}
+    options = Options.of(store, engine, verify, memory_limit)
+    plan = {
+        "model": model,
+        "options": options,
+        "preload": preload or [],
+        "settings": vars(settings),
+    }
     if host not in _LOOPBACK and api_key is None:
         complain(f"Whoever can reach {host} can read and change every session. Set --api-key.")
     listen = {"host": host, "port": port, "workers": workers, "access_log": False}
@@ -120,7 +131,9 @@ def worker() -> "FastAPI":
 
 def _build(plan: dict[str, Any]) -> "FastAPI":
     require("prometheus_client", "server")
+    from tokseam.extension import resolve
     from tokseam_server._app import build
 
-    tok = StatefulTokenizer(_references.load(plan["model"]), **plan["options"])
+    preload = tuple(map(read_text, plan["preload"]))
+    tok = resolve(plan["model"], Options(*plan["options"])._replace(preload=preload))
     return build(tok, Settings(**plan["settings"]))

@@ -8,11 +8,10 @@ import numpy as np
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, field_validator
 
-from tokseam._embeddings import Embedder
-from tokseam._errors import InvalidInput, require
-from tokseam._tokenizer import StatefulTokenizer
+from tokseam import InvalidInput
+from tokseam.extension import Embedder, Options, require, resolve
 from tokseam_server._bodies import Body, check_model, reply, whole_characters
-from tokseam_server._refusals import Refusal, blaming
+from tokseam_server._errors import ApiError, errors_as
 
 _MOST_TEXTS = 2048  # OpenAI's limit, which clients already keep to.
 
@@ -51,7 +50,7 @@ class Embeddings(BaseModel):
 
 
 class Model:
-    def __init__(self, name: str, prefix: str, options: dict[str, Any]) -> None:
+    def __init__(self, name: str, prefix: str, options: Options) -> None:
         library = require("sentence_transformers", "embeddings")
         try:
             self._model = model = library.SentenceTransformer(name)
@@ -62,7 +61,7 @@ class Model:
         self.name, self._lock = name, threading.Lock()
         # The model puts its own default prompt in front, and the chunks must leave room for it.
         self._prefix = prefix or model.prompts.get(model.default_prompt_name) or ""
-        self.tokenizer = StatefulTokenizer(model.tokenizer, **{**options, "engine": "reference"})
+        self.tokenizer = resolve(model.tokenizer, options._replace(engine="reference", preload=()))
         # A name may come to mean other weights, as a folder's does. Their vectors tell them apart.
         (sample,) = self._run(["Which model is this?"])
         self.dimensions = len(sample)
@@ -89,11 +88,11 @@ def routes(model: Model | None) -> APIRouter:
     @router.post("/v1/embeddings", response_model=Embeddings)
     def embed(body: Embed) -> Response:
         if model is None:
-            raise Refusal(404, "the service was started without --embedding-model.", "model")
+            raise ApiError(404, "the service was started without --embedding-model.", "model")
         check_model(body.model, [model.name])
         if body.dimensions not in (None, model.dimensions):
-            raise Refusal(400, f"this model's vectors have {model.dimensions}.", "dimensions")
-        with blaming("input"):
+            raise ApiError(400, f"this model's vectors have {model.dimensions}.", "dimensions")
+        with errors_as("input"):
             vectors = model.embed(body.input)
         data = [
             Embedding(index=index, embedding=_base64(v) if body.encoding_format == "base64" else v)

@@ -15,7 +15,8 @@ from prometheus_client import (
 )
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tokseam._tokenizer import StatefulTokenizer
+from tokseam import StatefulTokenizer
+from tokseam.extension import DEFAULT_MEMORY_LIMIT, options_of
 
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 _TOTALS = {
@@ -23,6 +24,8 @@ _TOTALS = {
     "chars_encoded": "Characters that were encoded.",
     "fallbacks": "Texts encoded whole, and pieces that the fast engine declined.",
     "mismatches": "Results that verification found wrong.",
+    "store_hits": "Values that the store's segment cache supplied.",
+    "store_errors": "Failures of the store.",
 }
 
 
@@ -47,7 +50,8 @@ class Metrics:
                 ("workers", "Worker processes."),
             )
         )
-        limit.set(tok._options["memory_limit"])
+        asked = options_of(tok).memory_limit
+        limit.set(DEFAULT_MEMORY_LIMIT if asked is None else asked)
         workers.set(1)
 
     def record(self, route: str, status: int, seconds: float) -> None:
@@ -55,7 +59,6 @@ class Metrics:
         self._latency.labels(route).observe(seconds)
         stats = self._tok.stats()
         self._held.set(stats.bytes_held)
-        # Reuse is a difference of two totals, and dips while another request is half done.
         for name, counter in self._totals.items():
             if (more := getattr(stats, name) - self._told[name]) > 0:
                 counter.inc(more)
@@ -71,7 +74,7 @@ class Metrics:
         return generate_latest(everyone)
 
 
-class Timing:
+class TimingMiddleware:
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics
 

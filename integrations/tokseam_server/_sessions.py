@@ -14,13 +14,10 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from tokseam._errors import SessionConflict, SessionNotFound
-from tokseam._sessions.content import Patch
-from tokseam._sessions.session import Session
-from tokseam._tokenizer import StatefulTokenizer
+from tokseam import Patch, Session, SessionConflict, SessionNotFound, StatefulTokenizer
+from tokseam.extension import with_sessions_in_memory
 from tokseam_server._bodies import Body, Chat, Text, reply
-from tokseam_server._keepers import InMemory, InStore, Keeper
-from tokseam_server._refusals import Refusal, blaming
+from tokseam_server._errors import ApiError, errors_as
 from tokseam_server._settings import Settings
 
 _LOCKS = 256
@@ -71,8 +68,9 @@ class State(BaseModel):
 
 
 def routes(tok: StatefulTokenizer, settings: Settings) -> APIRouter:
-    keeper: Keeper = InStore(tok) if tok._store else InMemory(tok)
-    unshared = settings.workers > 1 and not tok._store
+    unshared = settings.workers > 1 and tok.store is None
+    if tok.store is None:
+        tok = with_sessions_in_memory(tok, evictable=False)
     router = APIRouter(dependencies=[Depends(_refuse_unshared)] if unshared else [])
     locks = [threading.Lock() for _ in range(_LOCKS)]
 
@@ -80,13 +78,13 @@ def routes(tok: StatefulTokenizer, settings: Settings) -> APIRouter:
         ttl = math.inf if body.ttl == 0 else body.ttl
         for tries in range(_TRIES):
             with locks[hash(body.session) % _LOCKS]:
-                session, version = keeper.open(body.session, ttl=ttl, create=True)
-                if body.version not in (None, version or ""):
-                    what = "has changed since" if version else "was deleted or has expired"
-                    raise Refusal(409, f"the session {what}. Nothing was applied.", "version")
+                session = tok.session(body.session, ttl=ttl)
+                if body.version not in (None, session.version or ""):
+                    what = "has changed since" if session.version else "was deleted or has expired"
+                    raise ApiError(409, f"the session {what}. Nothing was applied.", "version")
                 patch = edit(session)
                 try:
-                    version = keeper.keep(body.session, session)
+                    session.save()
                     break
                 except SessionConflict:  # Another worker came first: edit what it saved.
                     if tries == _TRIES - 1:
@@ -94,42 +92,45 @@ def routes(tok: StatefulTokenizer, settings: Settings) -> APIRouter:
             time.sleep(random.uniform(0, 0.005 * tries))
         return reply(
             Patched.model_construct(
-                keep=patch.keep, tokens=patch.ids.tolist(), count=len(session), version=version
+                keep=patch.keep,
+                tokens=patch.ids.tolist(),
+                count=len(session),
+                version=session.version,
             )
         )
 
     @router.post("/sessions/append", response_model=Patched)
     def append(body: Append) -> Response:
-        with blaming("text"):
+        with errors_as("text"):
             return change(body, lambda session: session.append(body.text))
 
     @router.post("/sessions/replace", response_model=Patched)
     def replace(body: Replace) -> Response:
-        with blaming("start" if body.start > body.end else "end"):
+        with errors_as("start" if body.start > body.end else "end"):
             return change(body, lambda session: session.replace(body.start, body.end, body.text))
 
     @router.post("/sessions/update", response_model=Patched)
     def update(body: Update) -> Response:
-        text = body.text_or_messages(body.text, "text", tok, settings)
-        with blaming("text" if body.messages is None else "messages"):
+        with errors_as("text" if body.messages is None else "messages"):
+            text = body.text_or_messages(body.text, "text", tok, settings)
             return change(body, lambda session: session.update(text))
 
     @router.post("/sessions/get", response_model=State)
     def get(body: Get) -> Response:
-        session, version = keeper.open(body.session, ttl=None, create=False)
-        state = {"tokens": session.ids.tolist(), "count": len(session), "version": version}
+        session = tok.session(body.session, create=False)
+        state = {"tokens": session.ids.tolist(), "count": len(session), "version": session.version}
         text = session.text if body.return_text else None
         return _escaped({**state, "ttl": session.ttl, "text": text})
 
     @router.post("/sessions/delete", status_code=204)
     def delete(body: Named) -> None:
         with locks[hash(body.session) % _LOCKS]:
-            if not keeper.delete(body.session):
+            if not tok.delete_session(body.session):
                 raise SessionNotFound(body.session)
 
     @router.get("/sessions", response_model=dict[str, list[str]])
     def names() -> Response:
-        return _escaped({"sessions": keeper.names()})
+        return _escaped({"sessions": tok.sessions()})
 
     return router
 
@@ -140,4 +141,4 @@ def _escaped(body: object) -> Response:
 
 
 def _refuse_unshared() -> None:
-    raise Refusal(400, "several workers share sessions only through a --store.", "session")
+    raise ApiError(400, "several workers share sessions only through a --store.", "session")

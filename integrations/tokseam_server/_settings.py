@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tokseam._errors import InvalidInput
+from tokseam import InvalidInput
 
 
 @dataclass(frozen=True)

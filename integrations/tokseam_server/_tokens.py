@@ -6,9 +6,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from tokseam._tokenizer import StatefulTokenizer
+from tokseam import StatefulTokenizer
+from tokseam.extension import NoSuchText
 from tokseam_server._bodies import Body, Chat, Text, check_model, reply
-from tokseam_server._refusals import Refusal, blaming
+from tokseam_server._errors import ApiError, errors_as
 from tokseam_server._settings import Settings
 
 _NO_WINDOW = 10**9  # transformers gives a huge number where a tokenizer names no length.
@@ -38,18 +39,23 @@ class Prompt(BaseModel):
 
 
 def routes(tok: StatefulTokenizer, settings: Settings) -> APIRouter:
-    router, source = APIRouter(), tok._reference.source
+    router, source = APIRouter(), tok.reference
     window = getattr(source, "model_max_length", _NO_WINDOW)
     window = settings.max_model_len or (int(window) if window < _NO_WINDOW else None)
 
     @router.post("/tokenize", response_model=Tokens)
     def tokenize(body: Tokenize) -> Response:
         check_model(body.model, settings.model_names)
-        text = body.text_or_messages(body.prompt, "prompt", tok, settings)
         is_prompt = body.messages is None
-        framed = is_prompt if body.add_special_tokens is None else body.add_special_tokens
-        with blaming("prompt" if is_prompt else "messages"):
-            ids = tok._encode(text, None, framed).tolist()
+        special = is_prompt if body.add_special_tokens is None else body.add_special_tokens
+        with errors_as("prompt" if is_prompt else "messages"):
+            try:
+                text = body.text_or_messages(body.prompt, "prompt", tok, settings)
+                ids = tok.encode(text, add_special_tokens=special, truncate=False).tolist()
+            except NoSuchText:
+                if special:
+                    raise
+                ids = body.ids(tok, settings).tolist()
         strs = list(map(_spellings(source, ids).get, ids)) if body.return_token_strs else None
         return reply(
             Tokens.model_construct(
@@ -63,8 +69,8 @@ def routes(tok: StatefulTokenizer, settings: Settings) -> APIRouter:
         # The tokenizers library would leave an unknown id out without a word.
         for id, spelling in _spellings(source, body.tokens).items():
             if spelling is None:
-                raise Refusal(400, f"{id} is no token's id.", f"tokens[{body.tokens.index(id)}]")
-        with blaming("tokens"):
+                raise ApiError(400, f"{id} is no token's id.", f"tokens[{body.tokens.index(id)}]")
+        with errors_as("tokens"):
             return reply(Prompt(prompt=tok.decode(body.tokens)))
 
     return router

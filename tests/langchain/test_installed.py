@@ -13,12 +13,6 @@ from tests.support import corpus
 MESSAGES = convert_to_messages(corpus.messages(7, 41))
 
 
-@pytest.fixture(autouse=True)
-def _uninstalled():
-    yield
-    tokseam.uninstall()
-
-
 @pytest.fixture
 def model():
     return init_chat_model("openai:gpt-4o", api_key="unused")

@@ -14,7 +14,7 @@ from llama_index.core.utils import get_tokenizer
 
 import tokseam
 from tests.support import corpus, zoo
-from tokseam._dropins.work import work
+from tests.support.stock_work import encoded_by
 from tokseam_llama_index import TokseamTokenizer
 
 TEXT = corpus.prose(1, 20_000) + "<|endoftext|>"
@@ -53,14 +53,6 @@ USES = {
 @pytest.fixture(autouse=True)
 def _default_tokenizer(monkeypatch):
     monkeypatch.setattr(llama_index.core, "global_tokenizer", None)
-    yield
-    tokseam.uninstall()
-
-
-def encoded_by(call, *args):
-    before = work.encoded
-    call(*args)
-    return work.encoded - before
 
 
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
@@ -105,11 +97,11 @@ def test_a_memory_survives_copying(clone, installed):
     assert clone(memory).get() == memory.get()
 
 
+@pytest.mark.reuse
 def test_a_store_resumes_warm(tmp_path):
     def restarted():
-        encoding = zoo.tiktoken("cl100k_base")
-        vars(encoding).pop("_tokseam_engines", None)
         tokenizer = TokseamTokenizer(store=tmp_path)
+        tokenizer._tokenizer._bound.engine.forget()
         spent = encoded_by(tokenizer, TEXT) + encoded_by(tokenizer, corpus.code(1, 3000))
         tokenizer._tokenizer.close()
         return spent
@@ -118,7 +110,8 @@ def test_a_store_resumes_warm(tmp_path):
     assert restarted() < 200
 
 
-def test_install_reaches_a_tokenizer_and_a_buffer_that_came_before_it():
+@pytest.mark.reuse
+def test_install_reaches_a_tokenizer_and_a_buffer_that_came_before_it(cold):
     memory = ChatMemoryBuffer.from_defaults(chat_history=history(), token_limit=6000)
     expected, stock = memory.get(), Settings.tokenizer
     tokseam.install()

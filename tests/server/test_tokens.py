@@ -1,11 +1,13 @@
 """/tokenize and /detokenize give the stock tokenizer's answers, in vLLM's form."""
 
 import json
+from array import array
 
 import pytest
 
 from tests.server.service import metric, refusal
 from tests.support import corpus, zoo
+from tests.support.templates import with_own_chat
 from tokseam import StatefulTokenizer
 
 CHAT = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi, I am"}]
@@ -150,7 +152,7 @@ def test_metrics_count_reuse_latency_and_memory(serve):
 def test_metrics_count_mismatches_and_fallbacks(serve, monkeypatch):
     encoding = zoo.tiktoken("r50k_base")
     tok = StatefulTokenizer(encoding, verify=1.0)
-    monkeypatch.setattr(tok._engine.lane(False), "encode", lambda text: tok.encode_batch([""])[0])
+    monkeypatch.setattr(tok._bound.encoder(special=True), "_encode_short", lambda _: array("I"))
     client = serve(tok)
     for _ in range(2):
         assert tokens(client, prompt="one two") == encoding.encode("one two")
@@ -160,3 +162,16 @@ def test_metrics_count_mismatches_and_fallbacks(serve, monkeypatch):
 
 def test_the_schema_lists_the_routes(client):
     assert {"/tokenize", "/sessions/append"} < client.get("/openapi.json").json()["paths"].keys()
+
+
+def test_a_class_with_its_own_chat_code_gets_its_own_ids_or_a_refusal(serve):
+    stock, messages = with_own_chat(prefix=[7]), [{"role": "user", "content": "Hi"}]
+    client = serve(StatefulTokenizer(stock))
+    right = stock.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+    assert tokens(client, messages=messages) == right
+    for route, more in (
+        ("/tokenize", {"add_special_tokens": True}),
+        ("/sessions/update", {"session": "a"}),
+    ):
+        refusal = client.post(route, json={"messages": messages, **more})
+        assert refusal.status_code == 400 and "its own apply_chat_template" in refusal.text

@@ -6,7 +6,7 @@ from pathlib import Path
 from random import Random
 from unittest import mock
 
-from tokseam._segments import layout
+from tokseam._engine import layout
 
 TINY = layout.Sizes(least=3, gap=6, most=30, short=4)
 _SEAMS = (Path(__file__).parents[1] / "data/seams.jsonl").read_bytes().splitlines()

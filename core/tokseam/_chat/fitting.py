@@ -3,12 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from numbers import Integral
 from typing import Any, TypeVar
 
 from tokseam._chat.normalizing import as_dict
 from tokseam._chat.rendering import check_messages
-from tokseam._errors import InputTooLarge, InvalidInput, InvalidType
+from tokseam._checks import check_integer
+from tokseam._errors import InputTooLarge
 
 Message = TypeVar("Message", bound=Mapping[str, Any])
 
@@ -16,12 +16,12 @@ Message = TypeVar("Message", bound=Mapping[str, Any])
 def fit(
     messages: Sequence[Message], max_tokens: int, count: Callable[[list[Message]], int]
 ) -> list[Message]:
-    """Templates rewrite earlier turns, so counts do not add up: each candidate is counted whole."""
+    """The system prompt and the newest whole turns whose `count` is within `max_tokens`.
+
+    Templates rewrite earlier turns, so counts do not add up: each candidate is counted whole.
+    """
     check_messages(messages)
-    if isinstance(max_tokens, bool) or not isinstance(max_tokens, Integral):
-        raise InvalidType(f"max_tokens must be an integer, not {type(max_tokens).__name__}.")
-    if max_tokens < 0:
-        raise InvalidInput(f"max_tokens must not be negative, and is {max_tokens}.")
+    check_integer("max_tokens", max_tokens, 0)
     whole = list(messages)
     starts = _turn_starts([as_dict(m, f"messages[{at}]") for at, m in enumerate(whole)])
     system = whole[: starts[0]]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
 from typing import Any
 
-from tokseam._chat.dialects import Dialect
+from tokseam._chat.capabilities import Capabilities
 from tokseam._errors import InvalidInput, InvalidType
 
 Json = dict[str, Any]
@@ -21,25 +21,25 @@ _MEDIA = {
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 
 
-def normalize_messages(messages: Sequence[Any], dialect: Dialect) -> list[Json]:
-    chat = [_message(message, f"messages[{at}]", dialect) for at, message in enumerate(messages)]
-    if dialect.needs_single_calls:
+def normalize_messages(messages: Sequence[Any], template: Capabilities) -> list[Json]:
+    chat = [_message(message, f"messages[{at}]", template) for at, message in enumerate(messages)]
+    if template.needs_single_calls:
         chat = list(_with_single_calls(chat))
-    if dialect.lacks_system or dialect.lacks_later_system:
-        chat = _with_system_placed(chat, dialect)
-    if dialect.needs_alternation:
+    if template.lacks_system or template.lacks_later_system:
+        chat = _with_system_placed(chat, template)
+    if template.needs_alternation:
         chat = _merged(chat, ("user", "assistant"))
-    if dialect.needs_parts:
+    if template.needs_parts:
         chat = [{**message, "content": _parts(message["content"])} for message in chat]
     return chat
 
 
-def normalize_tools(tools: Iterable[Any], dialect: Dialect) -> list[Any]:
+def normalize_tools(tools: Iterable[Any], template: Capabilities) -> list[Any]:
     """A function's description and parameters are optional to OpenAI, and not to all templates."""
     empty = {"description": "", "parameters": {"type": "object", "properties": {}}}
     complete = []
     for tool in tools:
-        if dialect.needs_full_tools and isinstance(tool, Mapping) and "function" in tool:
+        if template.needs_full_tools and isinstance(tool, Mapping) and "function" in tool:
             missing = {k: v for k, v in empty.items() if tool["function"].get(k) is None}
             tool = {**tool, "function": {**tool["function"], **missing}}
         complete.append(tool)
@@ -57,26 +57,26 @@ def as_dict(value: Any, where: str) -> Json:
     raise InvalidType(f"{where} must be a dict, not {type(value).__name__}.")
 
 
-def _message(given: Any, where: str, dialect: Dialect) -> Json:
+def _message(given: Any, where: str, template: Capabilities) -> Json:
     message = as_dict(given, where)
     role = message.get("role")
     if not isinstance(role, str):
         raise InvalidInput(f'{where} has no "role", such as "user" or "assistant".')
     if role == "function":
         message["role"] = "tool"
-    elif role == "developer" and dialect.lacks_developer:
+    elif role == "developer" and template.lacks_developer:
         message["role"] = "system"
     content = message.get("content")
     if not isinstance(content, str):
-        kinds = dialect.part_types if role == "user" else frozenset()
+        kinds = template.part_types if role == "user" else frozenset()
         message["content"] = _content(content or message.get("refusal") or "", where, kinds)
     calls, legacy = message.pop("tool_calls", None), message.pop("function_call", None)
     if calls or legacy:
         calls = calls or [{"function": legacy}]
-        message["tool_calls"] = [_call(call, f"A tool call of {where}", dialect) for call in calls]
-        if dialect.needs_silent_calls:
+        message["tool_calls"] = [_call(call, f"A tool call of {where}", template) for call in calls]
+        if template.needs_silent_calls:
             _fold_text_into_reasoning(message)
-    if dialect.needs_short_ids and message["role"] == "tool":
+    if template.needs_short_ids and message["role"] == "tool":
         message["tool_call_id"] = _short_id(message.get("tool_call_id"))
     return message
 
@@ -108,21 +108,21 @@ def _parts(content: str | list[Json]) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def _call(given: Any, where: str, dialect: Dialect) -> Json:
+def _call(given: Any, where: str, template: Capabilities) -> Json:
     call = as_dict(given, where)
     if call.get("function") is None:
         call["function"] = {key: call.pop(key, None) for key in ("name", "arguments")}
     function = as_dict(call["function"], where)
     if not isinstance(function.get("name"), str):
         raise InvalidInput(f"{where} has no function name.")
-    function["arguments"] = _arguments(function.get("arguments") or {}, dialect)
-    if dialect.needs_short_ids:
+    function["arguments"] = _arguments(function.get("arguments") or {}, template)
+    if template.needs_short_ids:
         call["id"] = _short_id(call.get("id"))
     return {**call, "type": call.get("type") or "function", "function": function}
 
 
-def _arguments(arguments: Any, dialect: Dialect) -> Any:
-    if dialect.needs_json_arguments:
+def _arguments(arguments: Any, template: Capabilities) -> Any:
+    if template.needs_json_arguments:
         return (
             arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
         )
@@ -135,7 +135,7 @@ def _arguments(arguments: Any, dialect: Dialect) -> Any:
     if isinstance(parsed, dict):
         return parsed
     # Models do write broken arguments, and the conversation has to go on past them.
-    return {"arguments": arguments} if dialect.needs_object_arguments else arguments
+    return {"arguments": arguments} if template.needs_object_arguments else arguments
 
 
 def _short_id(given: object) -> str:
@@ -175,10 +175,10 @@ def _with_single_calls(chat: list[Json]) -> Iterator[Json]:
             yield from unclaimed
 
 
-def _with_system_placed(chat: list[Json], dialect: Dialect) -> list[Json]:
+def _with_system_placed(chat: list[Json], template: Capabilities) -> list[Json]:
     """System text for which the template has no place is said by the user."""
     chat = _merged(chat, ("system",))
-    first = 0 if dialect.lacks_system else 1
+    first = 0 if template.lacks_system else 1
     for message in chat[first:]:
         if message["role"] == "system":
             message["role"] = "user"

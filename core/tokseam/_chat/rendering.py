@@ -2,14 +2,19 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from tokseam._chat.dialects import blank_tokenizer, dialect_of
+from tokseam._chat.capabilities import blank_tokenizer, capabilities_of
 from tokseam._chat.normalizing import normalize_messages, normalize_tools
-from tokseam._chat.sandbox import quickened
+from tokseam._chat.sandbox import with_fast_lookups
+from tokseam._checks import check_text
+from tokseam._engine.bound import BoundEngine
 from tokseam._errors import InvalidInput, InvalidType, TokseamError
+from tokseam._hooks import transformers as hooks
 from tokseam._ids import TokenIds
 
+Messages = Sequence[Mapping[str, Any]]
 # Options that shape the ids after rendering, each with the value at which it does nothing.
 _NEUTRAL: dict[str, object] = {
     "tokenize": True,
@@ -23,60 +28,58 @@ _NEUTRAL: dict[str, object] = {
 }
 
 
-def render(
-    source: Any,
-    messages: Sequence[Mapping[str, Any]],
-    /,
-    *,
-    tools: Sequence[Any] | None = None,
-    add_generation_prompt: bool = False,
-    chat_template: str | None = None,
-    normalize: bool = False,
-    **template_kwargs: Any,
-) -> str:
-    """The text whose ids, without BOS or EOS, are those of `apply_chat_template`."""
-    with _explained(normalize):
-        chat = _Chat(
-            source,
-            messages,
-            tools=tools,
-            add_generation_prompt=add_generation_prompt,
-            chat_template=chat_template,
-            normalize=normalize,
-            **template_kwargs,
-        )
+class NoSuchText(InvalidInput):
+    """The conversation's ids are not those of any one text."""
+
+
+def render(source: Any, messages: Messages, /, **options: Any) -> str:
+    """The text of `apply_chat_template`."""
+    with _explained(options):
+        return _Chat(source, messages, **options).text()
+
+
+def encode(bound: BoundEngine, messages: Messages, /, **options: Any) -> TokenIds:
+    """The ids of `apply_chat_template`."""
+    source = bound.reference.source
+    with _explained(options):
+        chat = _Chat(source, messages, **options)
+        if hooks.has_own_chat(chat.tokenizer):
+            return chat.own_ids()
+        if chat.sanitized:
+            from transformers.utils.chat_template_utils import encode_marked_chat
+
+            stand_in = _StandIn(source, partial(_encode_text, bound))
+            ids: TokenIds = encode_marked_chat(stand_in, chat.marked_text())
+            return ids
+        text = chat.text()
+    return _encode_text(bound, text)
+
+
+def exact_text(bound: BoundEngine, messages: Messages, /, **options: Any) -> str:
+    """The text whose ids, without BOS or EOS, are those of `encode`. Raises `NoSuchText`."""
+    with _explained(options):
+        chat = _Chat(bound.reference.source, messages, **options)
+        if hooks.has_own_chat(chat.tokenizer):
+            text = chat.text()
+            if chat.own_ids() != _encode_text(bound, text):
+                raise NoSuchText(
+                    f"{type(chat.tokenizer).__name__} has its own apply_chat_template, whose ids "
+                    "are not those of its text. Use encode_chat."
+                )
+            return text
         if not chat.sanitized:
             return chat.text()
-        from transformers.utils import chat_template_utils as stock
-
         text = chat.marked_text()
-        if stock._CONTROL_TOKEN_START in text or stock._CONTROL_TOKEN_END in text:
-            raise InvalidInput(
+        if any(marker in text for marker in hooks.control_markers()):
+            raise NoSuchText(
                 "sanitize_control_tokens is on and a message holds a control token, so no one "
                 "text has the right ids. Use encode_chat, or pass sanitize_control_tokens=False."
             )
         return text
 
 
-def encode(
-    source: Any,
-    messages: Sequence[Mapping[str, Any]],
-    encode_text: Callable[[str], TokenIds],
-    /,
-    **options: Any,
-) -> TokenIds:
-    """The ids of `apply_chat_template`. `encode_text` must add no BOS or EOS."""
-    with _explained(options.get("normalize", False)):
-        chat = _Chat(source, messages, **options)
-        if _has_own_chat(chat.tokenizer):
-            return TokenIds(chat.apply(tokenize=True, return_dict=False))
-        if chat.sanitized:
-            from transformers.utils.chat_template_utils import encode_marked_chat
-
-            ids: TokenIds = encode_marked_chat(_StandIn(source, encode_text), chat.marked_text())
-            return ids
-        text = chat.text()
-    return encode_text(text)
+def _encode_text(bound: BoundEngine, text: str) -> TokenIds:
+    return bound.encoder().encode(check_text(text, bound.max_chars))
 
 
 class _Chat:
@@ -100,19 +103,20 @@ class _Chat:
         self.sanitized = bool(default if sanitize is None else sanitize)
         if self.sanitized and not native:
             raise InvalidInput("sanitize_control_tokens needs a transformers tokenizer.")
-        if self.sanitized or default:
-            options["sanitize_control_tokens"] = self.sanitized
+        self._sanitizing = (
+            {"sanitize_control_tokens": self.sanitized} if self.sanitized or default else {}
+        )
         if normalize:
             options["tools"] = options.get("tools") or None
         tools, template = options.get("tools"), options.pop("chat_template", None)
         if template is not None or getattr(self.tokenizer, "chat_template", None):
-            template = quickened(self.tokenizer.get_chat_template(template, tools))
+            template = with_fast_lookups(self.tokenizer.get_chat_template(template, tools))
             options["chat_template"] = template
             if normalize:
-                dialect = dialect_of(template, tools is not None)
-                messages = normalize_messages(messages, dialect)
-                options["tools"] = tools and normalize_tools(tools, dialect)
-        elif not _has_own_chat(self.tokenizer):  # Mistral's reads OpenAI's format with no template.
+                capabilities = capabilities_of(template, tools is not None)
+                messages = normalize_messages(messages, capabilities)
+                options["tools"] = tools and normalize_tools(tools, capabilities)
+        elif not hooks.has_own_chat(self.tokenizer):  # Mistral's needs no template.
             raise InvalidInput(
                 f"This {type(source).__name__} has no chat template. "
                 "Pass the model's Jinja template as chat_template."
@@ -120,11 +124,13 @@ class _Chat:
         self._messages = messages if isinstance(messages, list) else list(messages)
         self._options = options
 
-    def apply(self, **options: Any) -> Any:
-        return self.tokenizer.apply_chat_template(self._messages, **self._options, **options)
-
     def text(self) -> str:
-        return str(self.apply(tokenize=False))
+        """The plain text. Sanitizing changes only how a text is encoded."""
+        return str(self._apply(tokenize=False))
+
+    def own_ids(self) -> TokenIds:
+        """The ids from the tokenizer's own `apply_chat_template`."""
+        return TokenIds(self._apply(tokenize=True, return_dict=False, **self._sanitizing))
 
     def marked_text(self) -> str:
         """The text with markers around the control tokens that came from the messages.
@@ -135,9 +141,16 @@ class _Chat:
 
         return str(
             PreTrainedTokenizerBase.apply_chat_template(
-                _StandIn(self.tokenizer, str), self._messages, return_dict=False, **self._options
+                _StandIn(self.tokenizer, str),
+                self._messages,
+                return_dict=False,
+                **self._options,
+                **self._sanitizing,
             )
         )
+
+    def _apply(self, **options: Any) -> Any:
+        return self.tokenizer.apply_chat_template(self._messages, **self._options, **options)
 
 
 class _StandIn:
@@ -168,22 +181,19 @@ def check_messages(messages: object) -> None:
         )
 
 
-def _has_own_chat(tokenizer: Any) -> bool:
-    """Whether its class replaces `apply_chat_template`, and so may not encode what it renders."""
-    owners = (c.__module__ for c in type(tokenizer).__mro__ if "apply_chat_template" in vars(c))
-    stock = ("transformers.tokenization_utils_base", "tokseam.")
-    return any(not owner.startswith(stock) for owner in owners)
-
-
 @contextmanager
-def _explained(normalized: bool) -> Iterator[None]:
+def _explained(options: Mapping[str, Any]) -> Iterator[None]:
     try:
         yield
     except (TokseamError, MemoryError, ImportError):
         raise
     except Exception as error:  # A template is a program, and may raise anything.
         kind = InvalidType if isinstance(error, TypeError) else InvalidInput
-        hint = "" if normalized else " For messages in OpenAI's format, pass normalize=True."
+        hint = (
+            ""
+            if options.get("normalize")
+            else " For messages in OpenAI's format, pass normalize=True."
+        )
         raise kind(
             f"The chat template cannot render this conversation ({type(error).__name__}: "
             f"{error!s:.500}).{hint}"

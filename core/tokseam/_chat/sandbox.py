@@ -6,6 +6,8 @@ is still the sandbox's own decision.
 
 from typing import Any
 
+from tokseam._hooks.transformers import sandbox_of
+
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _VERDICTS = 4096  # A template can make up names without end.
 
@@ -16,15 +18,14 @@ class _Ours(str):
     __slots__ = ()
 
 
-def quickened(template: str) -> str:
+def with_fast_lookups(template: str) -> str:
     """The same template, to pass to transformers in its place."""
-    from transformers.utils import chat_template_utils
-
-    compile_cached = getattr(chat_template_utils, "_compile_jinja_template", None)
-    if compile_cached is None or type(template) is not str:
+    if type(template) is not str:
         return template
     ours = _Ours(template)
-    sandbox = compile_cached(ours).environment
+    sandbox = sandbox_of(ours)
+    if not hasattr(sandbox, "is_safe_attribute"):
+        return template
     if "getattr" not in vars(sandbox):
         _add_shortcuts(sandbox)
     return ours

@@ -6,38 +6,34 @@ from typing import Annotated
 
 import typer
 
-from tokseam import _references
-from tokseam._cli.terminal import MODEL_HELP, AsJson, Engine, print_fields
+from tokseam._cli.terminal import MODEL_HELP, AsJson, EngineOption, print_fields
+from tokseam._counters import Stats
 from tokseam._cuts import PROBE
+from tokseam._engine.trials import trial_texts
 from tokseam._errors import InvalidInput
-from tokseam._segments.stats import Stats
-from tokseam._segments.trials import trial_texts
-from tokseam._tokenizer import StatefulTokenizer
+from tokseam._tokenizer import StatefulTokenizer, bound_engine_of
 
 _TURNS = 24
 
 
 def check(
     model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
-    engine: Engine = "reference",
+    engine: EngineOption = "reference",
     as_json: AsJson = False,
 ) -> None:
     """Say which route a tokenizer takes and why, and try it on a short conversation."""
-    reference = _references.load(model)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        tok = StatefulTokenizer(reference, engine=engine, verify=1.0)
-    route, _, reason = tok.route.partition(": ")
+    with warnings.catch_warnings(action="ignore"):  # The report says why the fast engine declined.
+        tok = StatefulTokenizer.load(model, engine=engine, verify=1.0)
+    inside = bound_engine_of(tok).engine
     fields: dict[str, object] = {
         "model": model,
-        "reference": type(reference).__name__,
-        "route": route,
-        "reason": reason,
+        "reference": type(tok.reference).__name__,
+        "route": inside.route.kind,
+        "reason": inside.route.reason,
         "engine": tok.engine,
     }
     if tok.engine != engine:
-        declined = [str(w.message) for w in caught if 'engine="fast"' in str(w.message)]
-        fields["fast_declined"] = declined[0].partition(": ")[2].rstrip(".") if declined else reason
+        fields["fast_declined"] = inside.fast_declined or inside.route.reason
     stats = _converse(tok)
     fields["trial_calls"] = stats.calls
     fields["trial_chars_reused"] = stats.chars_reused

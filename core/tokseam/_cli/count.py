@@ -12,11 +12,19 @@ from typing import Annotated, BinaryIO, Literal
 
 import typer
 
-from tokseam import _references
+from tokseam._checks import check_size
 from tokseam._cli import chat_logs, files
-from tokseam._cli.terminal import MODEL_HELP, AsJson, Encoding, Engine, complain, print_json, shown
-from tokseam._errors import InvalidInput, check_size
-from tokseam._tokenizer import StatefulTokenizer
+from tokseam._cli.terminal import (
+    MODEL_HELP,
+    AsJson,
+    EncodingOption,
+    EngineOption,
+    complain,
+    print_json,
+    shown,
+)
+from tokseam._errors import InvalidInput
+from tokseam._tokenizer import StatefulTokenizer, bound_engine_of
 
 _CHAT_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _LONG_WORK = 2**20  # Bytes.
@@ -41,22 +49,19 @@ def count(
         Literal["auto", "text", "chat"],
         typer.Option("--format", help="auto takes .json, .jsonl and .ndjson for chat logs."),
     ] = "auto",
-    encoding: Encoding = None,
+    encoding: EncodingOption = None,
     special_tokens: Annotated[
         bool, typer.Option(help="Count the BOS and EOS that the tokenizer adds to a text.")
     ] = True,
     chat_template: Annotated[
         str | None, typer.Option(metavar="FILE", help="A Jinja template for chat logs.")
     ] = None,
-    engine: Engine = "reference",
+    engine: EngineOption = "reference",
     as_json: AsJson = False,
 ) -> None:
     """Count the tokens in text files and chat logs."""
-    template = None
-    if chat_template is not None:
-        with files.reading(chat_template) as stream:
-            template = "".join(files.chunks(stream, None)).replace("\r\n", "\n")
-    tok = StatefulTokenizer(_references.load(model), engine=engine)
+    template = None if chat_template is None else files.read_text(chat_template)
+    tok = StatefulTokenizer.load(model, engine=engine)
     counts: list[tuple[str, Count]] = []
     errors: list[dict[str, str]] = []
     with _progress(names) as start:
@@ -87,17 +92,17 @@ def count(
         raise typer.Exit(1)
 
 
-def _count_text(tok: StatefulTokenizer, chunks: Iterator[str], framed: bool) -> Count:
-    if tok.incremental and tok._reference.frame is not None:
-        frame = tok.count("", add_special_tokens=framed)
+def _count_text(tok: StatefulTokenizer, chunks: Iterator[str], special: bool) -> Count:
+    if tok.incremental and bound_engine_of(tok).reference.frame is not None:
+        frame = tok.count("", add_special_tokens=special)
         return Count("text", frame + sum(map(len, tok.encode_stream(chunks))))
-    return Count("text", tok.count(_whole(tok, chunks), add_special_tokens=framed))
+    return Count("text", tok.count(_whole(tok, chunks), add_special_tokens=special))
 
 
 def _count_chat(
     tok: StatefulTokenizer, chunks: Iterator[str], template: str | None, report: Report
 ) -> Count:
-    templated = template is not None or bool(getattr(tok._reference.source, "chat_template", None))
+    templated = template is not None or bool(getattr(tok.reference, "chat_template", None))
     tokens = conversations = messages = 0
     for chat in chat_logs.conversations("".join(chunks)):
         try:
@@ -121,7 +126,7 @@ def _whole(tok: StatefulTokenizer, chunks: Iterator[str]) -> str:
     for chunk in chunks:
         parts.append(chunk)
         size += len(chunk)
-        check_size(size, tok._max_chars)
+        check_size(size, bound_engine_of(tok).max_chars)
     return "".join(parts)
 
 

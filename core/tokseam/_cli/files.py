@@ -46,3 +46,9 @@ def chunks(stream: BinaryIO, encoding: str | None) -> Iterator[str]:
         if not data:
             return
         data, line, first = stream.read(_CHUNK), line + text.count("\n"), False
+
+
+def read_text(file: str) -> str:
+    """A whole file, such as a template or a prompt, with line ends as Python would read them."""
+    with reading(file) as stream:
+        return "".join(chunks(stream, None)).replace("\r\n", "\n")

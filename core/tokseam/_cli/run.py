@@ -13,13 +13,16 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from typing import get_args
 
-from tokseam._dropins.options import Options
-from tokseam._dropins.process import integrations
+from tokseam._cli import files, plan
+from tokseam._errors import InvalidInput
+from tokseam._install.installation import integrations
+from tokseam._options import EngineName, Options
+from tokseam._registry import open_shared_store
 
-_VARIABLE = "TOKSEAM_RUN"
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
-_VALUED = ("--store", "--engine")
+_VALUED = ("--store", "--engine", "--verify", "--memory-limit", "--preload", "--report-every")
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -30,16 +33,10 @@ def main(arguments: Sequence[str]) -> int:
         parser.error("name a script, or -m and a module")
     if flag := _isolating(command):
         parser.error(f"python's {flag} would keep tokseam from loading; call tokseam.install()")
-    options = Options.of(given.store, given.engine)
-    options.check_store()
-    settings = {
-        "options": options,
-        "modules": integrations(),
-        "report": tempfile.mkdtemp(prefix="tokseam-report-") if given.report else None,
-        "first": True,
-    }
+    if given.report_every is not None and not 0 < given.report_every < 1e9:
+        parser.error("--report-every takes a positive number of seconds")
     path = os.pathsep.join(filter(None, [_STARTUP, os.environ.get("PYTHONPATH")]))
-    environment = {**os.environ, "PYTHONPATH": path, _VARIABLE: json.dumps(settings)}
+    environment = {**os.environ, "PYTHONPATH": path, plan.VARIABLE: json.dumps(_plan(given))}
     argv = [sys.executable, *command]
     if os.name == "nt":  # Its exec would return to the shell at once.
         signal.signal(signal.SIGINT, lambda *_: None)
@@ -48,24 +45,55 @@ def main(arguments: Sequence[str]) -> int:
     os.execve(sys.executable, argv, environment)
 
 
+def _plan(given: argparse.Namespace) -> plan.Plan:
+    """Whatever would fail in the middle of the app fails here."""
+    options = Options.of(given.store, given.engine, given.verify, given.memory_limit)
+    if store := open_shared_store(options.store):
+        store.close()
+    preload_files = list(map(os.path.abspath, given.preload))
+    for name in preload_files:
+        if os.path.exists(name) and not os.path.isfile(name):
+            raise InvalidInput(f"{name}: --preload takes a plain file, which each process reads.")
+        files.read_text(name)
+    has_meter = given.report or given.report_every
+    folder = tempfile.mkdtemp(prefix="tokseam-report-") if has_meter else None
+    return plan.Plan(
+        options, preload_files, integrations(), folder, given.report, given.report_every
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tokseam run",
-        usage="%(prog)s [--store DIR] [--engine fast] [--report] (app.py | -m module) [ARGS ...]",
+        usage="%(prog)s [OPTIONS] (app.py | -m module) [ARGS ...]",
         description="Run a Python app with its tokenizers accelerated. What follows these options "
         "is passed to python as it stands.",
         allow_abbrev=False,
     )
-    parser.add_argument("--store", metavar="DIR", help="a folder or redis:// URL to resume from")
-    parser.add_argument(
+    add = parser.add_argument
+    add(
+        "--store",
+        metavar="DIR",
+        default=os.environ.get("TOKSEAM_STORE") or None,
+        help="a folder or redis:// URL to resume from (default: $TOKSEAM_STORE)",
+    )
+    add(
         "--engine",
-        choices=["reference", "fast"],
+        choices=get_args(EngineName),
         default="reference",
         help="what encodes new text (default: the app's own tokenizer)",
     )
-    parser.add_argument(
-        "--report", action="store_true", help="print the time spent and the text reused, at exit"
+    add("--verify", metavar="SHARE", type=float, default=0.0, help="check this share of the calls")
+    add("--memory-limit", metavar="BYTES", type=int, help="for all that each process caches")
+    add(
+        "--preload",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="a text, such as a system prompt, never to evict; repeatable",
     )
+    add("--report", action="store_true", help="print the time spent and the text reused, at exit")
+    add("--report-every", metavar="SECONDS", type=float, help="print the totals so often")
     return parser
 
 

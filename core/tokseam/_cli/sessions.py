@@ -8,12 +8,13 @@ from typing import Annotated
 
 import typer
 
+from tokseam._checks import check_ttl
 from tokseam._cli import files
 from tokseam._cli.store import opened
 from tokseam._cli.terminal import (
     AsJson,
-    Encoding,
-    Location,
+    EncodingOption,
+    StoreOption,
     complain,
     print_fields,
     print_json,
@@ -21,9 +22,16 @@ from tokseam._cli.terminal import (
 )
 from tokseam._errors import InvalidInput, SessionConflict, SessionNotFound, StoreError
 from tokseam._ids import WIDTH
-from tokseam._sessions import history, snapshots
-from tokseam._sessions.home import check_ttl
-from tokseam._sessions.records import NO_IDS, Record, text_of, text_record, utf8
+from tokseam._sessions import history
+from tokseam._sessions.records import (
+    NO_IDS,
+    Record,
+    from_snapshot,
+    text_of,
+    text_record,
+    to_snapshot,
+    utf8,
+)
 from tokseam._stores.contract import Log
 from tokseam._stores.seal import Damaged, NewerFormat
 
@@ -31,7 +39,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The session's name.")
 AsText = Annotated[bool, typer.Option("--text", help="Plain text instead of a snapshot.")]
 
 
-def list_(location: Location, as_json: AsJson = False) -> None:
+def list_(location: StoreOption, as_json: AsJson = False) -> None:
     """Print the names of the saved sessions."""
     with opened(location) as store:
         names = store.sessions.names()
@@ -41,7 +49,7 @@ def list_(location: Location, as_json: AsJson = False) -> None:
         sys.stdout.writelines(f"{shown(name)}\n" for name in names)
 
 
-def show(name: Name, location: Location, as_json: AsJson = False) -> None:
+def show(name: Name, location: StoreOption, as_json: AsJson = False) -> None:
     """Print a session's size and settings, and how its text starts and ends."""
     log, record = _read(location, name)
     text, split = text_of([record.pack()])
@@ -61,7 +69,7 @@ def show(name: Name, location: Location, as_json: AsJson = False) -> None:
 
 def export(
     name: Name,
-    location: Location,
+    location: StoreOption,
     file: Annotated[str, typer.Argument(metavar="FILE", help="- is standard output.")] = "-",
     as_text: AsText = False,
 ) -> None:
@@ -69,7 +77,7 @@ def export(
     if file == "-" and not as_text and sys.stdout.isatty():
         raise InvalidInput("A snapshot is not for a terminal. Name a file, or pass --text.")
     record = _read(location, name)[1]
-    data = utf8([text_of([record.pack()])[0]]) if as_text else snapshots.wrap(record.pack())
+    data = utf8([text_of([record.pack()])[0]]) if as_text else to_snapshot(record.pack())
     if file == "-":
         sys.stdout.buffer.write(data)
         return
@@ -81,10 +89,10 @@ def export(
 
 def import_(
     name: Name,
-    location: Location,
+    location: StoreOption,
     file: Annotated[str, typer.Argument(metavar="FILE", help="- is standard input.")] = "-",
     as_text: AsText = False,
-    encoding: Encoding = None,
+    encoding: EncodingOption = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Overwrite a session of that name.")
     ] = False,
@@ -97,7 +105,7 @@ def import_(
             record = text_record("".join(files.chunks(stream, encoding)))
         else:
             try:
-                record = _squashed([snapshots.unwrap(stream.read())]).pack()
+                record = history.squashed([from_snapshot(stream.read())]).pack()
             except (Damaged, NewerFormat) as error:
                 raise InvalidInput(
                     f"it is not a snapshot that can be restored, as {error}. "
@@ -112,7 +120,7 @@ def import_(
 
 def delete(
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The sessions' names.")],
-    location: Location,
+    location: StoreOption,
 ) -> None:
     """Remove sessions, even damaged ones. `cache clear` removes their cached ids."""
     with opened(location) as store:
@@ -129,19 +137,9 @@ def _read(location: str, name: str) -> tuple[Log, Record]:
     if log is None:
         raise _not_found(name, store.location)
     try:
-        return log, _squashed(log.records)
+        return log, history.squashed(log.records)
     except Damaged as error:
         raise StoreError(f"Session {name!r:.200} is damaged: {error}.") from error
-
-
-def _squashed(log: list[bytes]) -> Record:
-    """The whole log as one record, with the ids of the tokenizer that saved last."""
-    records = list(map(Record.parse, log))
-    last = records[-1]
-    if last.fingerprint == NO_IDS:
-        return Record.parse(text_record(*text_of(log)))
-    blank = history.Saved(last.fingerprint)
-    return history.record(blank, history.replay(blank, records)[0], last.split)
 
 
 def _not_found(name: str, location: str) -> SessionNotFound:

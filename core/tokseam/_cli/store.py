@@ -3,7 +3,7 @@
 from contextlib import closing
 from dataclasses import asdict
 
-from tokseam._cli.terminal import AsJson, Location, print_fields, shown
+from tokseam._cli.terminal import AsJson, StoreOption, print_fields, shown
 from tokseam._stores import open_store
 from tokseam._stores.contract import Store
 
@@ -13,13 +13,13 @@ def opened(location: str, *, create: bool = False) -> closing[Store]:
     return closing(open_store(location, create=create))
 
 
-def stats(location: Location, as_json: AsJson = False) -> None:
+def stats(location: StoreOption, as_json: AsJson = False) -> None:
     """Say how many sessions and segments a store holds, and the space that they take."""
     with opened(location) as store:
         print_fields({"store": store.location, **asdict(store.usage())}, as_json)
 
 
-def clear(location: Location) -> None:
+def clear(location: StoreOption) -> None:
     """Empty the segment cache. Sessions stay."""
     with opened(location) as store:
         store.segments.clear()

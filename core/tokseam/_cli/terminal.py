@@ -3,19 +3,21 @@
 import json
 import sys
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
+
+from tokseam._options import EngineName
 
 MODEL_HELP = "A name on the Hugging Face Hub or tiktoken's, a folder, or a tokenizer.json."
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Engine = Annotated[Literal["reference", "fast"], typer.Option(help="What encodes new text.")]
-Encoding = Annotated[
+EngineOption = Annotated[EngineName, typer.Option(help="What encodes new text.")]
+EncodingOption = Annotated[
     str | None,
     typer.Option(help="The text's encoding, such as cp1252, if it is not UTF-8, -16 or -32."),
 ]
-Location = Annotated[
+StoreOption = Annotated[
     str, typer.Option("--store", envvar="TOKSEAM_STORE", help="A folder or a redis:// URL.")
 ]
 

@@ -17,7 +17,7 @@ PROBE = (
 
 
 def find_cuts(reference: Reference, pipeline: Pipeline) -> Cuts:
-    """Raises `Unreadable`."""
+    """Derive the reference's cut rule, and try it on a probe. Raises `Unreadable`."""
     cuts = Cuts(pipeline)
     tokens = [token["content"] for token in pipeline.added_tokens]
     probe = PROBE + "".join(f"a{t} b {t}c.{t}\n{t}{t}1 " for t in tokens[:4] + tokens[4:][-4:])
@@ -25,7 +25,7 @@ def find_cuts(reference: Reference, pipeline: Pipeline) -> Cuts:
     first, *rest = (probe[start:end] for start, end in pairwise(edges))
     texts = [probe, cuts.anchor, first, *(cuts.anchor + piece for piece in rest)]
     try:
-        whole, anchor, head, *tail = reference.encode(texts, reference.default_split)
+        whole, anchor, head, *tail = reference.encode(texts, split=reference.default_split)
     except Exception as error:  # Such as a vocabulary with no token for unknown characters.
         raise Unreadable(f"it cannot encode the probe text ({error})") from error
     if whole != head + b"".join(ids[len(anchor) :] for ids in tail):

@@ -4,11 +4,11 @@ import re
 import string
 import unicodedata
 
-PUNCTUATION = frozenset(string.punctuation + "。，、！？；：")
-LETTER, DIGIT, MARK, SPACE, NEWLINE = "letter", "digit", "punctuation", "space", "newline"
+_PUNCTUATION_CHARACTERS = frozenset(string.punctuation + "。，、！？；：")
+LETTER, DIGIT, PUNCTUATION, SPACE, NEWLINE = "letter", "digit", "punctuation", "space", "newline"
 
 # An apostrophe may begin a contraction, which some patterns join to the word before it.
-_AFTER_WORD = re.escape("".join(sorted(PUNCTUATION - {"'"})))
+_AFTER_WORD = re.escape("".join(sorted(_PUNCTUATION_CHARACTERS - {"'"})))
 # Matches the character before each position that is worth asking about. It decides nothing.
 CANDIDATE = re.compile(rf"\S(?=[ \n])|[^\W_](?=[{_AFTER_WORD}])|[^\W\d_](?=[0-9])")
 
@@ -19,8 +19,8 @@ def kind(char: str) -> str | None:
         return SPACE
     if char == "\n":
         return NEWLINE
-    if char in PUNCTUATION:
-        return MARK
+    if char in _PUNCTUATION_CHARACTERS:
+        return PUNCTUATION
     if char in string.digits:
         return DIGIT
     category = unicodedata.category(char)

@@ -1,11 +1,8 @@
 """Marks: positions chosen by the text around them, so that they move with it when it shifts."""
 
-import numpy as np
-
 WINDOW = 8
 _BLOCK = 1 << 15  # Characters hashed at a time, so that the work stays in the CPU's cache.
-_WORD = np.dtype("<u8")
-_MIX = np.uint64(0x9E3779B97F4A7C15)
+_MIX = 0x9E3779B97F4A7C15
 
 
 def marks(text: str, start: int, end: int, gap: int) -> list[int]:
@@ -13,14 +10,16 @@ def marks(text: str, start: int, end: int, gap: int) -> list[int]:
 
     A mark is only a hint of where to look for a cut. Ids never depend on it.
     """
+    import numpy as np  # Here, so that an app that encodes only short texts never loads it.
+
     found: list[int] = []
-    threshold = (1 << 64) - (1 << 64) // max(gap, 2)
+    mix, threshold = np.uint64(_MIX), np.uint64((1 << 64) - (1 << 64) // max(gap, 2))
     for low in range(max(start, WINDOW), end, _BLOCK):
         block = text[low - WINDOW : min(low + _BLOCK, end) - 1]
         if block.isascii():
             data = block.encode("ascii")
         else:
             data = block.encode("utf-32-le", "surrogatepass")[::4]
-        windows = np.ndarray(len(data) - WINDOW + 1, _WORD, data, 0, (1,))
-        found += [low + at for at in (windows * _MIX >= threshold).nonzero()[0].tolist()]
+        windows = np.ndarray(len(data) - WINDOW + 1, "<u8", data, 0, (1,))
+        found += [low + at for at in (windows * mix >= threshold).nonzero()[0].tolist()]
     return found

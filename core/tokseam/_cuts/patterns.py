@@ -8,13 +8,13 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from tokseam._cuts.characters import DIGIT, LETTER, MARK, NEWLINE, SPACE, is_blank, kind
+from tokseam._cuts.characters import DIGIT, LETTER, NEWLINE, PUNCTUATION, SPACE, is_blank, kind
 
 Test = Callable[[str], bool]
 
 _BOUNDARIES = {
-    *((a, SPACE) for a in (LETTER, DIGIT, MARK)),
-    *((a, b) for a in (LETTER, DIGIT) for b in (NEWLINE, MARK)),
+    *((a, SPACE) for a in (LETTER, DIGIT, PUNCTUATION)),
+    *((a, b) for a in (LETTER, DIGIT) for b in (NEWLINE, PUNCTUATION)),
     (LETTER, DIGIT),
 }
 _SUFFIXES = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -52,9 +52,9 @@ _BRANCHES: dict[str, Test] = {
     **{f"{_LEAD}{_UPPER}+{_LOWER}*{end}": _in("Lu", "Lt") for end in ("", _SUFFIXES + "?")},
     "[一-龥\u3040-ゟ゠-ヿ]+": _han_or_kana,
     **dict.fromkeys([r"\p{N}", r"\p{N}+", r" ?\p{N}+", r"\p{N}{1,3}"], _of(DIGIT)),
-    **dict.fromkeys([_OTHER, _OTHER + r"[\r\n]*", _OTHER + r"[\r\n/]*"], _of(MARK)),
-    r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*": _of(MARK),
-    r" ?[\p{P}\p{S}]+[\r\n]*": _of(MARK),
+    **dict.fromkeys([_OTHER, _OTHER + r"[\r\n]*", _OTHER + r"[\r\n/]*"], _of(PUNCTUATION)),
+    r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*": _of(PUNCTUATION),
+    r" ?[\p{P}\p{S}]+[\r\n]*": _of(PUNCTUATION),
     **dict.fromkeys([r"\s+\z", r"\s+$", r"\s*[\r\n]", r"\s*[\r\n]+", r"\s+(?!\S)"], _never),
     **dict.fromkeys([r"\s+", r"\s"], is_blank),
 }

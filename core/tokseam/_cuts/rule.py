@@ -11,7 +11,7 @@ from tokseam._references.base import Pipeline
 
 _LAST = re.compile(f"(?s).*(?:{CANDIDATE.pattern})")  # Jumps to the end, then steps back.
 _ANCHORS = "qxzjQXZJ"
-_REMEMBERED_PAIRS = 1 << 15
+_REMEMBERED_PAIRS = 1024
 
 
 class Unreadable(Exception):
@@ -75,11 +75,15 @@ class Cuts:
         if not CANDIDATE.match(pair):
             return False
         stages = self._stages(a, b)
-        # The anchor must be parted from `b` just as `a` is, for what follows to come out the same.
-        return bool(stages) and (not self.anchor or stages == self._stages(self.anchor, b))
+        # The same steps must part `b` from the anchor as from `a`, for what follows to be the same.
+        anchor_fits = not self.anchor or stages == self._stages(self.anchor, b)
+        return bool(stages) and anchor_fits
 
     def _stages(self, a: str, b: str) -> list[int]:
-        """Which step parts each form that the pair may take. Empty unless all are parted."""
+        """For each normalized form of the pair, the number of the step that parts it.
+
+        Empty unless every form is parted.
+        """
         if not (kind(a) and kind(b) and not is_blank(a) and self._raw.allow(a, b)):
             return []
         pairs = [(a, b)]
@@ -122,8 +126,8 @@ def _splitter_steps(pipeline: Pipeline) -> tuple[list[splitters.Step], str]:
         if step is None:
             return steps, f"no cut is known to be safe under its {spec['type']} pre-tokenizer"
         steps.append(step)
-    obstacle = f"its {pipeline.model.get('type')} model may join a word to the space after it"
+    obstacle = f"its {pipeline.model_type} model may join a word to the space after it"
     if any(spec["type"] in ("ByteLevel", "BertPreTokenizer") for spec in pipeline.pre_tokenizers):
         return steps, obstacle
-    model = splitters.model_step(pipeline.model)
+    model = splitters.model_step(pipeline.read_model()) if pipeline.model_type == "BPE" else None
     return [*steps, model] if model else steps, obstacle

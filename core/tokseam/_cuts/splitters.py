@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from tokseam._cuts import patterns
-from tokseam._cuts.characters import DIGIT, MARK, is_blank, kind
+from tokseam._cuts.characters import DIGIT, PUNCTUATION, is_blank, kind
 
 Verdict = bool | tuple[str, str]
 Step = Callable[[str, str], Verdict]
@@ -37,7 +37,7 @@ def step(spec: dict[str, Any]) -> Step | None:
         case "Whitespace":
             return lambda a, b: is_blank(b)
         case "BertPreTokenizer":
-            return lambda a, b: is_blank(a) or is_blank(b) or kind(b) == MARK or (a, b)
+            return lambda a, b: is_blank(a) or is_blank(b) or kind(b) == PUNCTUATION or (a, b)
         case "PrefixSpace":
             return lambda a, b: (a, b)
         case "Metaspace":
@@ -52,7 +52,7 @@ def sees_start(spec: dict[str, Any]) -> bool:
 def model_step(model: dict[str, Any]) -> Step | None:
     """BPE joins two characters only by a merge. Other models weigh the whole piece."""
     obstacles = ("ignore_merges", "continuing_subword_prefix", "end_of_word_suffix", "byte_level")
-    if model.get("type") != "BPE" or any(model.get(option) for option in obstacles):
+    if any(model.get(option) for option in obstacles):
         return None
     merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
     parts = {part for merge in merges for part in merge}

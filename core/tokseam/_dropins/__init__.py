@@ -1,43 +1,51 @@
-"""Drop-ins for other libraries' tokenizers, one at a time or for the whole process.
+"""Drop-ins: other libraries' own encoding methods, answered from the shared engines.
 
 `tokseam run` imports this before the app starts, so it loads only the standard library until an
 app's text calls for an engine.
 """
 
-from typing import Any, TypeVar, cast
+from collections.abc import Callable
+from typing import TypeVar, cast
 
-from tokseam._dropins.options import EngineName, Location, Options
-from tokseam._dropins.process import install as install
-from tokseam._dropins.process import uninstall as uninstall
-from tokseam._errors import InvalidType, is_instance
+from tokseam._checks import is_instance
+from tokseam._dropins import subclasses
+from tokseam._errors import InvalidType
+from tokseam._hooks.harmony import MODULE as HARMONY
+from tokseam._hooks.tiktoken import is_encoding
+from tokseam._hooks.transformers import is_tokenizer
+from tokseam._options import EngineName, Location, Options, Preload
+from tokseam._registry import open_shared_store
 
 T = TypeVar("T")
 
 
-def accelerate(tokenizer: T, *, store: Location = None, engine: EngineName = "reference") -> T:
+def accelerate(
+    tokenizer: T,
+    *,
+    store: Location | None = None,
+    engine: EngineName = "reference",
+    verify: float = 0.0,
+    memory_limit: int | None = None,
+    preload: Preload = (),
+) -> T:
     """A drop-in of the tokenizer's own class, which encodes only what is new.
 
-    Args:
-        tokenizer: A transformers tokenizer, or a tiktoken or Harmony encoding. It is not changed.
-        store: A folder or a `redis://` URL for the segment cache.
-        engine: What encodes new text: `"reference"`, or `"fast"` with the extra of that name.
+    It takes a transformers tokenizer, or a tiktoken or Harmony encoding, and does not change it.
+    The options are `StatefulTokenizer`'s, but `memory_limit` bounds all shared engines together.
     """
-    from tokseam._dropins import classes
-
-    options = Options.of(store, engine)
-    dropin: Any
-    if is_instance(tokenizer, "tiktoken.core", "Encoding"):
-        dropin = classes.accelerate_encoding(tokenizer, options)
-    elif is_instance(tokenizer, "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"):
-        dropin = classes.accelerate_pretrained(tokenizer, options)
-    elif is_instance(tokenizer, "openai_harmony", "HarmonyEncoding"):
-        from tokseam._dropins import harmony
-
-        dropin = harmony.accelerate(tokenizer, store=options.store, engine=engine)
+    options = Options.of(store, engine, verify, memory_limit, preload)
+    make: Callable[[T, Options], object]
+    if is_encoding(tokenizer):
+        make = subclasses.accelerate_encoding
+    elif is_tokenizer(tokenizer):
+        make = subclasses.accelerate_pretrained
+    elif is_instance(tokenizer, HARMONY, "HarmonyEncoding"):
+        make = subclasses.accelerate_harmony
     else:
         raise InvalidType(
             "accelerate takes a transformers tokenizer, a tiktoken.Encoding or a Harmony encoding, "
             f"not {type(tokenizer).__name__}. For a tokenizers.Tokenizer, or to load one by name, "
             "use StatefulTokenizer."
         )
-    return cast(T, dropin)
+    _held = open_shared_store(options.store)  # A bad one is refused now, not in mid-call.
+    return cast(T, make(tokenizer, options))

@@ -15,7 +15,7 @@ from itertools import chain, islice, pairwise
 
 from tokseam._cuts.marks import marks
 from tokseam._errors import InvalidInput
-from tokseam._tokenizer import StatefulTokenizer
+from tokseam._tokenizer import StatefulTokenizer, bound_engine_of
 
 _SENTENCE_OR_LINE = re.compile(r"[.!?](?=\s)|[。！？]|\S(?=\r?\n)")
 _WORD = re.compile(r"\S(?=\s)")
@@ -82,10 +82,10 @@ class Chunker:
         )
         find, most = ways[level]
         edges = pairwise(chain([start], find(text, start + 1, end), [end]))
-        engine = self._tokenizer._engine
+        encoder = bound_engine_of(self._tokenizer).encoder()
         while spans := list(islice(edges, _SPANS_AT_ONCE)):
             texts = [text[low:high] for low, high in spans]
-            batch = engine.encode_batch(texts, engine.reference.default_split, False)
+            batch = encoder.encode_batch(texts)
             for (low, high), ids in zip(spans, batch, strict=True):
                 tokens = len(ids)
                 if most is not None and tokens > most:
@@ -96,7 +96,7 @@ class Chunker:
                 yield high, tokens, level
 
     def _sentences(self, text: str, start: int, end: int) -> Iterable[int]:
-        cuts = self._tokenizer._engine.cuts
+        cuts = bound_engine_of(self._tokenizer).engine.cuts
         found = (match.end() for match in _SENTENCE_OR_LINE.finditer(text, start - 1, end))
         return (at for at in found if at < end and (not cuts or cuts.safe(text[at - 1 : at + 1])))
 
@@ -106,7 +106,7 @@ class Chunker:
 
     def _all_cuts(self, text: str, start: int, end: int) -> Iterable[int]:
         """Where the tokenizer has no safe cuts, the ends of words stand in for them."""
-        if cuts := self._tokenizer._engine.cuts:
+        if cuts := bound_engine_of(self._tokenizer).engine.cuts:
             return cuts.between(text, start, end)
         return (match.end() for match in _WORD.finditer(text, start - 1, end))
 

@@ -6,14 +6,17 @@ from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, 
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
+from tokseam._checks import check_integer, check_text, check_texts
 from tokseam._embeddings.chunks import Chunker
-from tokseam._embeddings.vectors import Mean, Vector, VectorCache
-from tokseam._errors import InputTooLarge, InvalidInput, InvalidType, ModelError, check_text
-from tokseam._tokenizer import StatefulTokenizer
+from tokseam._embeddings.pooling import Mean, Vector
+from tokseam._embeddings.vector_cache import ChunkVectors
+from tokseam._errors import InputTooLarge, InvalidInput, ModelError
+from tokseam._hooks.sentence_transformers import max_seq_length_of
+from tokseam._resolver import TokenizerSource, resolve
+from tokseam._tokenizer import bound_engine_of
 
 MAX_EMBED_LEN = 3_072_000
 CACHE_LIMIT = 128 * 2**20
@@ -36,7 +39,7 @@ class Embedder:
 
     def __init__(
         self,
-        tokenizer: Any,
+        tokenizer: TokenizerSource,
         *,
         max_tokens: int,
         max_embed_len: int = MAX_EMBED_LEN,
@@ -48,21 +51,19 @@ class Embedder:
         cache_limit: int = CACHE_LIMIT,
         show_progress: bool = False,
     ) -> None:
-        _check_number("max_tokens", max_tokens, 1)
-        _check_number("max_embed_len", max_embed_len, 1)
-        _check_number("batch_size", batch_size, 1)
-        _check_number("cache_limit", cache_limit, 0)
+        check_integer("max_tokens", max_tokens, 1)
+        check_integer("max_embed_len", max_embed_len, 1)
+        check_integer("batch_size", batch_size, 1)
+        check_integer("cache_limit", cache_limit, 0)
         if model_id is not None and not (isinstance(model_id, str) and model_id):
             raise InvalidInput(f"model_id must be a name or None, not {model_id!r}.")
-        if not isinstance(tokenizer, StatefulTokenizer):
-            tokenizer = StatefulTokenizer(tokenizer)
-        self.tokenizer: StatefulTokenizer = tokenizer
-        most = self.tokenizer._max_chars
+        self.tokenizer = tokenizer = resolve(tokenizer)
+        most = bound_engine_of(tokenizer).max_chars
         self._chunkers = {
             "text": Chunker(tokenizer, max_tokens, check_text(prefix, most, "prefix")),
             "query": Chunker(tokenizer, max_tokens, check_text(query_prefix, most, "query_prefix")),
         }
-        self._cache = VectorCache(tokenizer, model_id, cache_limit)
+        self._cache = ChunkVectors(tokenizer, model_id, cache_limit)
         self._max_embed_len, self._batch_size = max_embed_len, batch_size
         self._add_prefix, self._show_progress = add_prefix, show_progress
 
@@ -98,7 +99,8 @@ class Embedder:
         self, given: Iterable[str], role: str, results: Vectors
     ) -> Generator[_Request, None, None]:
         """Yield each call of the model, and in the end fill `results`."""
-        texts, chunker = self.tokenizer._texts(given), self._chunkers[role]
+        texts = check_texts(given, bound_engine_of(self.tokenizer).max_chars)
+        chunker = self._chunkers[role]
         lead = chunker.prefix if self._add_prefix else ""
         for number, text in enumerate(texts):
             self._check_length(text, number)
@@ -137,7 +139,7 @@ class Embedder:
         return [found[key] for key in keys]
 
     def _check_length(self, text: str, number: int) -> None:
-        limit, cuts = self._max_embed_len, self.tokenizer._engine.cuts
+        limit, cuts = self._max_embed_len, bound_engine_of(self.tokenizer).engine.cuts
         # The head before a safe cut has no more tokens than the whole.
         cut = cuts and cuts.after(text, max(_COUNTED_WHOLE, 6 * limit), len(text))
         for part, hedge in (text[: cut or 0], "at least "), (text, ""):
@@ -156,12 +158,10 @@ def window_of(model: object, max_tokens: int | None) -> int:
 
     That truncates at a length of its own, often below the one that its tokenizer states.
     """
-    holders = (getattr(model, name, None) for name in ("_client", "client", "_model"))
-    lengths = (getattr(holder, "max_seq_length", None) for holder in holders)
-    window = next((length for length in lengths if isinstance(length, int)), None)
+    window = max_seq_length_of(model)
     if max_tokens is None:
         return window or _USUAL_WINDOW
-    _check_number("max_tokens", max_tokens, 1)
+    check_integer("max_tokens", max_tokens, 1)
     if window and max_tokens > window:
         warnings.warn(
             f"max_tokens is {max_tokens}, but the model truncates its input at {window} tokens. "
@@ -184,13 +184,6 @@ def _progress(shown: bool, total: int) -> Iterator[Callable[[int], None]]:
     with Progress(console=console, redirect_stdout=False, redirect_stderr=False) as bar:
         task = bar.add_task("Embedding", total=total)
         yield lambda done: bar.advance(task, done)
-
-
-def _check_number(name: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise InvalidType(f"{name} must be an integer, not {type(value).__name__}.")
-    if value < least:
-        raise InvalidInput(f"{name} must be at least {least}, not {value}.")
 
 
 def _check_answer(request: _Request) -> None:

@@ -1,107 +1,40 @@
-"""The user's tokenizer behind one interface, and the ways to load one by name."""
+"""The user's tokenizer behind one interface."""
 
 import os
-from pathlib import Path
 from typing import Any
 
-from tokseam._errors import InvalidInput, InvalidType, check_text, is_instance, require
+from tokseam._checks import is_instance
+from tokseam._errors import InvalidType
+from tokseam._hooks.tiktoken import is_encoding
+from tokseam._hooks.transformers import is_tokenizer
 from tokseam._references.base import Reference
 
-_LONGEST_NAME = 4096
 
+def reference_for(tokenizer: Any, *, borrow: bool) -> Reference:
+    """Take a snapshot of a tokenizer from any of the three libraries.
 
-def snapshot(tokenizer: Any) -> Reference:
-    """The reference for a tokenizer of any of the three libraries."""
-    if is_instance(tokenizer, "tiktoken", "Encoding"):
-        from tokseam._references.ranks import Ranks
+    With `borrow`, the snapshot shares the tokenizer's vocabulary instead of copying it, which
+    saves up to seconds and hundreds of megabytes. It stops reuse if that is ever changed in place.
+    """
+    if is_encoding(tokenizer):
+        from tokseam._references import tiktoken
 
-        return Ranks(tokenizer)
-    if is_instance(tokenizer, "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"):
-        from tokseam._references import pretrained
+        return tiktoken.reference_for(tokenizer)
+    if is_tokenizer(tokenizer):
+        from tokseam._references import transformers
 
-        return pretrained.snapshot(tokenizer)
+        return transformers.reference_for(tokenizer, borrow=borrow)
     if is_instance(tokenizer, "tokenizers", "Tokenizer"):
         if hasattr(tokenizer, "compile"):
-            from tokseam._references.compiled import Compiled
+            from tokseam._references.tokenizers1 import Tokenizers1Reference
 
-            return Compiled(tokenizer)
-        from tokseam._references import backend
+            return Tokenizers1Reference(tokenizer)
+        from tokseam._references import tokenizers
 
-        copy = backend.copy_of(tokenizer, tokenizer.encode_special_tokens, limited=True)
-        return copy or backend.LiveBackend(tokenizer)
-    hint = " To load one by name, use from_pretrained, from_file or from_tiktoken."
+        return tokenizers.reference_for(tokenizer, borrow=borrow)
+    hint = " To load one by name, use load, from_pretrained, from_file or from_tiktoken."
     raise InvalidType(
         "reference must be a transformers tokenizer, a tokenizers.Tokenizer or a "
         f"tiktoken.Encoding, not {type(tokenizer).__name__}."
         + (hint if isinstance(tokenizer, str | os.PathLike) else "")
     )
-
-
-def from_pretrained(name: "str | os.PathLike[str]", **options: Any) -> Any:
-    from transformers import AutoTokenizer
-
-    name = _name(name)
-    try:
-        return AutoTokenizer.from_pretrained(name, **options)
-    except Exception as error:  # Anything from a missing repository to a damaged file.
-        raise InvalidInput(
-            f"No tokenizer could be loaded from {name!r}. Pass a model's name on the Hugging Face "
-            f"Hub, or a folder that holds its tokenizer files. transformers said: {error}"
-        ) from error
-
-
-def from_file(path: "str | os.PathLike[str]") -> Any:
-    from tokenizers import Tokenizer
-
-    path = _name(path)
-    try:
-        return Tokenizer.from_file(path)
-    except Exception as error:  # The library raises nothing narrower.
-        raise InvalidInput(f"{path!r} cannot be read as a tokenizer.json: {error}") from error
-
-
-def from_tiktoken(name: str) -> Any:
-    tiktoken = require("tiktoken", "tiktoken")
-    encoding = _tiktoken_name(tiktoken, _name(name))
-    if encoding is None:
-        raise InvalidInput(
-            f"tiktoken knows no encoding or model called {name!r}. Its encodings are "
-            f"{', '.join(tiktoken.list_encoding_names())}."
-        )
-    try:
-        return tiktoken.get_encoding(encoding)
-    except (OSError, ValueError) as error:
-        raise InvalidInput(
-            f"tiktoken could not fetch the vocabulary of {encoding}. Offline, point "
-            f"TIKTOKEN_CACHE_DIR at a copy. It said: {error}"
-        ) from error
-
-
-def load(model: str) -> Any:
-    """The tokenizer that a command line means: a file, a folder, tiktoken's, or the Hub's."""
-    if os.path.isfile(model):
-        return from_file(model)
-    if not os.path.isdir(model) and "/" not in model:
-        try:
-            import tiktoken
-        except ImportError:
-            if model.endswith(("k_base", "k_harmony")) or model.startswith("gpt-"):
-                require("tiktoken", "tiktoken")
-        else:
-            if model != "gpt2" and _tiktoken_name(tiktoken, model):
-                return from_tiktoken(model)
-    return from_file(model) if Path(model).suffix == ".json" else from_pretrained(model)
-
-
-def _tiktoken_name(tiktoken: Any, name: str) -> str | None:
-    if name in tiktoken.list_encoding_names():
-        return name
-    try:
-        return str(tiktoken.encoding_name_for_model(name))
-    except KeyError:
-        return None
-
-
-def _name(name: object) -> str:
-    text = os.fspath(name) if isinstance(name, os.PathLike) else name
-    return check_text(text, _LONGEST_NAME, "The tokenizer's name")

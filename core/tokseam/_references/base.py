@@ -1,12 +1,23 @@
 """What the engine needs from the user's tokenizer, whichever library it comes from."""
 
-import hashlib
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from tokseam._ids import WIDTH
+
+EncodeShort = Callable[[str], "array[int]"]
+
+
+class LibraryTokenizer(Protocol):
+    """A transformers tokenizer, a `tokenizers.Tokenizer` or a `tiktoken.Encoding`."""
+
+    @property
+    def encode(self) -> Callable[..., Any]: ...
+    @property
+    def decode(self) -> Callable[..., Any]: ...
 
 
 @dataclass(frozen=True)
@@ -16,7 +27,8 @@ class Pipeline:
     added_tokens: list[dict[str, Any]]
     normalizers: list[dict[str, Any]]
     pre_tokenizers: list[dict[str, Any]]
-    model: dict[str, Any]
+    model_type: str
+    read_model: Callable[[], dict[str, Any]] = dict  # Slow: it reads the whole vocabulary.
     normalize: Callable[[str], str] = str  # All the normalizers, run by the reference's library.
 
 
@@ -37,55 +49,73 @@ class Limits:
 
 
 class Reference(ABC):
-    """A snapshot of the user's tokenizer. Its methods are safe under threads."""
+    """A snapshot of the user's tokenizer, which defines the right ids. It is safe under threads.
+
+    Its methods take `split`, for `split_special_tokens`, and `special`, for `add_special_tokens`.
+    """
 
     source: Any  # A tokenizer of the user's class, which later changes to theirs do not reach.
     fingerprint: bytes  # Covers all that decides a text's ids, apart from the call's arguments.
     default_split = False
     frame: Frame | None = Frame()  # None: special tokens are more than a fixed prefix and suffix.
     limits: Limits | None = None
-    repeatable = True  # False if the ids are sampled, so that nothing may be reused.
-    opaque = ""  # Why there is no pipeline to read.
+    is_repeatable = True  # False if a text may get other ids next time: nothing is then reused.
+    obstacle = ""  # Why there is no pipeline to read.
 
-    @abstractmethod
     def pipeline(self) -> Pipeline | None:
-        """Read the pipeline. It holds the whole vocabulary, so callers do not keep it."""
+        return None
 
     @abstractmethod
-    def encode(self, texts: Sequence[str], split: bool, framed: bool = False) -> list[bytes]:
-        """A chunk of ids for each text, never truncated or padded."""
+    def encode(self, texts: Sequence[str], *, split: bool, special: bool = False) -> list[bytes]:
+        """A chunk of ids for each text, never truncated or padded, by the quickest exact way."""
 
-    def encode_limited(self, texts: Sequence[str], split: bool, framed: bool) -> list[bytes]:
+    def short_encoder(self, *, split: bool, special: bool) -> EncodeShort:
+        """`encode` for one text at a time, where texts are so short that each call matters."""
+        return lambda text: array("I", self.encode([text], split=split, special=special)[0])
+
+    def encode_limited(self, texts: Sequence[str], *, split: bool, special: bool) -> list[bytes]:
         """As `encode`, under the reference's `limits`."""
-        return self.encode(texts, split, framed)
+        return self.encode(texts, split=split, special=special)
 
-    @abstractmethod
-    def decode(self, ids: list[int], skip_special_tokens: bool) -> str: ...
+    def ask(self, text: str, *, split: bool, special: bool) -> bytes:
+        """The ids from the very method that the user would call, for `verify`."""
+        return self.encode([text], split=split, special=special)[0]
+
+    def decode(self, ids: list[int], *, skip_special_tokens: bool) -> str:
+        return str(self.source.decode(ids, skip_special_tokens=skip_special_tokens))
 
     def serialized(self) -> str | None:
         """The tokenizer.json that another engine could load in its place."""
         return None
 
+    def is_intact(self) -> bool:
+        """False once a vocabulary that the snapshot borrowed has been changed in place."""
+        return True
 
-def digest(*parts: str | bytes) -> bytes:
-    """One fingerprint for several parts, which no other list of parts shares."""
-    outer = hashlib.sha256()
-    for part in parts:
-        data = part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part
-        outer.update(hashlib.sha256(data).digest())
-    return outer.digest()
+    def is_like(self, other: "Reference") -> bool:
+        """Whether either can stand for the other in everything: in chat and decoding too."""
+        return (
+            type(self.source) is type(other.source)
+            and (self.fingerprint, self.default_split) == (other.fingerprint, other.default_split)
+            and self.limits == other.limits
+            and other.is_intact()
+        )
 
 
 def find_frame(reference: Reference) -> Frame | None:
     """Measure the frame of a reference whose post-processing is known to be a template."""
     texts = ["", "a", "One 2, three.", "word " * 9]
-    bare, framed = reference.encode(texts, False), reference.encode(texts, False, framed=True)
-    frames = [Frame(framed[0][:at], framed[0][at:]) for at in range(0, len(framed[0]) + 1, WIDTH)]
-    fits = [f for f in frames if [f.before + ids + f.after for ids in bare] == framed]
+    bare, whole = (
+        [reference.encode([text], split=False, special=special)[0] for text in texts]
+        for special in (False, True)
+    )
+    frames = [Frame(whole[0][:at], whole[0][at:]) for at in range(0, len(whole[0]) + 1, WIDTH)]
+    fits = [f for f in frames if [f.before + ids + f.after for ids in bare] == whole]
     return fits[0] if len(fits) == 1 else None
 
 
 def flatten(stage: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
+    """The steps of a stage, with any sequences under `key` spelled out."""
     if stage is None:
         return []
     if stage["type"] != "Sequence":

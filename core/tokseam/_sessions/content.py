@@ -9,9 +9,9 @@ from itertools import accumulate, chain, islice
 from operator import indexOf
 from typing import NamedTuple
 
+from tokseam._engine.encoder import Encoder
+from tokseam._engine.matching import forward
 from tokseam._ids import WIDTH, TokenIds, from_chunks
-from tokseam._segments.lane import Lane
-from tokseam._segments.matching import forward
 
 _PER_PIECE = 32 + sys.getsizeof(b"")
 _MOST_COPIED = 64  # Untouched pieces that an edit may copy. More are shared instead.
@@ -85,33 +85,33 @@ class Content:
     def ids(self) -> TokenIds:
         return from_chunks(self.flat().chunks, self.size // WIDTH)
 
-    def replace(self, lane: Lane, start: int, end: int, text: str) -> "Edited":
+    def replace(self, encoder: Encoder, start: int, end: int, text: str) -> "Edited":
         """Put `text` in the place of the characters from `start` up to `end`."""
         if self.front.content is not None and start <= self.front.chars:
-            return self.flat().replace(lane, start, end, text)
+            return self.flat().replace(encoder, start, end, text)
         low, high = touched_pieces(self.ends, self.closed, start, end)
         if low > _MOST_COPIED:
-            return self.flat()._sharing(self.front.pieces + low).replace(lane, start, end, text)
+            return self.flat().sharing(self.front.pieces + low).replace(encoder, start, end, text)
         offset = self._start_of(low)[0]
         old = "".join(self.texts[low:high])
-        return self._rewrite(lane, low, high, old[: start - offset] + text + old[end - offset :])
+        return self._rewrite(encoder, low, high, old[: start - offset] + text + old[end - offset :])
 
-    def update(self, lane: Lane, text: str, *, keep_loose: bool = False) -> "Edited":
+    def update(self, encoder: Encoder, text: str, *, keep_loose: bool = False) -> "Edited":
         """Make `text` the whole text."""
         if self.front.content is not None:
-            return self.flat().update(lane, text, keep_loose=keep_loose)
+            return self.flat().update(encoder, text, keep_loose=keep_loose)
         agree = map(text.startswith, self.texts, chain([0], self.ends))
         same = indexOf(chain(agree, [False]), False)
         if same == len(self.texts) and len(text) == self.chars:
-            return self, Patch(self.size // WIDTH, TokenIds())
+            return Edited(self, Patch(self.size // WIDTH, TokenIds()), 0)
         # The cut after the last piece that agrees may have lost its right neighbour.
         low = min(max(same - 1, 0), self.closed)
         rest = text[self._start_of(low)[0] :]
-        return self._rewrite(lane, low, len(self.texts), rest, keep_loose=keep_loose or not same)
+        return self._rewrite(encoder, low, len(self.texts), rest, keep_loose=keep_loose or not same)
 
     def splice(
         self, low: int, high: int, texts: list[str], chunks: list[bytes], closed: int
-    ) -> "Edited":
+    ) -> "tuple[Content, Patch]":
         """Put other pieces in the place of those from `low` to `high`."""
         chars, size = self._start_of(low)
         old, new = b"".join(self.chunks[low:high]), b"".join(chunks)
@@ -135,7 +135,7 @@ class Content:
             return self.ends[piece - 1], self.chunk_ends[piece - 1]
         return self.front.chars, self.front.size
 
-    def _sharing(self, count: int) -> "Content":
+    def sharing(self, count: int) -> "Content":
         """This flat content, with its first `count` pieces as a front."""
         return Content(
             self.texts[count:],
@@ -148,37 +148,43 @@ class Content:
         )
 
     def _rewrite(
-        self, lane: Lane, low: int, high: int, text: str, *, keep_loose: bool = False
+        self, encoder: Encoder, low: int, high: int, text: str, *, keep_loose: bool = False
     ) -> "Edited":
         """Put `text` in the place of the pieces from `low` to `high`.
 
         The caller has kept both neighbours of the cuts at its ends, so it is encoded by itself.
         """
         count, has_front = len(self.texts), self.front.content is not None
-        draft = lane.draft(text, first=not (low or has_front))
+        builder = encoder.builder(text, first=not (low or has_front))
         only_loose_pieces_change = low == self.closed == count - 2
         # With the tail's first character, the cut after the other loose piece stands too.
         if only_loose_pieces_change and text.startswith(self.texts[-2] + self.texts[-1][0]):
-            draft.know(len(self.texts[-2]), self.chunks[-2])
+            builder.know(len(self.texts[-2]), self.chunks[-2])
         if high == count:
-            draft.finish(keep_loose=keep_loose)
+            builder.finish(keep_loose=keep_loose)
         else:
-            draft.close(len(text))
+            builder.close(len(text))
         # Pieces that have only moved need no cache to be found again.
         moved = range(low, high) if low < self.closed else ()
         own = {(self.texts[i], not (i or has_front)): self.chunks[i] for i in moved}
-        found = [own.get((piece.text, piece.first)) if own else None for piece in draft.wanted]
-        rest = [piece for piece, ids in zip(draft.wanted, found, strict=True) if ids is None]
-        fresh = iter(lane.pieces.ids(rest))
-        run = draft.fill([next(fresh) if ids is None else ids for ids in found])
+        found = [own.get((piece.text, piece.first)) if own else None for piece in builder.wanted]
+        rest = [piece for piece, ids in zip(builder.wanted, found, strict=True) if ids is None]
+        chunks, encoded = encoder.pieces.ids(rest)
+        fresh = iter(chunks)
+        new = builder.build([next(fresh) if ids is None else ids for ids in found])
         texts = [
-            text[start:end] for start, end in zip(chain([0], run.ends), run.ends, strict=False)
+            text[start:end] for start, end in zip(chain([0], new.ends), new.ends, strict=False)
         ]
-        closed = low + run.closed + max(self.closed - high, 0)
-        return self.splice(low, high, texts, run.chunks, closed)
+        closed = low + new.closed + max(self.closed - high, 0)
+        return Edited(*self.splice(low, high, texts, new.chunks, closed), encoded)
 
 
-Edited = tuple[Content, Patch]
+class Edited(NamedTuple):
+    """What an edit gives."""
+
+    content: Content
+    patch: Patch
+    encoded: int  # Characters that it had to encode.
 
 
 def touched_pieces(ends: Sequence[int], closed: int, start: int, end: int) -> tuple[int, int]:

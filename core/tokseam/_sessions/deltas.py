@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import AnyStr, Generic
 
-from tokseam._segments.matching import backward, forward
+from tokseam._engine.matching import backward, forward
 from tokseam._sessions.content import ends_of
 from tokseam._stores.seal import Damaged
 

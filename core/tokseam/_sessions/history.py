@@ -10,7 +10,7 @@ import numpy as np
 from tokseam._ids import WIDTH
 from tokseam._sessions.content import EMPTY, Content
 from tokseam._sessions.deltas import NEW, Rope, diff
-from tokseam._sessions.records import NO_IDS, PIECE, Delta, Record, utf8
+from tokseam._sessions.records import NO_IDS, PIECE, Delta, Record, text_of, text_record, utf8
 from tokseam._stores.contract import Version
 from tokseam._stores.seal import Damaged
 
@@ -24,27 +24,31 @@ class Saved:
 
     fingerprint: bytes
     split: bool | None = None
-    now: Content = EMPTY  # The log's text.
-    own: Content = EMPTY  # As of the last record with this fingerprint.
+    latest: Content = EMPTY  # The log's text.
+    last_own: Content = EMPTY  # As of the last record with this fingerprint.
     weight: int = 0
     version: Version | None = None
     ttl: float | None = None
     logged_split: bool | None = None  # The last record's, which a handle may override in `split`.
 
     def is_bloated(self, content: Content) -> bool:
-        """Starting over costs less than the saves since the last start, so it adds a constant."""
+        """Whether the next save should replace the log by one record.
+
+        That then costs less than the saves since the last time, so saving stays linear.
+        """
         return self.weight > 3 * content.bytes_held + _SMALL
 
 
 def record(base: Saved, content: Content, split: bool | None) -> Record:
-    same = _shared(base.now.texts, content.texts, base.now.closed)
+    """The record that leads from `base` to a flat content."""
+    same = _shared(base.latest.texts, content.texts, base.latest.closed)
     kept = content.ends[same - 1] if same else 0
-    spans, texts = diff(kept, base.now.texts[same:], content.texts[same:])
+    spans, texts = diff(kept, base.latest.texts[same:], content.texts[same:])
     text = spans, utf8(texts)
     if base.fingerprint == NO_IDS:
         return Record(NO_IDS, split, 0, text, ([], b""), ([], b""))
-    own = base.own
-    if own is not base.now:
+    own = base.last_own
+    if own is not base.latest:
         same = _shared(own.texts, content.texts, own.closed)
     kept = content.chunk_ends[same - 1] if same else 0
     ids = _joined(*diff(kept, own.chunks[same:], content.chunks[same:]))
@@ -53,7 +57,7 @@ def record(base: Saved, content: Content, split: bool | None) -> Record:
 
 
 def weigh(record: Record) -> int:
-    """Text that moves costs little to store, but some time to replay."""
+    """What a record costs to keep, in bytes. Text that only moves still takes time to replay."""
     moved = sum(length for start, length in record.text[0] if start not in (0, NEW))
     deltas = (record.text, record.ids, record.pieces)
     return _PER_RECORD + moved // 256 + sum(16 * len(spans) + len(data) for spans, data in deltas)
@@ -63,7 +67,7 @@ def replay(base: Saved, records: Sequence[Record]) -> tuple[Content, Rope[str] |
     """The content as of the last record with this fingerprint, and the text if it is later."""
     mine = [i for i, r in enumerate(records) if r.fingerprint == base.fingerprint != NO_IDS]
     upto = mine[-1] + 1 if mine else 0
-    text, own = Rope("", base.now.texts, base.now.ends), base.own
+    text, own = Rope("", base.latest.texts, base.latest.ends), base.last_own
     for earlier in records[:upto]:
         earlier.apply_text(text)
     if mine:
@@ -76,8 +80,18 @@ def replay(base: Saved, records: Sequence[Record]) -> tuple[Content, Rope[str] |
         own = _assemble(text, ids, pieces.joined(), records[upto - 1].loose)
     for later in records[upto:]:
         later.apply_text(text)
-    is_current = upto == len(records) and (bool(mine) or base.own is base.now)
+    is_current = upto == len(records) and (bool(mine) or base.last_own is base.latest)
     return own, None if is_current else text
+
+
+def squashed(log: Sequence[bytes]) -> Record:
+    """A whole log as one record, with the ids of the tokenizer that saved last."""
+    records = list(map(Record.parse, log))
+    last = records[-1]
+    if last.fingerprint == NO_IDS:
+        return Record.parse(text_record(*text_of(log)))
+    blank = Saved(last.fingerprint)
+    return record(blank, replay(blank, records)[0], last.split)
 
 
 def _assemble(text: Rope[str], ids: Rope[bytes], pieces: bytes, loose: int) -> Content:

@@ -8,14 +8,16 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from tokseam._errors import InvalidType
 from tokseam._sessions.deltas import NEW, Rope, Span
-from tokseam._stores.seal import Damaged
+from tokseam._stores.seal import Damaged, seal, unseal
 
 NO_IDS = bytes(32)  # The fingerprint of a record that holds text alone.
 PIECE = struct.Struct("<QQ")  # Characters, and bytes of ids.
 _HEADER = struct.Struct("<32sBB6Q")
 _SPAN = struct.Struct("<qq")
 _SPLITS = (None, False, True)
+_SNAPSHOT = b"snapshot"  # The place that a snapshot is sealed for.
 
 Delta = tuple[list[Span], bytes]
 
@@ -76,3 +78,15 @@ def text_record(text: str, split: bool | None = None) -> bytes:
     """A whole log that holds the text alone."""
     spans = [(NEW, len(text))] if text else []
     return Record(NO_IDS, split, 0, (spans, utf8([text])), ([], b""), ([], b"")).pack()
+
+
+def to_snapshot(record: bytes) -> bytes:
+    """A snapshot is a log of one record, sealed as a stored value is."""
+    return seal(_SNAPSHOT, record)
+
+
+def from_snapshot(snapshot: bytes) -> bytes:
+    """The snapshot's record. Raises `Damaged` or `NewerFormat`."""
+    if not isinstance(snapshot, bytes | bytearray | memoryview):
+        raise InvalidType(f"snapshot must be bytes, not {type(snapshot).__name__}.")
+    return bytes(unseal(_SNAPSHOT, bytes(snapshot)))

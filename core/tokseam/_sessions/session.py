@@ -1,19 +1,21 @@
 """`Session`: a handle on one text that is edited in place."""
 
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from operator import index
+from time import perf_counter
 from types import TracebackType
 from typing import Any
 
 from tokseam import _chat
-from tokseam._errors import InvalidInput, InvalidType, check_size, check_text
-from tokseam._ids import WIDTH, TokenIds, to_bytes
-from tokseam._sessions import history, snapshots
+from tokseam._checks import check_name, check_size, check_text
+from tokseam._errors import InvalidInput, InvalidType
+from tokseam._ids import WIDTH, TokenIds
+from tokseam._sessions import history
 from tokseam._sessions.content import Content, Edited, Patch
 from tokseam._sessions.history import Saved
-from tokseam._sessions.home import Home, check_name
+from tokseam._sessions.records import to_snapshot
+from tokseam._sessions.repository import SessionRepository
 
 
 class Session:
@@ -24,12 +26,17 @@ class Session:
     """
 
     def __init__(
-        self, home: Home, name: str | None, saved: Saved, content: Content, ttl: float | None
+        self,
+        repository: SessionRepository,
+        name: str | None,
+        saved: Saved,
+        content: Content,
+        ttl: float | None,
     ) -> None:
         check_name(name)
-        self._home, self._name, self._saved, self._ttl = home, name, saved, ttl
-        self._content = content
-        self._marks: set[bytes] = set()
+        self._repository, self._name, self._saved, self._ttl = repository, name, saved, ttl
+        self._bound, self._content = repository.bound, content
+        self._nonces: set[bytes] = set()
         self._lock = threading.RLock()
 
     @property
@@ -40,6 +47,12 @@ class Session:
     def ttl(self) -> float | None:
         """Seconds from each save until the session expires."""
         return self._ttl
+
+    @property
+    def version(self) -> str | None:
+        """Names the save that this handle last read or wrote, under its tokenizer, or is None."""
+        version = self._saved.version
+        return (version.nonce + self._bound.reference.fingerprint[:4]).hex() if version else None
 
     @property
     def text(self) -> str:
@@ -58,12 +71,12 @@ class Session:
 
     def append(self, text: str) -> Patch:
         """Add `text` at the end."""
-        text = check_text(text, self._home.max_chars)
+        text = check_text(text, self._bound.max_chars)
         return self._edit(lambda old: self._replaced(old, old.chars, old.chars, text))
 
     def replace(self, start: int, end: int, text: str) -> Patch:
         """Put `text` in the place of the characters from `start` up to `end`."""
-        text = check_text(text, self._home.max_chars)
+        text = check_text(text, self._bound.max_chars)
         try:
             start, end = index(start), index(end)
         except TypeError as error:
@@ -72,23 +85,23 @@ class Session:
 
     def update(self, whole_text: str) -> Patch:
         """Make this the session's text. Only what differs is encoded."""
-        text = check_text(whole_text, self._home.max_chars)
-        return self._edit(lambda old: self._updated(old, text))
+        text = check_text(whole_text, self._bound.max_chars)
+        return self._edit(lambda old: self._repository.updated(old, text, self._saved.split))
 
     def update_chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> Patch:
         """`update` with the rendered messages. Takes `encode_chat`'s options."""
-        return self.update(_chat.render(self._home.engine.reference.source, messages, **options))
+        return self.update(_chat.exact_text(self._bound, messages, **options))
 
     def fork(self, name: str | None = None) -> "Session":
         """An independent, unsaved copy."""
-        blank = self._home.blank(self._saved.split)
-        return Session(self._home, name, blank, self._content, self._ttl)
+        blank = self._repository.blank(self._saved.split)
+        return Session(self._repository, name, blank, self._content, self._ttl)
 
     def snapshot(self) -> bytes:
         """The session as portable bytes, for `StatefulTokenizer.restore`."""
         split = self._saved.split
-        record = history.record(self._home.blank(split), self._content.flat(), split)
-        return snapshots.wrap(record.pack())
+        record = history.record(self._repository.blank(split), self._content.flat(), split)
+        return to_snapshot(record.pack())
 
     def save(self) -> None:
         """Store what has changed. It is durable when this returns.
@@ -99,8 +112,8 @@ class Session:
             content = None
             while content is not self._content:  # A signal handler may edit in mid-save.
                 content = self._content
-                self._saved = self._home.save(
-                    self._name, self._saved, content.flat(), self._ttl, self._marks
+                self._saved = self._repository.save(
+                    self._name, self._saved, content.flat(), self._ttl, self._nonces
                 )
 
     def __enter__(self) -> "Session":
@@ -120,16 +133,14 @@ class Session:
 
     def _edit(self, edit: Callable[[Content], Edited]) -> Patch:
         """Work out the edited content aside, and then put it in place by one assignment."""
-        engine, started = self._home.engine, time.perf_counter()
+        started = perf_counter()
         with self._lock:
             is_done = False
             while not is_done:  # Again, if a signal handler has made an edit meanwhile.
                 old = self._content
-                new, patch = self._verified(*edit(old))
+                new, patch, encoded = self._repository.verified(edit(old), self._saved.split)
                 self._content = new if (is_done := self._content is old) else self._content
-        engine.tally.calls += 1
-        engine.tally.chars += new.chars
-        engine.tally.seconds += time.perf_counter() - started
+        self._bound.counters.count(new.chars, encoded, started)
         return patch
 
     def _replaced(self, old: Content, start: int, end: int, text: str) -> Edited:
@@ -138,25 +149,9 @@ class Session:
                 f"The range from {start} to {end} does not lie in the session's {old.chars:,} "
                 "characters. It needs 0 <= start <= end <= len(text)."
             )
-        check_size(old.chars - (end - start) + len(text), self._home.max_chars)
-        engine = self._home.engine
-        if engine.reuses:
-            return old.replace(engine.lane(self._home.mode(self._saved.split)), start, end, text)
+        check_size(old.chars - (end - start) + len(text), self._bound.max_chars)
+        encoder = self._bound.encoder(split=self._saved.split)
+        if encoder.reuses:
+            return old.replace(encoder, start, end, text)
         whole = old.text()
-        return self._updated(old, whole[:start] + text + whole[end:])
-
-    def _updated(self, old: Content, text: str) -> Edited:
-        engine, split = self._home.engine, self._saved.split
-        if engine.reuses:
-            return old.update(engine.lane(self._home.mode(split)), text)
-        old, new = old.flat(), self._home.whole(text, split)
-        return old.splice(0, len(old.texts), new.texts, new.chunks, 0)
-
-    def _verified(self, content: Content, patch: Patch) -> Edited:
-        engine = self._home.engine
-        if engine.reuses and engine.is_due():
-            text = content.text()
-            right = engine.checked(text, content.ids(), self._home.mode(self._saved.split), False)
-            if not engine.reuses:
-                return Content.of([text], [to_bytes(right)], 0), Patch(0, right)
-        return content, patch
+        return self._repository.updated(old, whole[:start] + text + whole[end:], self._saved.split)

@@ -1,4 +1,4 @@
-"""The segment cache over any bin of bytes: written behind the caller's back, and never failing."""
+"""The segment cache over any backend: written behind the caller's back, and never failing."""
 
 import logging
 import os
@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
+from tokseam._counters import Counters
 from tokseam._errors import StoreError
 from tokseam._stores.seal import seal, unseal
 
 QUEUE_LIMIT = 128 * 2**20
-REST_SECONDS = 2.0  # How long a bin that failed is left alone.
+REST_SECONDS = 2.0  # How long a backend that failed is left alone.
 _FLUSH_SECONDS = 20.0
 _GATHER_SECONDS = 0.05  # How long a writer waits for more items before it starts.
 _ITEM_OVERHEAD = 150
@@ -29,7 +30,7 @@ class _Batch(NamedTuple):
     end: int  # and with it.
 
 
-class Bin(Protocol):
+class SegmentBackend(Protocol):
     """Sealed values by key, within a size limit. Each call may fail with a `StoreError`."""
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]: ...
@@ -40,19 +41,22 @@ class Bin(Protocol):
 
 
 class SegmentCache:
-    """A `SegmentStore`. One that is not `enabled` neither reads nor writes its bin.
+    """A `SegmentStore`. One that is not `enabled` neither reads nor writes its backend.
 
     A writer thread lives only until the queue is empty, so an app that joins its threads never
     waits for an idle one. `put` takes no lock for an exception or a signal handler to trip on.
     """
 
-    def __init__(self, bin: Bin, location: str, *, enabled: bool) -> None:
-        self._bin = bin
-        self._location = location
+    def __init__(
+        self, backend: SegmentBackend, location: str, counters: Counters, *, enabled: bool
+    ) -> None:
+        self._backend = backend
+        self._location, self._counters = location, counters
         self._enabled = enabled
         self._warned = False
         self._readable = True
         self._rest_until = 0.0
+        self._next_write = 0.0
         self.start_empty()
         _CACHES.add(self)
 
@@ -61,7 +65,7 @@ class SegmentCache:
         try:
             while self._enabled and self._readable and len(found) < len(keys):
                 batch = keys[len(found) : len(found) + _BATCH]
-                found += map(self._open, batch, self._bin.get(batch))
+                found += map(self._open, batch, self._backend.get(batch))
         except StoreError as error:
             # Only the writer tries again, so a dead store costs callers one timeout in all.
             self._readable = False
@@ -99,7 +103,7 @@ class SegmentCache:
         with self._writing:
             self._queue.clear()
             try:
-                self._bin.clear()
+                self._backend.clear()
             except StoreError as error:
                 message = f"Cannot clear the segment cache in {self._location}: {error}."
                 raise StoreError(message) from error
@@ -136,7 +140,7 @@ class SegmentCache:
                 self._writing.release()
 
     def _write_batch(self) -> None:
-        """Write the oldest items, or drop them all while the bin is left alone."""
+        """Write the oldest items, or drop them all while the backend is left alone."""
         if time.monotonic() < self._rest_until:
             self._queue.clear()
         items: list[tuple[bytes, bytes]] = []
@@ -145,10 +149,10 @@ class SegmentCache:
                 items += self._queue.popleft().items
         try:
             if items and not self._readable:
-                self._bin.get([items[0][0]])
+                self._backend.get([items[0][0]])
                 self._readable = True
             if items:
-                self._bin.add([(key, seal(b"s" + key, value)) for key, value in items])
+                self._backend.add([(key, seal(b"s" + key, value)) for key, value in items])
         except StoreError as error:
             self._fail(error)
 
@@ -157,6 +161,7 @@ class SegmentCache:
         self._warn(error)
 
     def _warn(self, error: StoreError) -> None:
+        self._counters.store_errors += 1
         if not self._warned:
             self._warned = True
             logging.getLogger("tokseam").warning(

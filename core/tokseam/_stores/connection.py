@@ -30,7 +30,7 @@ _MENDS = {
 
 class Connection:
     def __init__(self, path: Path, pragmas: dict[str, str | int], timeout: float) -> None:
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._open: sqlite3.Connection | None = None
         self._inode = 0
         self._path = path
@@ -46,7 +46,7 @@ class Connection:
         interrupted. So it rolls that work back, which starts again once the handler returns.
         """
         deadline = time.monotonic() + self._timeout
-        with self._lock:
+        with self.lock:
             if time.monotonic() > deadline:
                 raise _explain(sqlite3.OperationalError("database is locked"))
             while True:
@@ -65,7 +65,7 @@ class Connection:
 
     def close(self) -> None:
         """The last connection to close moves the write-ahead log into the database."""
-        with self._lock, suppress(sqlite3.Error):
+        with self.lock, suppress(sqlite3.Error):
             connection, self._open = self._open, None
             if connection is not None:
                 try:
@@ -126,14 +126,14 @@ def _close_before_fork() -> None:
     """A child inherits SQLite's belief that it holds the file's locks, but not the locks."""
     _REGISTRY_LOCK.acquire()
     for connection in list(_CONNECTIONS):
-        connection._lock.acquire()
+        connection.lock.acquire()
         _HELD.append(connection)
         connection.close()
 
 
 def _release_after_fork() -> None:
     while _HELD:
-        _HELD.pop()._lock.release()
+        _HELD.pop().lock.release()
     _REGISTRY_LOCK.release()
 
 

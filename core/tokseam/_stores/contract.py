@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeGuard
 
-MARK_BYTES = 8
+from tokseam._counters import Counters
+
+NONCE_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -13,7 +15,9 @@ class Version:
 
     epoch: bytes  # Random, and new whenever the log starts over, so that a version never recurs.
     count: int  # Records in the log.
-    mark: bytes = b""  # Random for each write: a log restored from a backup may reach `count` anew.
+    nonce: bytes = (
+        b""  # Random for each write: a log restored from a backup may reach `count` anew.
+    )
 
 
 @dataclass(frozen=True)
@@ -51,12 +55,12 @@ class SessionStore(Protocol):
         *,
         restart: bool,
         ttl: float | None,
-        mark: bytes | None = None,
+        nonce: bytes | None = None,
     ) -> Version:
         """Add a record, durably and atomically, or with `restart` replace the log by it.
 
         Raises `SessionConflict` unless the log is at `base` (None: does not exist). The session
-        expires `ttl` seconds from now, or never. A caller that chooses the new version's `mark`
+        expires `ttl` seconds from now, or never. A caller that chooses the new version's `nonce`
         can recognise its write later.
         """
 
@@ -83,6 +87,10 @@ class SegmentStore(Protocol):
 
 
 class Store(Protocol):
+    """Sessions and a segment cache in one place."""
+
+    counters: Counters  # For its errors, which may happen in the background.
+
     @property
     def location(self) -> str:
         """The folder, or the URL without its credentials: fit to print."""

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from tokseam._counters import Counters
 from tokseam._errors import StoreError
 from tokseam._stores.cache import Items, SegmentCache
 from tokseam._stores.contract import Usage, is_system_error
@@ -25,52 +26,55 @@ T = TypeVar("T")
 
 class DiskStore:
     def __init__(self, location: str, cache_limit: int, *, create: bool) -> None:
-        folder = Path(os.path.expanduser(location)).absolute()
+        folder = Path(location)
         self.location = str(folder)
-        self._shelf = _Shelf(folder)
-        self._bin = _Bin(folder, cache_limit)
-        self.sessions = Logs(self._shelf, self.location)
-        self.segments = SegmentCache(self._bin, self.location, enabled=cache_limit > 0)
+        self._sessions = _Sessions(folder)
+        self._segments = _Segments(folder, cache_limit)
+        self.counters = Counters()
+        self.sessions = Logs(self._sessions, self.location, self.counters)
+        self.segments = SegmentCache(
+            self._segments, self.location, self.counters, enabled=cache_limit > 0
+        )
         if any(os.path.isfile(path) for path in (folder, *folder.parents)):
             raise StoreError(f"The store {folder} is a file, or lies under one. Pass a folder.")
-        if not create and not os.path.exists(self._shelf.stamp):
+        if not create and not os.path.exists(self._sessions.format_file):
             raise StoreError(f"There is no tokseam store in {folder}. Check the path.")
         with suppress(StoreError):  # The first session to need the database says why it failed.
-            self._shelf.prepare()
+            self._sessions.prepare()
         self.segments.get([b""])
 
     def usage(self) -> Usage:
         sessions = len(self.sessions.names())
-        return Usage(sessions, self._shelf.table.view(View.size), *self._bin.usage())
+        return Usage(sessions, self._sessions.table.view(View.size), *self._segments.usage())
 
     def close(self) -> None:
         self.segments.flush()
-        self._bin.table.close()
-        self._shelf.table.close()
+        self._segments.table.close()
+        self._sessions.table.close()
 
 
-class _Shelf:
-    """Each row is tagged with its session's key."""
+class _Sessions:
+    """The sessions' database. Each row is tagged with its session's key."""
 
     def __init__(self, folder: Path) -> None:
         self.table = Table(folder / "sessions", size_limit=None, timeout=SESSION_TIMEOUT)
         # Written once the database exists. Without it, an emptied database would pass for new.
-        self.stamp = folder / "sessions" / "FORMAT"
+        self.format_file = folder / "sessions" / "FORMAT"
         self._folder = folder
 
     def prepare(self) -> None:
         try:
-            if not self.stamp.exists():
+            if not self.format_file.exists():
                 self._create()
-            stamp = re.fullmatch(rb"tokseam store (\d{1,9})\s*", self.stamp.read_bytes())
+            found = re.fullmatch(rb"tokseam store (\d{1,9})\s*", self.format_file.read_bytes())
         except OSError as error:
             if not is_system_error(error):
                 raise
             raise StoreError(f"{error}. Check that this user may write there") from error
-        if stamp is None:
-            raise Damaged(f"{self.stamp} does not name a format")
-        if int(stamp[1]) > FORMAT:
-            raise NewerFormat(f"it has format {int(stamp[1])}, newer than this release's {FORMAT}")
+        if found is None:
+            raise Damaged(f"{self.format_file} does not name a format")
+        if int(found[1]) > FORMAT:
+            raise NewerFormat(f"it has format {int(found[1])}, newer than this release's {FORMAT}")
 
     def read(self, key: bytes, first: int) -> Rows | None:
         def read(view: View) -> Rows | None:
@@ -137,14 +141,16 @@ class _Shelf:
     def _create(self) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.table.create()
-        with tempfile.NamedTemporaryFile(dir=self.stamp.parent, delete=False) as draft:
+        with tempfile.NamedTemporaryFile(dir=self.format_file.parent, delete=False) as draft:
             draft.write(b"tokseam store %d\n" % FORMAT)
             draft.flush()
             os.fsync(draft.fileno())
-        os.replace(draft.name, self.stamp)
+        os.replace(draft.name, self.format_file)
 
 
-class _Bin:
+class _Segments:
+    """The segment cache's database, which starts again empty if it is damaged."""
+
     def __init__(self, folder: Path, limit: int) -> None:
         self.table = Table(folder / "segments", size_limit=limit, timeout=SEGMENT_TIMEOUT)
 

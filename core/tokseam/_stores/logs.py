@@ -1,8 +1,8 @@
-"""Session logs over any shelf of bytes: what is written, and what is checked before it is believed.
+"""Session logs over any backend: what is written, and what is checked before it is believed.
 
 A session is a head, which says where its log ends, a label, which repeats its name, and numbered
-records. Each record's seal covers the mark of the record before it, and the head holds the last
-mark, so records cannot be dropped, reordered or taken from another history unnoticed.
+records. Each record's seal covers the nonce of the record before it, and the head holds the last
+nonce, so records cannot be dropped, reordered or taken from another history unnoticed.
 """
 
 import hashlib
@@ -16,11 +16,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
+from tokseam._counters import Counters
 from tokseam._errors import SessionConflict, StoreError
-from tokseam._stores.contract import MARK_BYTES, Log, Version
+from tokseam._stores.contract import NONCE_BYTES, Log, Version
 from tokseam._stores.seal import Damaged, NewerFormat, seal, unseal
 
-_HEAD = struct.Struct("<8sQ8sdd")  # epoch, count, mark, ttl, expiry; the name follows.
+_HEAD = struct.Struct("<8sQ8sdd")  # epoch, count, nonce, ttl, expiry; the name follows.
 _PAST_EVERY_RECORD = 2**53
 
 
@@ -39,7 +40,7 @@ class Change:
     ttl: float | None
 
 
-class Shelf(Protocol):
+class SessionBackend(Protocol):
     """Sealed values by session key. Each call is atomic, and fails with a `StoreError`."""
 
     def read(self, key: bytes, first: int) -> Rows | None:
@@ -70,17 +71,17 @@ class Head:
         payload = unseal(b"h" + key, value)
         if len(payload) < _HEAD.size:
             raise Damaged("its head is cut short")
-        epoch, count, mark, ttl, expiry = _HEAD.unpack_from(payload)
+        epoch, count, nonce, ttl, expiry = _HEAD.unpack_from(payload)
         name = _decode(payload[_HEAD.size :])
-        return cls(name, Version(epoch, count, mark), None if ttl == math.inf else ttl, expiry)
+        return cls(name, Version(epoch, count, nonce), None if ttl == math.inf else ttl, expiry)
 
 
 class Logs:
     """A `SessionStore`."""
 
-    def __init__(self, shelf: Shelf, location: str) -> None:
-        self._shelf = shelf
-        self._location = location
+    def __init__(self, backend: SessionBackend, location: str, counters: Counters) -> None:
+        self._backend = backend
+        self._location, self._counters = location, counters
 
     def read(self, name: str, since: Version | None = None) -> Log | None:
         key = _key(name)
@@ -94,7 +95,7 @@ class Logs:
     def version(self, name: str) -> Version | None:
         key = _key(name)
         with self._failing_to("read", name):
-            rows = self._shelf.read(key, _PAST_EVERY_RECORD)
+            rows = self._backend.read(key, _PAST_EVERY_RECORD)
             head = self._living(key, rows.head) if rows else None
         return head.version if head else None
 
@@ -106,28 +107,28 @@ class Logs:
         *,
         restart: bool,
         ttl: float | None,
-        mark: bytes | None = None,
+        nonce: bytes | None = None,
     ) -> Version:
         key = _key(name)
-        start = Version(epoch := os.urandom(MARK_BYTES), 0, epoch) if restart or not base else base
-        version = Version(start.epoch, start.count + 1, mark or os.urandom(MARK_BYTES))
+        start = Version(epoch := os.urandom(NONCE_BYTES), 0, epoch) if restart or not base else base
+        version = Version(start.epoch, start.count + 1, nonce or os.urandom(NONCE_BYTES))
         life = math.inf if ttl is None else ttl
-        head = _HEAD.pack(version.epoch, version.count, version.mark, life, time.time() + life)
+        head = _HEAD.pack(version.epoch, version.count, version.nonce, life, time.time() + life)
         change = Change(
             head=seal(b"h" + key, head + _encode(name)),
             label=None if start.count else seal(b"n" + key, _encode(name)),
             index=start.count,
-            record=seal(_place(key, start.count, start.mark), version.mark + record),
+            record=seal(_place(key, start.count, start.nonce), version.nonce + record),
             ttl=ttl,
         )
         with self._failing_to("save", name):
-            rows = self._shelf.read(key, _PAST_EVERY_RECORD)
+            rows = self._backend.read(key, _PAST_EVERY_RECORD)
             found = rows and self._living(key, rows.head)
             heads = [rows.head if rows else None]
             if rows and not found:
                 heads.append(None)  # An expired head may be swept before the swap.
             if (found and found.version) == base and any(
-                self._shelf.swap(key, expected, change) for expected in heads
+                self._backend.swap(key, expected, change) for expected in heads
             ):
                 return version
         cause = "was deleted or expired" if base and not found else "was saved by another handle"
@@ -140,15 +141,15 @@ class Logs:
         key = _key(name)
         with self._failing_to("delete", name):
             expired = False
-            if rows := self._shelf.read(key, _PAST_EVERY_RECORD):
+            if rows := self._backend.read(key, _PAST_EVERY_RECORD):
                 with suppress(Damaged, NewerFormat):
                     expired = self._living(key, rows.head) is None
-            return self._shelf.remove(key) and not expired
+            return self._backend.remove(key) and not expired
 
     def names(self) -> list[str]:
         names = []
         with self._failing_to("list the sessions", None):
-            for key, value, label in self._shelf.index():
+            for key, value, label in self._backend.index():
                 try:
                     if head := self._living(key, value):
                         names.append(head.name)
@@ -160,23 +161,23 @@ class Logs:
 
     def _living(self, key: bytes, value: bytes | None) -> Head | None:
         head = Head.parse(key, value)
-        return None if self._shelf.has_expired(head.expiry) else head
+        return None if self._backend.has_expired(head.expiry) else head
 
     def _read(self, key: bytes, since: Version | None) -> Log | None:
         first = since.count if since else 0
-        rows = self._shelf.read(key, first)
+        rows = self._backend.read(key, first)
         if rows is None or (head := self._living(key, rows.head)) is None:
             return None
         found = first + len(rows.records)
         if found != head.version.count:
             raise Damaged(f"its log has {found} records where {head.version.count} were saved")
-        mark = since.mark if since else head.version.epoch
+        nonce = since.nonce if since else head.version.epoch
         records = []
         for index, value in enumerate(rows.records, first):
-            payload = unseal(_place(key, index, mark), value)
-            mark = bytes(payload[:MARK_BYTES])
-            records.append(bytes(payload[MARK_BYTES:]))
-        if mark != head.version.mark:
+            payload = unseal(_place(key, index, nonce), value)
+            nonce = bytes(payload[:NONCE_BYTES])
+            records.append(bytes(payload[NONCE_BYTES:]))
+        if nonce != head.version.nonce:
             raise Damaged("its log does not end at its head")
         return Log(head.version, records, head.ttl)
 
@@ -185,6 +186,7 @@ class Logs:
         try:
             yield
         except StoreError as error:
+            self._counters.store_errors += 1
             subject = action if name is None else f"{action} session {reprlib.repr(name)}"
             cause = str(error)
             if isinstance(error, Damaged):
@@ -211,5 +213,5 @@ def _key(name: str) -> bytes:
     return hashlib.sha256(_encode(name)).digest()
 
 
-def _place(key: bytes, index: int, previous_mark: bytes) -> bytes:
-    return b"r" + key + index.to_bytes(8, "big") + previous_mark
+def _place(key: bytes, index: int, previous_nonce: bytes) -> bytes:
+    return b"r" + key + index.to_bytes(8, "big") + previous_nonce

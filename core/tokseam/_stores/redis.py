@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from tokseam._errors import InvalidInput, StoreError, require
+from tokseam._checks import require
+from tokseam._counters import Counters
+from tokseam._errors import InvalidInput, StoreError
 from tokseam._stores.cache import Items, SegmentCache
 from tokseam._stores.contract import Usage, is_system_error
 from tokseam._stores.logs import Change, Logs, Rows
@@ -59,20 +61,23 @@ end
 
 class RedisStore:
     def __init__(self, url: str, cache_limit: int) -> None:
-        self._shelf = _Shelf(url)
-        self._bin = _Bin(url, cache_limit)
-        self.location = self._shelf.location
-        self.sessions = Logs(self._shelf, self.location)
-        self.segments = SegmentCache(self._bin, self.location, enabled=cache_limit > 0)
+        self._sessions = _Sessions(url)
+        self._segments = _Segments(url, cache_limit)
+        self.location = self._sessions.location
+        self.counters = Counters()
+        self.sessions = Logs(self._sessions, self.location, self.counters)
+        self.segments = SegmentCache(
+            self._segments, self.location, self.counters, enabled=cache_limit > 0
+        )
         self.segments.get([b""])
 
     def usage(self) -> Usage:
-        return Usage(len(self.sessions.names()), self._shelf.size(), *self._bin.usage())
+        return Usage(len(self.sessions.names()), self._sessions.size(), *self._segments.usage())
 
     def close(self) -> None:
         self.segments.flush()
-        self._bin.close()
-        self._shelf.close()
+        self._segments.close()
+        self._sessions.close()
 
 
 class _Client:
@@ -111,7 +116,7 @@ class _Client:
         self._client.connection_pool.disconnect(inuse_connections=False)
 
     @contextmanager
-    def _talking(self) -> Iterator[Any]:
+    def _translating_errors(self) -> Iterator[Any]:
         try:
             yield self._client
         except BaseException as error:
@@ -128,25 +133,25 @@ class _Client:
             ) from None
 
 
-class _Shelf(_Client):
+class _Sessions(_Client):
     def __init__(self, url: str) -> None:
         super().__init__(url, SESSION_TIMEOUT)
         self._read = self._client.register_script(_READ)
         self._swap = self._client.register_script(_SWAP)
 
     def read(self, key: bytes, first: int) -> Rows | None:
-        with self._talking():
+        with self._translating_errors():
             rows = self._read([_address(key)], [first])
         return Rows(rows[0], rows[1:]) if rows else None
 
     def swap(self, key: bytes, head: bytes | None, change: Change) -> bool:
         ttl = "" if change.ttl is None else math.ceil(min(change.ttl, _LONGEST_TTL) * 1000)
         values = [head or "", change.head, change.label or "", change.index, change.record, ttl]
-        with self._talking():
+        with self._translating_errors():
             return bool(self._swap([_address(key)], values))
 
     def remove(self, key: bytes) -> bool:
-        with self._talking() as client:
+        with self._translating_errors() as client:
             return bool(client.delete(_address(key)))
 
     def index(self) -> list[tuple[bytes, bytes | None, bytes | None]]:
@@ -164,7 +169,7 @@ class _Shelf(_Client):
         return sum(size or 0 for _, size in self._ask_each("memory_usage", 0))
 
     def _ask_each(self, command: str, argument: object) -> list[tuple[bytes, Any]]:
-        with self._talking() as client:
+        with self._translating_errors() as client:
             addresses = list(set(client.scan_iter(_SESSION + b"[0-9a-f]" * 64, count=1000)))
             pipeline = client.pipeline(transaction=False)
             for address in addresses:
@@ -176,7 +181,7 @@ def _address(key: bytes) -> bytes:
     return _SESSION + key.hex().encode()
 
 
-class _Bin(_Client):
+class _Segments(_Client):
     def __init__(self, url: str, limit: int) -> None:
         super().__init__(url, SEGMENT_TIMEOUT)
         self._add = self._client.register_script(_ADD)
@@ -195,7 +200,7 @@ class _Bin(_Client):
             self._add(_GENERATIONS, [self._limit // 2, sum(map(len, parts)), *parts])
 
     def clear(self) -> None:
-        with self._talking() as client:
+        with self._translating_errors() as client:
             client.unlink(*_GENERATIONS)
 
     def usage(self) -> tuple[int, int]:
@@ -206,7 +211,7 @@ class _Bin(_Client):
     @contextmanager
     def _healing(self) -> Iterator[Any]:
         try:
-            with self._talking() as client:
+            with self._translating_errors() as client:
                 yield client
         except Damaged:
             self.clear()

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import pytest
 from openai.types.chat import ChatCompletionMessage
-from transformers import PreTrainedTokenizerFast
 
 from tests.support import corpus, zoo
-from tests.support.templates import template
+from tests.support.templates import template, with_own_chat
 from tokseam import InvalidInput, StatefulTokenizer
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -110,13 +109,25 @@ def test_a_session_refuses_sanitizing_only_where_no_text_has_the_ids(stock, tok)
 
 
 def test_a_class_with_its_own_chat_code_is_asked_for_the_ids():
-    class Prefixed(PreTrainedTokenizerFast):
-        def apply_chat_template(self, conversation, tokenize=True, **options):
-            result = super().apply_chat_template(conversation, tokenize=tokenize, **options)
-            return [7, *result] if tokenize else result
+    stock = with_own_chat(prefix=[7])
+    tok = StatefulTokenizer(stock)
+    assert tok.encode_chat(HELLO) == expected(stock, HELLO)
+    assert tok.render_chat(HELLO) == stock.apply_chat_template(HELLO, tokenize=False)
 
-    stock = Prefixed(tokenizer_object=zoo.load("smollm2"), chat_template=template("smollm2"))
-    assert StatefulTokenizer(stock).encode_chat(HELLO) == expected(stock, HELLO)
+
+def test_a_session_takes_such_a_chat_only_if_its_text_has_its_ids():
+    stock = with_own_chat(prefix=[])
+    assert StatefulTokenizer(stock).session().update_chat(HELLO).ids == expected(stock, HELLO)
+    with pytest.raises(InvalidInput, match="its own apply_chat_template"):
+        StatefulTokenizer(with_own_chat(prefix=[7])).session().update_chat(HELLO)
+
+
+def test_render_chat_gives_transformers_text_whatever_is_sanitized(stock, tok):
+    for messages in (HELLO, INJECTED):
+        text = stock.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        for sanitize in (True, False):
+            options = {"add_generation_prompt": True, "sanitize_control_tokens": sanitize}
+            assert tok.render_chat(messages, **options) == text
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import sys
 from tokenizers import pre_tokenizers
 
 from tests.support import zoo
+from tokseam._engine import fast
+from tokseam._engine.encoder import Encoder
 from tokseam._ids import TokenIds
-from tokseam._segments import fast
-from tokseam._segments.lane import Lane
 
 
 def test_an_incremental_tokenizer_reuses_most_of_the_trial(command):
@@ -37,7 +37,7 @@ def test_it_says_why_the_fast_engine_declines(command):
 
 
 def test_a_mismatch_fails_the_check(command, monkeypatch):
-    monkeypatch.setattr(Lane, "encode", lambda self, text: TokenIds([1]))
+    monkeypatch.setattr(Encoder, "_remembered", lambda *_: TokenIds([1]))
     status, out, _ = command("check", zoo.path("bert"), "--json")
     assert (status, json.loads(out)["trial_mismatches"]) == (1, 1)
 

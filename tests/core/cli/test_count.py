@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.core.stores import small
-from tests.support import corpus, zoo
+from tests.support import corpus, small, zoo
 from tokseam import StatefulTokenizer, _references
 from tokseam._cli import count, files
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.core.stores import small
-from tests.support import corpus
+from tests.support import corpus, small
 from tokseam import StatefulTokenizer
 
 TEXT = corpus.transcript(0, 20_000) + "\r\n你好"

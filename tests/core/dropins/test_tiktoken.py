@@ -2,15 +2,16 @@ import copy
 import pickle
 from enum import Enum
 
-import numpy as np
 import pytest
 import tiktoken
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tokseam
+from tests.released import samples
 from tests.support import corpus, zoo
-from tokseam._dropins.work import work
+from tests.support.outcomes import outcome
+from tests.support.stock_work import encoded_by
 
 END, FIM = "<|endoftext|>", "<|fim_prefix|>"
 LONG = corpus.transcript(1, 30_000)
@@ -35,22 +36,6 @@ ARGUMENTS = [
 
 class Role(str, Enum):  # noqa: UP042 (its str() is not its text)
     USER = "user"
-
-
-def outcome(call, *args, **kwargs):
-    try:
-        result = call(*args, **kwargs)
-    except Exception as error:
-        return type(error), str(error)
-    if isinstance(result, np.ndarray):
-        return result.dtype, result.flags.writeable, result.tolist()
-    return type(result), result
-
-
-def encoded_by(call, *args, **kwargs):
-    before = work.encoded
-    call(*args, **kwargs)
-    return work.encoded - before
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +72,7 @@ def test_any_edit_of_a_known_text_matches(stock, dropin, start, length, insert):
     assert dropin.encode(text) == stock.encode(text)
 
 
+@pytest.mark.reuse
 def test_a_growing_or_sliding_text_costs_only_what_is_new(dropin):
     text = corpus.transcript(2, 200_000)
     dropin.encode(text[:150_000])
@@ -95,7 +81,8 @@ def test_a_growing_or_sliding_text_costs_only_what_is_new(dropin):
     assert encoded_by(dropin.encode, text[20_000:153_000]) < 8000
 
 
-def test_words_and_messages_are_encoded_once(dropin):
+@pytest.mark.reuse
+def test_words_and_messages_are_encoded_once(dropin, cold):
     for text in ("a rare word", corpus.prose(3, 2000)):
         assert [encoded_by(dropin.encode, text) for _ in range(2)] == [len(text), 0]
 
@@ -109,12 +96,18 @@ def test_changing_a_result_does_not_change_the_next(stock, dropin):
 def test_it_is_an_encoding_and_leaves_the_original_alone(stock, dropin):
     assert isinstance(dropin, tiktoken.Encoding) and repr(dropin) == repr(stock)
     assert dropin.decode(dropin.encode(LONG)) == LONG
-    assert type(stock) is tiktoken.Encoding and encoded_by(stock.encode, "unwatched") == 0
+    original = samples.encoding()
+    original.encode("")
+    attributes = dict(vars(original))
+    tokseam.accelerate(original).encode(LONG)
+    assert type(original) is tiktoken.Encoding and vars(original) == attributes
+    assert [encoded_by(original.encode, "again") for _ in range(2)] == [5, 5]
 
 
 @pytest.mark.parametrize(
     "clone", [copy.copy, copy.deepcopy, tokseam.accelerate, lambda x: pickle.loads(pickle.dumps(x))]
 )
+@pytest.mark.reuse
 def test_copies_are_dropins(stock, dropin, clone):
     twin = clone(dropin)
     assert type(twin) is type(dropin) and twin.encode(LONG) == stock.encode(LONG)

@@ -3,18 +3,18 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import AddedToken, normalizers
+from tokenizers import AddedToken, models, normalizers
 from transformers import AutoTokenizer, ByT5Tokenizer
 
 import tokseam
+from tests.released import samples
 from tests.support import corpus, zoo
-from tokseam._dropins.shared import tokenizer_for
-from tokseam._dropins.work import work
+from tests.support.outcomes import outcome
+from tests.support.stock_work import encoded_by
 
 LONG = corpus.transcript(1, 12_000)
 OPTIONS = st.fixed_dictionaries(
@@ -42,26 +42,12 @@ def pair(name):
     return stock, tokseam.accelerate(stock)
 
 
-def described(value):
-    """Values with their types, so that a tuple or an int32 does not pass for stock's."""
-    if isinstance(value, torch.Tensor | np.ndarray):
-        return type(value), value.dtype, [described(row) for row in value.tolist()]
-    if hasattr(value, "items"):
-        return type(value), [(key, described(item)) for key, item in value.items()]
-    return type(value), repr(value)
-
-
-def outcome(call, *args, **kwargs):
-    try:
-        return described(call(*args, **kwargs))
-    except Exception as error:
-        return type(error), str(error)
-
-
-def encoded_by(call, *args, **kwargs):
-    before = work.encoded
-    call(*args, **kwargs)
-    return work.encoded - before
+@pytest.fixture(autouse=True)
+def _sides():
+    yield
+    for name in ("smollm2", "bert", "roberta"):
+        for tokenizer in pair(name):
+            tokenizer.truncation_side = "right"
 
 
 @pytest.mark.filterwarnings("ignore:`max_length` is ignored")
@@ -76,7 +62,6 @@ def test_calls_match_in_values_types_and_errors(name, options, shape, side):
     assert outcome(dropin, texts, **options) == outcome(stock, texts, **options)
     assert outcome(dropin.encode, text, **options) == outcome(stock.encode, text, **options)
     assert dropin.backend_tokenizer.truncation == stock.backend_tokenizer.truncation
-    stock.truncation_side = dropin.truncation_side = "right"
 
 
 @pytest.mark.parametrize(
@@ -116,7 +101,8 @@ def test_tokenize_spells_tokens_as_stock_does(name):
     assert dropin.tokenize(LONG, **options) == stock.tokenize(LONG, **options)
 
 
-def test_a_growing_chat_costs_only_what_is_new():
+@pytest.mark.reuse
+def test_a_growing_chat_costs_only_what_is_new(cold):
     stock, dropin = pair("smollm2")
     chat = [{"role": "user", "content": corpus.prose(n, 1000)} for n in range(40)]
     options = {"return_tensors": "pt", "add_generation_prompt": True}
@@ -140,7 +126,7 @@ def test_offsets_and_words_are_there_for_those_who_look():
         assert batch[0].offsets == expected[0].offsets and type(batch[:1]) is list
 
 
-def test_an_app_that_always_looks_at_words_does_not_encode_twice():
+def test_an_app_that_always_looks_at_words_does_not_encode_twice(cold):
     dropin = copy.deepcopy(pair("bert")[1])
     texts = [corpus.prose(100 + n, 1600) for n in range(100)]
     assert encoded_by(lambda: [dropin(text).word_ids() for text in texts]) <= 1600 * 108
@@ -160,8 +146,12 @@ def lowercase(tokenizer):
         lambda t: setattr(t, "add_bos_token", True),
         lambda t: setattr(t, "split_special_tokens", True),
         lowercase,
+        lambda t: copy.copy(t).add_tokens([AddedToken("<|im_end|>", lstrip=True, special=True)]),
+        lambda t: t.backend_tokenizer.add_special_tokens([AddedToken("<|im_end|>", lstrip=True)]),
+        lambda t: setattr(t.backend_tokenizer.model, "dropout", 1.0),
     ],
 )
+@pytest.mark.reuse
 def test_it_follows_its_own_changes(change):
     stock, dropin = map(copy.deepcopy, pair("smollm2"))
     text = LONG + "  <|im_end|>"
@@ -172,6 +162,7 @@ def test_it_follows_its_own_changes(change):
     assert pair("smollm2")[1].encode(text) == before
 
 
+@pytest.mark.reuse
 def test_reuse_returns_after_a_change():
     stock, dropin = map(copy.deepcopy, pair("smollm2"))
     stock.add_tokens(["self."]), dropin.add_tokens(["self."])
@@ -214,11 +205,27 @@ def test_the_engine_takes_a_dropin_as_its_reference():
     assert tokenizer.incremental and tokenizer.encode(LONG) == stock.encode(LONG)
 
 
-def test_adapters_share_an_engine_until_the_tokenizer_changes():
-    stock = copy.deepcopy(pair("smollm2")[0])
-    assert tokenizer_for(stock) is tokenizer_for(stock)
-    stock.add_tokens(["self."])
-    assert tokenizer_for(stock).encode(LONG) == stock.encode(LONG)
+def test_tensors_follow_the_default_device_and_can_be_resized():
+    stock, dropin = pair("smollm2")
+    ids = dropin(LONG, return_tensors="pt").input_ids
+    assert ids.resize_(1, ids.shape[1] + 9).shape[1] == len(stock.encode(LONG)) + 9
+    with torch.device("meta"):
+        batch = dropin(LONG, return_tensors="pt", return_length=True)
+    assert {tensor.device.type for tensor in batch.values()} == {"meta"}
+
+
+def test_verify_asks_the_live_tokenizer_and_so_sees_what_no_signature_shows(caplog):
+    stock = samples.pretrained()
+    stock.add_tokens(["only this test"])  # A mismatch ends reuse for the whole fingerprint.
+    dropin, text = tokseam.accelerate(stock, verify=1), samples.TEXT * 3
+    assert dropin.encode(text) == stock.encode(text) and dropin.tokenize(text) == stock.tokenize(
+        text
+    )
+    vocabulary, before = stock.backend_tokenizer.get_vocab(False), tokseam.stats().mismatches
+    for tokenizer in (stock, dropin):
+        tokenizer.backend_tokenizer.model = models.BPE(vocabulary, [])
+    assert dropin.encode(text) == stock.encode(text)
+    assert tokseam.stats().mismatches == before + 1 and "shelf" not in caplog.text
 
 
 def test_a_tokenizer_written_in_python_is_copied_with_a_warning():

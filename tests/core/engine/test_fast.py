@@ -13,7 +13,7 @@ from tokenizers import pre_tokenizers as p
 from tests.support import corpus, zoo
 from tests.support.hostile import stock
 from tokseam import StatefulTokenizer
-from tokseam._segments import fast, fast_patterns
+from tokseam._engine import fast, fast_patterns
 
 TEXT = corpus.transcript(1, 3000)
 BYTES = p.ByteLevel(add_prefix_space=False, use_regex=False)

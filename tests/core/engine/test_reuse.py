@@ -3,23 +3,30 @@
 import gc
 import sys
 import tracemalloc
+from functools import cache
 
 import pytest
 
 from tests.support import corpus, zoo
 from tests.support.hostile import stock
+from tests.support.stock_work import encoded_by
 from tokseam import StatefulTokenizer
-from tokseam._segments.pieces import PieceCache
+from tokseam._engine.pieces import PieceEncoder
 
 KINDS = [corpus.transcript, corpus.chinese, corpus.minified_json, corpus.base64]
 SEGMENTS = 9000  # Two of the longest segments, with room to reach their cuts.
 
 
+@cache
+def family(name):
+    return StatefulTokenizer(zoo.load(name))
+
+
 @pytest.fixture
 def hashed(monkeypatch):
     """Characters that were looked up by digest, and so not matched to a recent text."""
-    seen, key = [], PieceCache._key
-    monkeypatch.setattr(PieceCache, "_key", lambda s, p: seen.append(len(p.text)) or key(s, p))
+    seen, key = [], PieceEncoder._key
+    monkeypatch.setattr(PieceEncoder, "_key", lambda s, p: seen.append(len(p.text)) or key(s, p))
     return seen
 
 
@@ -38,58 +45,63 @@ def hashed(monkeypatch):
     ],
     ids=["grown", "cut", "end", "dropped", "dropped-after-prompt", "edited", "one-char", "same"],
 )
-def test_a_changed_text_costs_its_change(tok, cl100k, cost, hashed, kind, change, allowed):
+@pytest.mark.reuse
+def test_a_changed_text_costs_its_change(tok, cl100k, hashed, kind, change, allowed):
     old = kind(1, 100_000)
     text = change(old, kind(2, 1000))
     tok.encode(old)
     hashed.clear()
-    assert cost(tok, tok.encode, text) <= allowed
+    assert encoded_by(tok.encode, text) <= allowed
     assert sum(hashed) <= 1000 + SEGMENTS
     assert tok.encode(text) == stock(cl100k, text)
 
 
 @pytest.mark.parametrize("name", ["gpt2", "mistral_v1", "bert"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_family_cuts_text_without_spaces(name, kind, cost, toks={}):  # noqa: B006
-    tok = toks[name] = toks.get(name) or StatefulTokenizer(zoo.load(name))
+@pytest.mark.reuse
+def test_each_family_cuts_text_without_spaces(name, kind):
+    tok = family(name)
     tok.encode(kind(1, 20_000))
-    assert cost(tok, tok.encode, kind(1, 20_000) + kind(2, 500)) < 800
+    assert encoded_by(tok.encode, kind(1, 20_000) + kind(2, 500)) < 800
 
 
-def test_a_document_is_shared_between_conversations(tok, cl100k, cost):
+@pytest.mark.reuse
+def test_a_document_is_shared_between_conversations(tok, cl100k):
     document = corpus.prose(1, 60_000)
     tok.encode(corpus.code(1, 7000) + document + corpus.code(2, 90_000))
     text = corpus.code(3, 2000) + document + corpus.code(4, 2000)
-    assert cost(tok, tok.encode, text) < 4000 + SEGMENTS
+    assert encoded_by(tok.encode, text) < 4000 + SEGMENTS
     assert tok.encode(text) == stock(cl100k, text)
 
 
-def test_a_hundred_conversations_interleave_behind_one_prompt(tok, cl100k, cost, hashed):
+@pytest.mark.reuse
+def test_a_hundred_conversations_interleave_behind_one_prompt(tok, cl100k, hashed):
     texts = [corpus.prose(0, 8000) + corpus.transcript(i, 3000) for i in range(100)]
-    assert cost(tok, lambda: list(map(tok.encode, texts))) < 8000 + 100 * (3000 + 2000)
+    assert encoded_by(lambda: list(map(tok.encode, texts))) < 8000 + 100 * (3000 + 2000)
     for turn in range(3):
         hashed.clear()
         texts = [text + corpus.prose(1000 * turn + i + 1, 400) for i, text in enumerate(texts)]
-        assert cost(tok, lambda texts=texts: list(map(tok.encode, texts))) < 100 * 440
+        assert encoded_by(lambda texts=texts: list(map(tok.encode, texts))) < 100 * 440
         assert sum(hashed) < 100 * 1000
     assert tok.encode_batch(texts) == [stock(cl100k, text) for text in texts]
 
 
-def test_short_texts_are_encoded_once(tok, cost):
-    assert cost(tok, tok.encode_batch, ["one two", "three", "one two"]) == 12
-    assert cost(tok, tok.count, "three") == 0
+@pytest.mark.reuse
+def test_short_texts_are_encoded_once(tok):
+    assert encoded_by(tok.encode_batch, ["one two", "three", "one two"]) == 12
+    assert encoded_by(tok.count, "three") == 0
 
 
-def test_a_stream_encodes_each_character_once(tok, cl100k, cost):
+def test_a_stream_encodes_each_character_once(tok, cl100k):
     text = corpus.transcript(1, 20_000)
     ids = []
     chunks = (text[i : i + 700] for i in range(0, len(text), 700))
-    assert cost(tok, lambda: ids.extend(tok.encode_stream(chunks))) == len(text)
+    assert encoded_by(lambda: ids.extend(tok.encode_stream(chunks))) == len(text)
     assert len(ids) == 30
     assert sum(ids, []) == stock(cl100k, text)  # noqa: RUF017
 
 
-def test_memory_stays_under_its_limit_and_drops_the_oldest(cl100k, cost):
+def test_memory_stays_under_its_limit_and_drops_the_oldest(cl100k):
     tok = StatefulTokenizer(cl100k, memory_limit=1_000_000)
     texts = [corpus.transcript(seed, 30_000) for seed in range(60)]
     tok.encode("warm")
@@ -104,8 +116,8 @@ def test_memory_stays_under_its_limit_and_drops_the_oldest(cl100k, cost):
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert 500_000 < held < 1_050_000
-    assert cost(tok, tok.encode, texts[0]) == cost(tok, tok.encode, texts[-1]) == 0
-    assert cost(tok, tok.encode, texts[1]) == 30_000
+    assert encoded_by(tok.encode, texts[0]) == encoded_by(tok.encode, texts[-1]) == 0
+    assert encoded_by(tok.encode, texts[1]) == 30_000
 
 
 def test_a_conversation_holds_little_more_than_its_text_and_ids(tok):
@@ -116,15 +128,16 @@ def test_a_conversation_holds_little_more_than_its_text_and_ids(tok):
     assert tok.stats().bytes_held <= 1.5 * (sys.getsizeof(text) + 4 * len(ids))
 
 
-def test_preloads_outlast_everything_else(cl100k, cost):
+@pytest.mark.reuse
+def test_preloads_outlast_everything_else(cl100k):
     tok = StatefulTokenizer(cl100k, memory_limit=100_000)
     prompt = corpus.prose(1, 200_000)
     tok.preload([prompt, "You are terse."])
     for seed in range(20):
         tok.encode(corpus.code(seed, 10_000))
-    assert cost(tok, tok.encode, "You are terse.") == cost(tok, tok.encode, prompt) == 0
-    assert cost(tok, tok.encode, prompt + " Hello") < 50
-    assert cost(tok, tok.encode, "<system>" + prompt + corpus.code(99, 100)) < SEGMENTS
+    assert encoded_by(tok.encode, "You are terse.") == encoded_by(tok.encode, prompt) == 0
+    assert encoded_by(tok.encode, prompt + " Hello") < 50
+    assert encoded_by(tok.encode, "<system>" + prompt + corpus.code(99, 100)) < SEGMENTS
     assert tok.encode(prompt + " Hello") == stock(cl100k, prompt + " Hello")
 
 
@@ -135,15 +148,16 @@ def test_no_memory_at_all_is_still_exact(cl100k):
     assert tok.stats().bytes_held == 0
 
 
-def test_a_restarted_app_encodes_nothing_that_it_has_seen(cl100k, cost, tmp_path):
+@pytest.mark.reuse
+def test_a_restarted_app_encodes_nothing_that_it_has_seen(cl100k, tmp_path):
     text = corpus.transcript(1, 50_000)
     with StatefulTokenizer(cl100k, store=tmp_path) as tok:
         tok.encode(text[:-900])
         tok.encode(text)
     with StatefulTokenizer(cl100k, store=tmp_path) as tok:
-        assert cost(tok, tok.encode, text) == 0
+        assert encoded_by(tok.encode, text) == 0
         assert tok.encode(text) == stock(cl100k, text)
-        assert cost(tok, tok.encode, text, split_special_tokens=True) == len(text)
+        assert encoded_by(tok.encode, text, split_special_tokens=True) == len(text)
     other = zoo.tiktoken("o200k_base")
     with StatefulTokenizer(other, store=tmp_path) as tok:
         assert tok.encode(text) == stock(other, text)

@@ -3,10 +3,11 @@
 import pytest
 from tokenizers import pre_tokenizers
 
-from tests.core.engine.test_rules import revealing
 from tests.support import hostile
 from tests.support.hostile import stock
+from tests.support.revealing import revealing
 from tokseam import StatefulTokenizer
+from tokseam._sessions import content
 
 TEXT = "ab,cd 12.ef;gh ij,kl.mn1 op-qr,st uv.wx ab,cd;yz 34,ab.cd ef,gh.ij kl;mn,op qr.st,uv wx.y,a"
 TEXT += TEXT.upper()
@@ -33,7 +34,7 @@ def changes():
 
 def test_a_recent_text_changed_anywhere(tok, reference):
     for start, end, new in changes():
-        tok._engine.memory.clear()
+        tok._bound.engine.forget()
         old = TEXT[: start + 2] if end == len(TEXT) else TEXT
         for text in (old, TEXT[:start] + new + TEXT[end:]):
             assert tok.encode(text) == stock(reference, text), (start, end, new)
@@ -49,6 +50,20 @@ def test_a_session_changed_anywhere(tok, reference):
         assert replaced.ids == updated.ids == stock(reference, text), (start, end, new)
         updated.update(text[:-1] + "x")
         assert updated.ids == stock(reference, text[:-1] + "x"), (start, end, new)
+
+
+def test_a_session_changed_anywhere_beside_a_shared_front(tok, reference, monkeypatch):
+    monkeypatch.setattr(content, "_MOST_COPIED", 1)
+    for at in range(0, len(TEXT), 7):
+        whole = tok.session()
+        whole.append(TEXT)
+        whole.replace(at, at, "")
+        for start in range(max(at - 20, 0), min(at + 20, len(TEXT))):
+            for new in ("", "x", " x,"):
+                session = whole.fork()
+                session.replace(start, start + 1, new)
+                text = TEXT[:start] + new + TEXT[start + 1 :]
+                assert (session.text, session.ids) == (text, stock(reference, text)), (at, start)
 
 
 def test_a_first_piece_that_is_first_no_longer(tok, reference):

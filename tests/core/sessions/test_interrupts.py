@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.core.stores import small
-from tests.support import corpus, hostile
+from tests.support import corpus, hostile, small
 from tests.support.interrupts import each_line, interrupted_at
 from tokseam import SessionConflict, StatefulTokenizer
 
@@ -57,7 +56,7 @@ def assert_holds(session, *texts):
 def assert_accounts(tok):
     """Emptying the cache takes away exactly what it says that it holds."""
     assert 0 <= tok.stats().bytes_held <= 60_000
-    tok._engine.memory.clear()
+    tok._bound.engine.forget()
     assert tok.stats().bytes_held == 0
 
 

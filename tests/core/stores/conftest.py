@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.core.stores import small
+from tests.support import small
 from tokseam import StatefulTokenizer
 from tokseam._stores import open_store
 

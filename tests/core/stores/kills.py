@@ -18,8 +18,7 @@ from contextlib import ExitStack
 from itertools import count
 from random import Random
 
-from tests.core.stores import small
-from tests.support import corpus, servers
+from tests.support import corpus, servers, small
 from tokseam import SessionConflict, StatefulTokenizer
 
 WRITERS = 4

@@ -10,8 +10,7 @@ from random import Random
 
 import pytest
 
-from tests.core.stores import small
-from tests.support import corpus
+from tests.support import corpus, small
 from tokseam import SessionConflict, SessionNotFound
 
 

@@ -6,8 +6,7 @@ from random import Random
 import pytest
 import redis
 
-from tests.core.stores import small
-from tests.support import corpus, servers
+from tests.support import corpus, servers, small
 from tokseam import InvalidInput, SessionConflict, StoreError
 from tokseam._stores import redis as redis_store
 
@@ -31,7 +30,7 @@ def test_a_conversation_that_moves_costs_its_change(redis_url, admin, worker, mo
     save(workers[0], text)
     for tok in workers:
         tok.session("chat")
-        tok._store.segments.flush()
+        tok._bound.engine.store.segments.flush()
     trips, send = [], redis.Connection.send_packed_command
 
     def counted(connection, command, *arguments, **options):
@@ -49,7 +48,7 @@ def test_a_conversation_that_moves_costs_its_change(redis_url, admin, worker, mo
         wire, encoded = spent()
         trips.clear()
         session, text = save(tok, more), text + more
-        tok._store.segments.flush()
+        tok._bound.engine.store.segments.flush()
         # Catch up, ask for segments, check the head and save; then the cache's own write.
         assert len(trips) <= 5
         assert spent()[0] - wire < 40_000
@@ -106,7 +105,7 @@ def test_in_an_outage_encoding_goes_on_and_saving_raises(
     with servers.Redis(folder=tmp_path) as server:
         tok = worker(server.url)
         session = save(tok, TEXT)
-        tok._store.segments.flush()
+        tok._bound.engine.store.segments.flush()
         server.kill() if outage == "dead" else server._process.send_signal(signal.SIGSTOP)
         texts = [corpus.prose(seed, 9000) for seed in range(20)]
         assert [tok.encode(text) for text in texts] == list(map(small.ids, texts))

@@ -7,19 +7,9 @@ from importlib.util import find_spec
 
 
 def _install(setting: str) -> None:
-    import json
+    from tokseam._cli import plan
 
-    from tokseam._dropins import process, report
-    from tokseam._dropins.options import Options
-
-    settings = json.loads(setting)
-    if settings["report"]:
-        report.meter = report.Meter(settings["report"])
-        # The first process prints for all, so those that it starts must not take its part.
-        if settings.pop("first", False):
-            os.environ["TOKSEAM_RUN"] = json.dumps(settings)
-            report.meter.print_at_exit()
-    process.start(Options(*settings["options"]), settings["modules"])
+    plan.carry_out(setting)
 
 
 def _start() -> None:

@@ -1,0 +1,1 @@
+"""Everything that is cached, under one limit in bytes."""

@@ -1,0 +1,213 @@
+"""The methods through which a transformers tokenizer encodes, answered from a shared engine."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial, wraps
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from tokseam._dropins import policy
+from tokseam._dropins.attachments import Attachments, built_or_none, chars_in, counted
+from tokseam._hooks import transformers as hooks
+from tokseam._registry import Client
+from tokseam._stock import Method
+from tokseam._threads import ProcessLock
+from tokseam._verifying import is_due, report_mismatch
+
+if TYPE_CHECKING:
+    from tokseam._dropins.backends import BackendState
+    from tokseam._dropins.batches import PreparedCall
+
+# Options whose results need more than ids.
+_NOT_OURS = (
+    "is_split_into_words",
+    "return_overflowing_tokens",
+    "return_offsets_mapping",
+    "sanitize_control_tokens",
+)
+
+
+class AttachedTokenizer:
+    """Decides, for one tokenizer, which calls are worth an engine, and binds one when they are.
+
+    Binding takes a fingerprint, which costs about a quarter of what loading the tokenizer did.
+    With `guarded`, calls that use the settings on the backend take turns.
+    """
+
+    def __init__(self, client: Client, *, guarded: bool) -> None:
+        self.client = client
+        self.guard: Callable[[], AbstractContextManager[Any]] = (
+            ProcessLock() if guarded else nullcontext
+        )
+        self.state: BackendState | None = None
+        options = client.options
+        self._is_eager = bool(options.store or options.preload or options.engine == "fast")
+        self._repeated_chars = 0
+        self._bind_after: float | None = math.inf if client.is_disabled else None
+        self._is_binding = False
+        self._penalty = 0
+
+    def bind(self, tokenizer: hooks.Pretrained) -> "BackendState | None":
+        """Bind an engine to the tokenizer's backend as it is now. No other thread waits for it."""
+        if self._is_binding or self.client.is_disabled:
+            return None
+        self._is_binding = True
+        try:
+            self.state = built_or_none(partial(self._read_state, tokenizer))
+        finally:
+            self._is_binding = False
+        # A tokenizer that keeps changing must not be fingerprinted on every call.
+        self._repeated_chars = 0
+        self._bind_after = policy.REPAYS_BUILDING if self.state else math.inf
+        return self.state
+
+    def state_for(self, tokenizer: hooks.Pretrained, texts: list[str]) -> "BackendState | None":
+        """The engine for the tokenizer as it is now, if these texts gain from one."""
+        state, chars = self.state, sum(map(len, texts))
+        if self._penalty:
+            self._penalty -= 1
+        is_too_short = chars < (state.shortest if state else policy.SHORTEST)
+        if is_too_short or self._penalty > policy.MAX_PENALTY:
+            return None
+        is_quicker = len(texts) == 1 and chars >= policy.QUICKER_FROM
+        needs_evidence = state is None or not (is_quicker or self._is_eager)
+        repeated = (
+            sum(map(len, filter(policy.resembles_earlier_text, texts))) if needs_evidence else 0
+        )
+        if state is None:
+            state = self.bind(tokenizer) if self._is_repaid(tokenizer, repeated) else None
+        # A batch of new rows, as from a data set, is what the library is fastest at.
+        if state is None or not (is_quicker or self._is_eager or repeated * 4 >= chars):
+            return None
+        if not state.describes(tokenizer):
+            self.state = None
+        return state if self.state and state.can_answer else None
+
+    def note_encoded_twice(self) -> None:
+        self._penalty = min(self._penalty, policy.MAX_PENALTY) + policy.PENALTY
+
+    def _is_repaid(self, tokenizer: hooks.Pretrained, repeated: int) -> bool:
+        self._repeated_chars += repeated
+        if self._bind_after is None:
+            if self._is_eager or not repeated:
+                return self._is_eager
+            from tokseam._dropins.backends import chars_before_binding
+
+            self._bind_after = built_or_none(partial(chars_before_binding, tokenizer)) or 0
+        return self._repeated_chars >= self._bind_after
+
+    def _read_state(self, tokenizer: hooks.Pretrained) -> "BackendState | None":
+        from tokseam._dropins.backends import state_of
+
+        with self.guard():
+            return state_of(tokenizer, self.client)
+
+
+class Tokenizers(Attachments[AttachedTokenizer]):
+    def of(self, tokenizer: hooks.Pretrained) -> AttachedTokenizer | None:
+        attached, client = self._attached.get(tokenizer), self.client
+        if attached is None and client is not None:
+            return self._attached.set(tokenizer, AttachedTokenizer(client, guarded=False))
+        return attached
+
+
+Lookup = Callable[[Any], AttachedTokenizer | None]
+
+
+def encode(stock: Method, lookup: Lookup) -> Method:
+    """The method behind `__call__`, `encode` and `apply_chat_template`."""
+
+    @wraps(stock)
+    def encode(self: Any, text: Any, *args: Any, **options: Any) -> Any:
+        attached = lookup(self)
+        if attached is None:
+            return stock(self, text, *args, **options)
+        is_word = type(text) is str and len(text) < policy.SHORTEST
+        call = None if is_word or args else _prepare(self, attached, text, options)
+        if call is not None and not is_due(attached.client.options.verify):
+            batch = call.batch_encoding()
+            if batch is not None:
+                return batch
+        started = perf_counter()
+        with attached.guard():
+            right = stock(self, text, *args, **options)
+        if call is None:
+            chars = len(text) if is_word else chars_in(text)
+            attached.client.counters.count(chars, chars, started)
+        else:
+            _compare(attached, call, call.id_lists(), [each.ids for each in right.encodings])
+        return right
+
+    return encode
+
+
+def tokenize(stock: Method, lookup: Lookup) -> Method:
+    """`tokenize`, whose `Encoding` would otherwise be worked out in full."""
+
+    @wraps(stock)
+    def tokenize(self: Any, text: Any, *args: Any, **options: Any) -> Any:
+        is_plain = type(text) is str and len(text) >= policy.SHORTEST and not args and not options
+        attached = lookup(self) if is_plain else None
+        # Until there is an engine, `encode` alone must see the text, or it would seem to repeat.
+        if attached is None or attached.state is None or not hooks.tokenizes_as_stock(self):
+            return stock(self, text, *args, **options)
+        call = _prepare(self, attached, text, {"add_special_tokens": False})
+        tokens = call and call.tokens()
+        if tokens is not None and not is_due(attached.client.options.verify):
+            return tokens
+        with attached.guard():
+            if call is None or tokens is None:
+                return counted(attached.client.counters, text, hooks.stock_tokens, self, text)
+            right = hooks.stock_tokens(self, text)
+        _compare(attached, call, tokens, right)
+        return right
+
+    return tokenize
+
+
+def read_state(stock: Method) -> Method:
+    """`Tokenizer.__setstate__`, which is handed the very JSON that a copy's fingerprint is of."""
+
+    @wraps(stock)
+    def __setstate__(self: Any, state: Any) -> None:
+        stock(self, state)
+        from tokseam._references.signatures import note_state
+
+        built_or_none(partial(note_state, self, state))
+
+    return __setstate__
+
+
+# Each method's replacement, and the parameters that it is written for.
+METHODS = {
+    hooks.ENCODE: (encode, hooks.ENCODE_PARAMETERS),
+    "tokenize": (tokenize, hooks.TOKENIZE_PARAMETERS),
+}
+
+
+def _prepare(
+    tokenizer: Any, attached: AttachedTokenizer, text: Any, options: dict[str, Any]
+) -> "PreparedCall | None":
+    if type(text) is str:
+        texts = [text]
+    elif type(text) in (list, tuple) and all(type(row) is str for row in text):
+        texts = list(text)
+    else:
+        return None
+    if options.get("text_pair") is not None or any(map(options.get, _NOT_OURS)):
+        return None
+    state = attached.state_for(tokenizer, texts)
+    if state is None or not hooks.finishes_as_stock(tokenizer):
+        return None
+    from tokseam._dropins.batches import prepare
+
+    return prepare(tokenizer, attached, state, texts, options, batched=type(text) is not str)
+
+
+def _compare(attached: AttachedTokenizer, call: "PreparedCall", ours: Any, right: Any) -> None:
+    """`verify`, against the live tokenizer: so it also finds a change that no signature shows."""
+    if ours != right:
+        call.state.bound.engine.stop_reuse()
+        chars = sum(map(len, call.texts))
+        report_mismatch(attached.client.counters, f"The ids of a text of {chars:,} characters")

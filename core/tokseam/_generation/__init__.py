@@ -1,1 +1,0 @@
-"""Models that take token ids, behind a server or in this process, and the reading of replies."""

@@ -1,0 +1,43 @@
+"""`install`, `uninstall` and `stats`: the drop-ins' methods for the whole process.
+
+Nothing here imports more than the standard library, so an app starts as it would without it.
+"""
+
+from dataclasses import replace
+
+from tokseam._counters import Stats
+from tokseam._install.installation import installation, integrations
+from tokseam._options import EngineName, Location, Options, Preload
+from tokseam._registry import open_shared_store, totals
+
+
+def install(
+    *,
+    store: Location | None = None,
+    engine: EngineName | None = None,
+    verify: float | None = None,
+    memory_limit: int | None = None,
+    preload: Preload | None = None,
+) -> None:
+    """Accelerate tiktoken, transformers, Harmony, LangChain and LlamaIndex, imported yet or not.
+
+    The options are `StatefulTokenizer`'s, but `memory_limit` bounds all shared engines together.
+    One that is left out stays as an earlier call or `tokseam run` set it, or else at its default.
+    """
+    current = installation.client.options if installation.client else Options()
+    given = Options._make((store, engine, verify, memory_limit, preload))._asdict()
+    changes = {name: value for name, value in given.items() if value is not None}
+    options = Options.of(**current._asdict() | changes)
+    _held = open_shared_store(options.store)  # A bad one is refused now, not in mid-call.
+    installation.start(options, integrations())
+
+
+def uninstall() -> None:
+    """Undo `install`, and drop what it cached. Drop-ins from `accelerate` keep working."""
+    installation.stop()
+
+
+def stats() -> Stats:
+    """Live totals for this process, over everything but explicit `StatefulTokenizer`s."""
+    applied, skipped = installation.patches()
+    return replace(totals(), patches_applied=applied, patches_skipped=skipped)

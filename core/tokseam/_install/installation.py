@@ -1,0 +1,124 @@
+"""The state of `install`, and every point that the core patches."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial, wraps
+from importlib import import_module
+from typing import Any
+
+from tokseam import _meter
+from tokseam._dropins import harmony, policy, tiktoken, transformers
+from tokseam._dropins.attachments import counted
+from tokseam._hooks import harmony as harmony_hooks
+from tokseam._hooks import tiktoken as tiktoken_hooks
+from tokseam._hooks import transformers as transformers_hooks
+from tokseam._install.import_hook import Patcher, PatchPoint
+from tokseam._options import Options
+from tokseam._registry import Client
+from tokseam._stock import Method, warn
+
+
+class Installation:
+    """The patches that are in place, and what they keep for each tokenizer.
+
+    A patched method that an app captured outlives `stop`. It then finds no client here, and
+    passes its calls on.
+    """
+
+    def __init__(self) -> None:
+        self.client: Client | None = None
+        self._tokenizers = transformers.Tokenizers()
+        self._harmony = harmony.HarmonyEncodings()
+        self._patcher: Patcher | None = None
+        self._rebinds: list[Callable[[], None]] = []
+        self._lock = threading.RLock()
+
+    def start(self, options: Options, modules: Sequence[str]) -> None:
+        """Patch the libraries, and the frameworks whose points are in `modules`."""
+        with self._lock:
+            if self.client is not None and self.client.options == options:
+                return
+            self.stop()
+            client, points = Client(options), list(self._points())
+            for module in modules:
+                try:
+                    integration = import_module(module)
+                    points += integration.PATCHES
+                    self._rebinds.extend(filter(None, [getattr(integration, "rebind", None)]))
+                except Exception as error:  # A broken plug-in must not keep the app from starting.
+                    warn(f"tokseam skips the patches in {module}: {error!r}")
+            if _meter.meter is None:
+                points = [] if client.is_disabled else [p for p in points if not p.only_for_report]
+            self._serve(client)
+            self._patcher = Patcher(points)
+            self._patcher.start()
+            for rebind in self._rebinds:
+                rebind()
+
+    def stop(self) -> None:
+        with self._lock:
+            client, patcher, self._patcher = self.client, self._patcher, None
+            if patcher is not None:
+                patcher.stop()
+            self._serve(None)
+            while self._rebinds:
+                self._rebinds.pop()()
+            if client is not None:
+                tiktoken.detach_all(client)
+                client.close()
+                policy.forget_texts()
+
+    def patches(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The names of the methods that are patched, and of those that were found unfit."""
+        patcher = self._patcher
+        return (tuple(patcher.applied), tuple(patcher.skipped)) if patcher else ((), ())
+
+    def _serve(self, client: Client | None) -> None:
+        self.client = client
+        for attachments in (self._tokenizers, self._harmony):
+            attachments.serve(client)
+
+    def _points(self) -> Iterator[PatchPoint]:
+        yield from _each(tiktoken_hooks.MODULE, "Encoding", tiktoken.METHODS, lambda _: self.client)
+        parameters = "name pat_str mergeable_ranks special_tokens explicit_n_vocab"
+        yield PatchPoint(
+            tiktoken_hooks.MODULE,
+            "Encoding.__init__",
+            parameters,
+            tiktoken.initialize,
+            is_watched=False,
+        )
+        yield from _each(harmony_hooks.MODULE, "HarmonyEncoding", harmony.METHODS, self._harmony.of)
+        module, cls = transformers_hooks.MODULE, transformers_hooks.CLASS
+        yield from _each(module, cls, transformers.METHODS, self._tokenizers.of)
+        yield PatchPoint(
+            "tokenizers", "Tokenizer.__setstate__", None, transformers.read_state, is_watched=False
+        )
+        # Tokenizers written in Python gain nothing, but a report must not say that none ran.
+        module, method = "transformers.tokenization_python", "PythonBackend.tokenize"
+        yield PatchPoint(module, method, "text", self._counting, only_for_report=True)
+
+    def _counting(self, stock: Method) -> Method:
+        @wraps(stock)
+        def tokenize(tokenizer: Any, text: Any, **options: Any) -> Any:
+            call, client = partial(stock, tokenizer, text, **options), self.client
+            return counted(client.counters, text, call) if client else call()
+
+        return tokenize
+
+
+def integrations() -> list[str]:
+    """The modules that hold the integrations' `PATCHES`."""
+    from importlib.metadata import entry_points
+
+    return [entry.module for entry in entry_points(group="tokseam.patches")]
+
+
+def _each(
+    module: str, cls: str, methods: Mapping[str, tuple[Callable[..., Method], str]], lookup: object
+) -> Iterator[PatchPoint]:
+    for name, (wrap, parameters) in methods.items():
+        yield PatchPoint(module, f"{cls}.{name}", parameters, partial(wrap, lookup=lookup))
+
+
+installation = Installation()

@@ -1,0 +1,134 @@
+"""What integrations may import, beside `tokseam`'s public names.
+
+It serves the integrations that ship with tokseam, and may change with them in any release. Each
+name is imported on first use, since their patches are loaded before an app starts.
+"""
+
+from typing import TYPE_CHECKING
+
+from tokseam._exports import on_first_use
+
+if TYPE_CHECKING:
+    from tokseam._chat import NoSuchText
+    from tokseam._checks import check_ttl, require
+    from tokseam._cli.files import read_text
+    from tokseam._cli.terminal import MODEL_HELP, EngineOption, complain
+    from tokseam._dropins.counting import own_ids_function
+    from tokseam._dropins.subclasses import same_name_namespace
+    from tokseam._dropins.tiktoken import for_counting, is_stock_encode
+    from tokseam._embeddings import CACHE_LIMIT, MAX_EMBED_LEN, Embedder, window_of
+    from tokseam._errors import InvalidType
+    from tokseam._hooks.transformers import has_backend
+    from tokseam._install.import_hook import PatchPoint
+    from tokseam._install.installation import installation
+    from tokseam._meter import watched
+    from tokseam._options import (
+        DEFAULT_MEMORY_LIMIT,
+        EngineName,
+        Location,
+        Options,
+        Preload,
+        is_disabled,
+    )
+    from tokseam._references.loading import from_pretrained
+    from tokseam._registry import Client, shared_memo
+    from tokseam._released import is_from_old_pickle
+    from tokseam._resolver import TokenizerSource, resolve
+    from tokseam._stock import Method, origin_of, replacing, stock_of, warn
+    from tokseam._threads import ProcessLock
+    from tokseam._tokenizer import exact_chat_text, options_of, with_sessions_in_memory
+    from tokseam._verifying import is_due, report_mismatch
+else:
+    __getattr__, __dir__ = on_first_use(
+        globals(),
+        NoSuchText="_chat",
+        check_ttl="_checks",
+        require="_checks",
+        read_text="_cli.files",
+        MODEL_HELP="_cli.terminal",
+        EngineOption="_cli.terminal",
+        complain="_cli.terminal",
+        own_ids_function="_dropins.counting",
+        same_name_namespace="_dropins.subclasses",
+        for_counting="_dropins.tiktoken",
+        is_stock_encode="_dropins.tiktoken",
+        CACHE_LIMIT="_embeddings",
+        MAX_EMBED_LEN="_embeddings",
+        Embedder="_embeddings",
+        window_of="_embeddings",
+        InvalidType="_errors",
+        has_backend="_hooks.transformers",
+        PatchPoint="_install.import_hook",
+        installation="_install.installation",
+        watched="_meter",
+        DEFAULT_MEMORY_LIMIT="_options",
+        EngineName="_options",
+        Location="_options",
+        Options="_options",
+        Preload="_options",
+        is_disabled="_options",
+        from_pretrained="_references.loading",
+        Client="_registry",
+        shared_memo="_registry",
+        is_from_old_pickle="_released",
+        TokenizerSource="_resolver",
+        resolve="_resolver",
+        Method="_stock",
+        origin_of="_stock",
+        replacing="_stock",
+        stock_of="_stock",
+        warn="_stock",
+        ProcessLock="_threads",
+        exact_chat_text="_tokenizer",
+        options_of="_tokenizer",
+        with_sessions_in_memory="_tokenizer",
+        is_due="_verifying",
+        report_mismatch="_verifying",
+    )
+
+__all__ = [
+    "CACHE_LIMIT",
+    "DEFAULT_MEMORY_LIMIT",
+    "MAX_EMBED_LEN",
+    "MODEL_HELP",
+    "Client",
+    "Embedder",
+    "EngineName",
+    "EngineOption",
+    "InvalidType",
+    "Location",
+    "Method",
+    "NoSuchText",
+    "Options",
+    "PatchPoint",
+    "Preload",
+    "ProcessLock",
+    "TokenizerSource",
+    "check_ttl",
+    "complain",
+    "exact_chat_text",
+    "for_counting",
+    "from_pretrained",
+    "has_backend",
+    "installation",
+    "is_disabled",
+    "is_due",
+    "is_from_old_pickle",
+    "is_stock_encode",
+    "on_first_use",
+    "options_of",
+    "origin_of",
+    "own_ids_function",
+    "read_text",
+    "replacing",
+    "report_mismatch",
+    "require",
+    "resolve",
+    "same_name_namespace",
+    "shared_memo",
+    "stock_of",
+    "warn",
+    "watched",
+    "window_of",
+    "with_sessions_in_memory",
+]

@@ -1,0 +1,120 @@
+"""Remembers each message's count, for the models whose counts are known to add up."""
+
+import marshal
+import sys
+from collections.abc import Callable, Hashable, Iterable
+from time import perf_counter
+from typing import Any
+
+from langchain_core import messages as lc
+
+from tokseam.extension import Client, is_disabled, is_due, report_mismatch, shared_memo, stock_of
+from tokseam_langchain import _hooks as hooks
+
+# The fields beside content, name and additional_kwargs that may decide a message's count.
+# A subclass may have more, so it is never remembered.
+_FIELDS: dict[type, tuple[str, ...]] = {
+    **dict.fromkeys((lc.HumanMessage, lc.SystemMessage, lc.FunctionMessage), ()),
+    **dict.fromkeys((lc.HumanMessageChunk, lc.SystemMessageChunk, lc.FunctionMessageChunk), ()),
+    **dict.fromkeys((lc.ToolMessage, lc.ToolMessageChunk), ()),
+    **dict.fromkeys((lc.AIMessage, lc.AIMessageChunk), ("tool_calls", "invalid_tool_calls")),
+    **dict.fromkeys((lc.ChatMessage, lc.ChatMessageChunk), ("role",)),
+}
+
+
+def _weigh(key: Any, count: int) -> int:
+    return sum(map(sys.getsizeof, (key, count, *key[2:])))
+
+
+# One memo serves every model, since apps copy and rebuild their models freely.
+_counts = shared_memo("counts of messages", _weigh)
+_distrusted: set[Hashable] = set()  # Ways of counting for which `verify` found a wrong sum.
+
+
+def count_messages(
+    client: Client,
+    method: Callable[..., int],
+    model: Any,
+    messages: Iterable[lc.BaseMessage],
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> int:
+    """`method(model, messages, ...)`, for a class's `get_num_tokens_from_messages`."""
+    stock: Callable[..., int] = stock_of(method)
+    scope = None if is_disabled() else _scope(stock, model)
+    if scope is None or scope in _distrusted:
+        return stock(model, messages, *args, **kwargs)
+    # This gives the fixed part of the count, and stock's own warnings and errors for the arguments.
+    total = fixed = stock(model, [], *args, **kwargs)
+    kwargs.pop("tools", None)
+    started, reused, given, recall = perf_counter(), 0, list(messages), _counts.get
+    for message in given:
+        key = _key(scope, message)
+        count = recall(key)
+        if count is None:
+            paused = perf_counter()  # The tokenizer counts this time, and this text, itself.
+            count = stock(model, [message], **kwargs) - fixed
+            started += perf_counter() - paused
+            if key is not None:
+                _counts.put(key, count)
+        else:
+            content = message.content
+            reused += len(content) if isinstance(content, str) else sum(map(_chars_in, content))
+        total += count
+    client.counters.count(reused, 0, started)
+    if is_due(client.options.verify) and (right := stock(model, given, **kwargs)) != total:
+        _distrusted.add(scope)
+        report_mismatch(client.counters, f"The count of {len(given):,} messages")
+        return right
+    return total
+
+
+def _scope(stock: Callable[..., int], model: Any) -> str | None:
+    """What decides a count apart from the message, or None if we cannot tell."""
+    if hooks.owner_of(stock) == hooks.CHAT_OPENAI and hooks.has_stock_encoding(model):
+        name, encoding = hooks.encoding_model_of(model)
+        return sys.intern(f"{name} {encoding.name}")
+    is_stock = hooks.owner_of(stock) == hooks.owner_of(model.get_num_tokens) == hooks.CORE
+    if not is_stock or model.custom_get_token_ids:
+        return None
+    if hooks.owner_of(model.get_token_ids) == hooks.OPENAI:
+        special = model.allowed_special, model.disallowed_special
+        return sys.intern(repr((model.tiktoken_model_name or model.model_name, special)))
+    return "gpt2" if hooks.owner_of(model.get_token_ids) == hooks.CORE else None
+
+
+def _key(scope: Hashable, message: Any) -> tuple[Any, ...] | None:
+    """The message's content as a key, or None. Apps rebuild their messages, and edit them."""
+    cls = type(message)
+    fields = _FIELDS.get(cls)
+    if fields is None:
+        return None
+    state = message.__dict__
+    content, name, extra = state["content"], state["name"], state["additional_kwargs"]
+    try:
+        if type(content) is not str:
+            if not isinstance(content, str) and not all(map(_is_text, content)):
+                return None  # An image is fetched, or a file warned about, on every count.
+            content = _as_key(content)
+        if fields or extra or name is not None:
+            return scope, cls, content, _as_key([name, extra, *[state[f] for f in fields]])
+    except (ValueError, TypeError):
+        return None
+    return scope, cls, content
+
+
+def _as_key(value: Any) -> bytes:
+    """Plain data as bytes that tell 1 from 1.0 and True. Anything else raises ValueError.
+
+    It is several times as fast as `repr` or JSON. Version 2 spells equal values alike.
+    """
+    return marshal.dumps(value, 2)
+
+
+def _is_text(block: Any) -> bool:
+    return isinstance(block, str) or (isinstance(block, dict) and block.get("type") == "text")
+
+
+def _chars_in(block: Any) -> int:
+    return len(block if isinstance(block, str) else block.get("text") or "")

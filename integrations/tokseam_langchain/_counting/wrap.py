@@ -1,0 +1,233 @@
+"""`wrap`: a copy of a model whose class differs from the model's own only in how it counts.
+
+A wrapper that calls the model would double its runs or lose its callbacks. A subclass of the same
+name leaves events, cache keys and serialization as they were.
+"""
+
+import copy
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, partial, wraps
+from typing import Any, NamedTuple, TypeVar, cast
+from weakref import WeakValueDictionary
+
+from langchain_core.language_models import BaseChatModel, BaseLanguageModel
+from langchain_core.language_models.base import get_tokenizer
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+
+from tokseam import InvalidInput, StatefulTokenizer, accelerate
+from tokseam.extension import (
+    Client,
+    EngineName,
+    InvalidType,
+    Location,
+    Options,
+    Preload,
+    TokenizerSource,
+    has_backend,
+    replacing,
+    resolve,
+    same_name_namespace,
+    watched,
+)
+from tokseam_langchain import _hooks as hooks
+from tokseam_langchain._counting.memo import count_messages
+from tokseam_langchain._counting.prompt import count_prompt, count_text_prompt, template_arguments
+
+Model = TypeVar("Model", bound=Runnable[Any, Any])
+_Methods = dict[str, Callable[..., Any]]
+_STOCK = "__tokseam_stock__"
+_TOOLS = "_tokseam_tools"  # Beside the fields, where pydantic keeps cached properties too.
+
+
+class _Settings(NamedTuple):
+    """They belong to the class, because `configurable_fields` rebuilds a model from its fields."""
+
+    options: Options
+    tokenizer: StatefulTokenizer | None
+    chat_template: str | None
+
+
+_classes: "WeakValueDictionary[tuple[type, _Settings], type]" = WeakValueDictionary()
+_classes_lock = threading.Lock()
+
+
+def wrap(
+    model: Model,
+    tokenizer: TokenizerSource | None = None,
+    *,
+    chat_template: str | None = None,
+    store: Location | None = None,
+    engine: EngineName = "reference",
+    verify: float = 0.0,
+    memory_limit: int | None = None,
+    preload: Preload = (),
+) -> Model:
+    """A copy of a chat model or LLM that behaves as it does, and tokenizes only what is new.
+
+    Args:
+        model: It may have tools, a config or fallbacks bound. It is not changed.
+        tokenizer: The model's real tokenizer, or its name. With it, counts change: they become
+            those of the prompt that the model will see, template and tools included.
+        chat_template: Replaces that tokenizer's own template.
+
+    The other options are those of `tokseam.accelerate`.
+    """
+    options = Options.of(store, engine, verify, memory_limit, preload)
+    if tokenizer is None and chat_template is not None:
+        raise InvalidInput("chat_template is for true counts. Pass the model's tokenizer too.")
+    _held = Client(options).store()  # A bad one is refused now, not in mid-call.
+    true = None if tokenizer is None else resolve(tokenizer, options)
+    return cast(Model, _wrap(model, _Settings(options, true, chat_template)))
+
+
+def _wrap(model: Any, settings: _Settings) -> Any:
+    if isinstance(model, BaseLanguageModel):
+        return _recast(_with_fast_pipeline(model, settings.options), settings)
+    if isinstance(model, RunnableBindingBase):
+        return _with_tools(model.model_copy(update={"bound": _wrap(model.bound, settings)}))
+    if isinstance(model, RunnableWithFallbacks):
+        # A tokenizer belongs to one model, and a fallback is another.
+        others = [
+            _wrap(other, _Settings(settings.options, None, None)) for other in model.fallbacks
+        ]
+        first = _wrap(model.runnable, settings)
+        return model.model_copy(update={"runnable": first, "fallbacks": others})
+    raise InvalidType(
+        f"wrap takes a LangChain chat model or LLM, not {type(model).__name__}. Wrap the model "
+        "before you build on it, or call tokseam.install(), which reaches every model."
+    )
+
+
+def _recast(model: Any, settings: _Settings) -> Any:
+    """Make a model that nobody else holds an instance of the subclass for these settings."""
+    stock = vars(type(model)).get(_STOCK, type(model))
+    with _classes_lock:
+        subclass = _classes.get((stock, settings))
+        if subclass is None:
+            subclass = _classes[stock, settings] = _subclass(stock, settings)
+    hooks.set_class(model, subclass)
+    return model
+
+
+def _subclass(stock: Any, settings: _Settings) -> type:
+    def __reduce_ex__(self: Any, protocol: int) -> tuple[Any, ...]:
+        plain = copy.copy(self)
+        hooks.set_class(plain, stock)
+        return _recast, (plain, settings)
+
+    if settings.tokenizer is None:
+        methods = _same_counts(stock, settings.options)
+    else:
+        methods = _true_counts(stock, settings.tokenizer, settings.chat_template)
+    namespace = {
+        **same_name_namespace(stock),
+        **methods,
+        "__reduce_ex__": __reduce_ex__,
+        _STOCK: stock,
+    }
+    return cast(type, type(stock)(stock.__name__, (stock,), namespace))
+
+
+def _same_counts(stock: Any, options: Options) -> _Methods:
+    """Methods in place of LangChain's own ways of counting. A provider's other ways stay as is."""
+    client = Client(options)
+    # The libraries keep these tokenizers for the life of the process anyway.
+    accelerated = cache(partial(accelerate, **options._asdict()))
+    resolved = cache(partial(resolve, options=options))
+
+    def get_num_tokens_from_messages(self: Any, messages: Any, *args: Any, **kwargs: Any) -> int:
+        method = stock.get_num_tokens_from_messages
+        return count_messages(client, method, self, messages, *args, **kwargs)
+
+    def get_encoding_model(self: Any) -> tuple[str, Any]:
+        name, encoding = getattr(stock, hooks.ENCODING_MODEL)(self)
+        return name, accelerated(encoding)
+
+    def get_token_ids(self: Any, text: str) -> Any:
+        if self.custom_get_token_ids is not None or type(text) is not str:
+            return stock.get_token_ids(self, text)
+        if hooks.owner_of(stock.get_token_ids) == hooks.CORE:
+            stock.get_token_ids(self, "")  # For its warning that GPT-2 is only a guess.
+            return resolved(get_tokenizer()).encode(text).tolist()
+        return accelerated(_encoding_of_llm(self)).encode(
+            text, allowed_special=self.allowed_special, disallowed_special=self.disallowed_special
+        )
+
+    methods: _Methods = {"get_num_tokens_from_messages": watched(get_num_tokens_from_messages)}
+    if hooks.has_stock_encoding(stock):
+        methods[hooks.ENCODING_MODEL] = get_encoding_model
+    if hooks.owner_of(stock.get_token_ids) in (hooks.CORE, hooks.OPENAI):
+        methods["get_token_ids"] = get_token_ids
+    return {
+        name: replacing(getattr(stock, name), wraps(getattr(stock, name))(method))
+        for name, method in methods.items()
+    }
+
+
+def _true_counts(stock: Any, tokenizer: StatefulTokenizer, template: str | None) -> _Methods:
+    is_chat = issubclass(stock, BaseChatModel)  # Then its template writes the BOS.
+
+    def get_token_ids(self: Any, text: str) -> list[int]:
+        return tokenizer.encode(text, add_special_tokens=not is_chat, truncate=False).tolist()
+
+    def get_num_tokens(self: Any, text: str) -> int:
+        return tokenizer.count(text, add_special_tokens=not is_chat)
+
+    def get_num_tokens_from_messages(
+        self: Any,
+        messages: Sequence[Any],
+        tools: Sequence[Any] | None = None,
+        *,
+        allow_fetching_images: bool = False,  # ChatOpenAI's argument. None is ever fetched.
+    ) -> int:
+        if not is_chat:
+            return count_text_prompt(tokenizer, messages)
+        sent = template_arguments(getattr(self, "extra_body", None))
+        tools = vars(self).get(_TOOLS) if tools is None else tools
+        return count_prompt(tokenizer, messages, tools, **{"chat_template": template, **sent})
+
+    def binder(name: str) -> Callable[..., Any]:
+        @wraps(getattr(stock, name))
+        def bind(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return _with_tools(getattr(stock, name)(self, *args, **kwargs))
+
+        return bind
+
+    counters = get_token_ids, get_num_tokens, get_num_tokens_from_messages
+    methods: _Methods = {counter.__name__: watched(counter) for counter in counters}
+    # A model that has no `bind_tools` of its own is recognised by that, so it gets none.
+    own = is_chat and stock.bind_tools is not BaseChatModel.bind_tools
+    return methods | {name: binder(name) for name in (("bind", "bind_tools") if own else ("bind",))}
+
+
+def _with_tools(binding: Any) -> Any:
+    """A binding passes a count on to its model without the tools, so the model must know them."""
+    if not isinstance(binding, RunnableBinding) or "tools" not in binding.kwargs:
+        return binding
+    model = copy.copy(binding.bound)
+    vars(model)[_TOOLS] = binding.kwargs["tools"]
+    return binding.model_copy(update={"bound": model})
+
+
+def _with_fast_pipeline(model: Any, options: Options) -> Any:
+    """A copy. If the model runs a transformers pipeline, that encodes its prompts by a drop-in."""
+    pipeline, inner = getattr(model, "pipeline", None), getattr(model, "llm", None)
+    tokenizer = getattr(pipeline, "tokenizer", None)
+    if has_backend(tokenizer):
+        fast: Any = copy.copy(pipeline)
+        fast.tokenizer = accelerate(tokenizer, **options._asdict())
+        return model.model_copy(update={"pipeline": fast})
+    if isinstance(inner, BaseLanguageModel) and hasattr(inner, "pipeline"):
+        return model.model_copy(update={"llm": _with_fast_pipeline(inner, options)})
+    return model.model_copy()
+
+
+def _encoding_of_llm(model: Any) -> Any:
+    import tiktoken
+
+    try:
+        return tiktoken.encoding_for_model(model.tiktoken_model_name or model.model_name)
+    except KeyError:
+        return tiktoken.get_encoding("cl100k_base")

@@ -1,0 +1,1 @@
+"""What `ChatTokseam` and `TokseamLLM` run on: requests of ids, two backends, and replies."""

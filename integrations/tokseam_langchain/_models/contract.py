@@ -1,0 +1,51 @@
+"""What every backend takes, yields and raises."""
+
+from collections.abc import AsyncGenerator, Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from tokseam import ModelError, TokenIds
+
+Cause = Literal["overflow", "connection", "timeout", "incomplete", "model"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """A prompt and how to continue it. None leaves a setting to the model or its server."""
+
+    ids: TokenIds
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    stop: tuple[str, ...] = ()
+    markers: tuple[str, ...] | None = None  # Special tokens that must show. None hides them all.
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Finish:
+    """Why a reply ended, and its usage. A server may leave out the counts that can be None."""
+
+    reason: str
+    input_tokens: int
+    output_tokens: int | None
+    cached_tokens: int | None
+
+
+class Backend(Protocol):
+    """Yields whole characters, then one `Finish`. Closing a stream ends its generation."""
+
+    name: str
+
+    def stream(self, request: Request) -> Generator[str | Finish, None, None]: ...
+
+    def astream(self, request: Request) -> AsyncGenerator[str | Finish, None]: ...
+
+
+class Failure(ModelError):
+    """A request that failed. Frameworks sort it by `cause`, which may be an HTTP status."""
+
+    def __init__(self, message: str, cause: Cause | int = "model") -> None:
+        super().__init__(message)
+        self.cause = cause

@@ -1,0 +1,228 @@
+"""A transformers model in this process, which prefills only what its KV cache lacks."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tokseam import InvalidInput, MissingExtra, StatefulTokenizer, TokseamError
+from tokseam.extension import InvalidType, ProcessLock
+from tokseam_langchain._models.contract import Failure, Finish, Request
+from tokseam_langchain._models.kv import KeptCache
+from tokseam_langchain._models.text import Detokenizer, Stops
+
+_DEFAULT_REPLY = 4096  # Tokens, for a model with no limit on its context.
+Emit = Callable[[str | Finish | BaseException], object]
+
+
+def load(name: str) -> Any:
+    try:
+        import torch  # noqa: F401
+    except ImportError as error:
+        raise MissingExtra(
+            "A local model needs PyTorch: pip install torch. For a model behind a server, "
+            "pass base_url."
+        ) from error
+    from transformers import AutoModelForCausalLM
+
+    try:
+        return AutoModelForCausalLM.from_pretrained(name)
+    except Exception as error:  # Anything from a missing repository to a damaged file.
+        raise InvalidInput(
+            f"No model could be loaded from {name!r}. For a model behind a server, pass base_url. "
+            f"transformers said: {error}"
+        ) from error
+
+
+def check(model: Any) -> None:
+    if not hasattr(model, "generate") or getattr(model, "config", None) is None:
+        raise InvalidType(
+            "model must be a name, a folder or a transformers causal language model, "
+            f"not {type(model).__name__}."
+        )
+    if model.config.is_encoder_decoder:
+        raise InvalidType(f"{type(model).__name__} is an encoder-decoder, not a causal model.")
+
+
+class Local:
+    """Runs requests in turn, each on a thread of its own, so a reader that stalls delays no other.
+
+    No thread outlives its request, so there is none for a fork or an exit to trip over.
+    """
+
+    def __init__(self, model: Any, tokenizer: StatefulTokenizer, reuse: bool) -> None:
+        self.name = str(model.name_or_path or type(model).__name__)
+        self._model, self._tokenizer = model, tokenizer
+        self._kv = KeptCache(model) if reuse else None
+        self._turn = ProcessLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Local, (self._model, self._tokenizer, self._kv is not None)
+
+    def stream(self, request: Request) -> Generator[str | Finish, None, None]:
+        inbox: queue.SimpleQueue[str | Finish | BaseException] = queue.SimpleQueue()
+        closed = self._start(request, inbox.put)
+        try:
+            while isinstance(item := inbox.get(), str):
+                yield item
+        finally:
+            closed.set()
+        if isinstance(item, BaseException):
+            raise item
+        yield item
+
+    async def astream(self, request: Request) -> AsyncGenerator[str | Finish, None]:
+        inbox: asyncio.Queue[str | Finish | BaseException] = asyncio.Queue()
+        loop = asyncio.get_running_loop()
+        closed = self._start(request, lambda x: loop.call_soon_threadsafe(inbox.put_nowait, x))
+        try:
+            while isinstance(item := await inbox.get(), str):
+                yield item
+        finally:
+            closed.set()
+        if isinstance(item, BaseException):
+            raise item
+        yield item
+
+    def _start(self, request: Request, emit: Emit) -> threading.Event:
+        closed = threading.Event()
+
+        def run() -> None:
+            try:
+                with self._turn():
+                    if not closed.is_set():
+                        emit(self._generate(request, emit, closed))
+            except TokseamError as error:
+                emit(error)
+            except BaseException as error:  # Whatever it is, the reader must not wait for ever.
+                failure = Failure(f"{self.name} failed with {type(error).__name__}: {error}")
+                failure.__cause__ = error
+                emit(failure)
+
+        try:
+            threading.Thread(target=run, name="tokseam-model").start()
+        except RuntimeError:  # The interpreter is ending, and starts no more threads.
+            run()
+        return closed
+
+    def _generate(self, request: Request, emit: Emit, closed: threading.Event) -> Finish:
+        import torch
+
+        prompt = np.asarray(request.ids, np.int64)
+        self._check_vocabulary(int(prompt.max()))
+        options = self._options(request)
+        decode = partial(self._tokenizer.decode, skip_special_tokens=request.markers is None)
+        reply = _Reply(Detokenizer(decode, request.ids), request.stop, options, emit, closed)
+        cache, cached = self._kv.take(prompt, options) if self._kv else (None, 0)
+        if cache is not None:
+            options["cache"] = cache
+        ids = torch.from_numpy(prompt)[None].to(self._model.device)
+        with suppress(_Enough), torch.random.fork_rng(enabled=request.seed is not None):
+            if request.seed is not None:
+                torch.manual_seed(request.seed)
+            self._model.generate(
+                input_ids=ids, attention_mask=torch.ones_like(ids), streamer=reply, **options
+            )
+        if self._kv:
+            self._kv.keep(cache, np.append(prompt, np.array(reply.ids, np.int64)))
+        return Finish(reply.finish(), len(prompt), len(reply.ids), cached)
+
+    def _options(self, request: Request) -> dict[str, Any]:
+        defaults = self._model.generation_config
+        ends = request.extra.get("eos_token_id", defaults.eos_token_id)
+        if ends is None:
+            ends = getattr(self._tokenizer.reference, "eos_token_id", None)
+        ends = [ends] if isinstance(ends, int) else list(ends or ())
+        options: dict[str, Any] = {"pad_token_id": ends[0]} if ends else {}
+        if request.temperature == 0:
+            options["do_sample"] = False
+        else:
+            sampling = {"temperature": request.temperature, "top_p": request.top_p}
+            if sampling := {name: value for name, value in sampling.items() if value is not None}:
+                options.update(sampling, do_sample=True)
+        options.update(request.extra, eos_token_id=ends or None)
+        wanted = options.get("max_new_tokens") or request.max_tokens or defaults.max_new_tokens
+        options["max_new_tokens"] = self._room(len(request.ids), wanted)
+        for name in ("num_beams", "num_return_sequences"):
+            if (options.get(name, getattr(defaults, name)) or 1) > 1:
+                raise InvalidInput(f"{name} must be 1: each request streams one reply.")
+        return options
+
+    def _room(self, prompt_tokens: int, wanted: int | None) -> int:
+        config = self._model.config.get_text_config(decoder=True)
+        context = getattr(config, "max_position_embeddings", None)
+        rope = getattr(config, "rope_parameters", None) or {}
+        if not context:
+            return wanted or _DEFAULT_REPLY
+        # Scaled positions reach further than the config says, where it gives the trained length.
+        trained = rope.get("original_max_position_embeddings") or context
+        if rope.get("rope_type") in ("yarn", "dynamic"):
+            context = max(context, int(trained * (rope.get("factor") or 1)))
+        if prompt_tokens >= context:
+            raise Failure(
+                f"The prompt has {prompt_tokens:,} tokens, and the context of {self.name} holds "
+                f"{context:,}, reply included. Trim the history.",
+                "overflow",
+            )
+        return int(min(wanted or context, context - prompt_tokens))
+
+    def _check_vocabulary(self, largest: int) -> None:
+        """On a GPU, an id out of range would end the process's use of the device."""
+        size = getattr(self._model.get_input_embeddings(), "num_embeddings", None)
+        if size is not None and largest >= size:
+            raise InvalidInput(
+                f"The prompt holds the id {largest:,}, and {self.name} knows {size:,} tokens. "
+                "Pass the model's own tokenizer."
+            )
+
+
+class _Enough(Exception):
+    """Leaves `generate` between two passes. A stopping criterion would cost one pass more."""
+
+
+class _Reply:
+    """The streamer that `generate` calls: first with the prompt, then with each new id."""
+
+    def __init__(
+        self,
+        detokenizer: Detokenizer,
+        stop: tuple[str, ...],
+        options: dict[str, Any],
+        emit: Emit,
+        closed: threading.Event,
+    ) -> None:
+        self.ids: list[int] = []
+        self._detokenizer, self._stops = detokenizer, Stops(stop)
+        self._ends = options["eos_token_id"] or ()
+        self._limit = options["max_new_tokens"]
+        self._emit, self._closed = emit, closed
+        self._started = False
+
+    def put(self, ids: Any) -> None:
+        if not self._started:
+            self._started = True
+            return
+        for id_ in ids.flatten().tolist():
+            self.ids.append(id_)
+            if id_ not in self._ends:
+                self._send(self._stops.push(self._detokenizer.push(id_)))
+            if self._stops.met or self._closed.is_set():
+                raise _Enough
+
+    def end(self) -> None:
+        pass
+
+    def finish(self) -> str:
+        cut_short = len(self.ids) >= self._limit and self.ids[-1] not in self._ends
+        self._send(self._stops.push(self._detokenizer.flush(cut_short=cut_short)))
+        self._send(self._stops.flush())
+        return "length" if cut_short and not self._stops.met else "stop"
+
+    def _send(self, text: str) -> None:
+        if text and not self._closed.is_set():
+            self._emit(text)

@@ -1,0 +1,64 @@
+"""Rules about the source that no linter checks."""
+
+import ast
+import doctest
+import importlib
+
+import pytest
+
+from tests import faults
+from tests.support.cache import ROOT
+
+INTEGRATIONS = sorted((ROOT / "integrations").rglob("*.py"))
+
+
+def core_imports(source):
+    """Each name that the source imports from the core, with its module."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            pairs = [(node.module or "", alias.name) for alias in node.names]
+        else:
+            pairs = [(a.name, None) for a in node.names] if isinstance(node, ast.Import) else []
+        yield from (pair for pair in pairs if pair[0].partition(".")[0] == "tokseam")
+
+
+def is_allowed(module, name):
+    allowed = module in ("tokseam", "tokseam.extension")
+    return allowed and name in importlib.import_module(module).__all__
+
+
+def test_integrations_import_only_public_names_and_the_extension_module():
+    found = {pair for file in INTEGRATIONS for pair in core_imports(file.read_text())}
+    assert [pair for pair in found if not is_allowed(*pair)] == []
+    extension = importlib.import_module("tokseam.extension")
+    assert {name for module, name in found if module != "tokseam"} == set(extension.__all__)
+    assert all(getattr(extension, name) is not None for name in extension.__all__)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["import tokseam._ids", "from tokseam import _chat", "from tokseam._errors import ModelError"],
+)
+def test_a_private_import_would_be_caught(line):
+    (pair,) = core_imports(line)
+    assert not is_allowed(*pair)
+
+
+def test_no_file_excuses_itself_from_the_rule_on_private_attributes():
+    source = [*(ROOT / "core").rglob("*.py"), *INTEGRATIONS]
+    assert [file.name for file in source if "SLF001" in file.read_text()] == []
+
+
+@pytest.mark.parametrize("name", ["_engine.encoded_text", "_sessions.content"])
+def test_the_worked_examples(name):
+    results = doctest.testmod(importlib.import_module(f"tokseam.{name}"))
+    assert results.attempted and not results.failed
+
+
+def test_every_planted_fault_still_applies():
+    for file, planted in faults.FAULTS.items():
+        source = (ROOT / "core/tokseam" / file).read_text()
+        for old, new, (tests, _) in planted:
+            assert source.count(old) == 1, f"{file} must hold {old!r} once"
+            compile(source.replace(old, new), file, "exec")
+            assert (ROOT / "tests/core" / tests).is_file()
