@@ -104,7 +104,7 @@ def limit() -> None:
     rows = []
     for engine in ENGINES:
         tok, text = ours(engine), history(SIZE)
-        bare = tok._engine.lane(False)._encode
+        bare = tok._bound.encoder()._encode
         tok.encode(text)
         floors, turns = [], []
         for _ in range(200):
@@ -207,7 +207,7 @@ def linear() -> None:
 
 def first_sight(text: str) -> list[Any]:
     tok = ours("reference")
-    tok._engine.memory.clear()
+    tok._bound.engine.forget()
     tracemalloc.start()
     try:
         seconds, ids = timed(tok.encode, text)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from itertools import count
 from statistics import median
 
 import tokseam
@@ -42,8 +43,9 @@ def main() -> None:
             TokseamTokenizer().encode,
         ),
     }
+    seeds = count()  # They share engines, so none may get a text that another has seen.
     rows = [
-        [name, *(ratio(stock, ours, size, seed) for seed, size in enumerate(SIZES))]
+        [name, *(ratio(stock, ours, size, next(seeds)) for size in SIZES)]
         for name, (stock, ours) in pairs.items()
     ]
     header = ["Characters a call", *(f"{size:,}" for size in SIZES)]

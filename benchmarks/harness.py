@@ -1,5 +1,6 @@
 """Timing and tables for the benchmarks."""
 
+import resource
 import time
 from collections.abc import Callable, Iterable, Sequence
 from statistics import median
@@ -31,3 +32,8 @@ def _cell(value: object) -> str:
     if not isinstance(value, float):
         return str(value)
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def resident() -> int:
+    with open("/proc/self/statm") as pages:
+        return int(pages.read().split()[1]) * resource.getpagesize()

@@ -14,7 +14,7 @@ from multiprocessing import get_context
 from random import Random
 from statistics import mean
 
-from benchmarks.harness import median_ms, table, timed
+from benchmarks.harness import median_ms, resident, table, timed
 from tests.support import corpus, servers, zoo
 from tokseam import StatefulTokenizer
 
@@ -113,11 +113,6 @@ def memory() -> None:
     row = [LIMIT / 2**20, held / 2**20, grown / 2**20, wrong]
     table(f"{SESSIONS:,} sessions of 100K characters, saved and then resumed", header, [row])
     assert held <= LIMIT and not wrong
-
-
-def resident() -> int:
-    with open("/proc/self/statm") as pages:
-        return int(pages.read().split()[1]) * resource.getpagesize()
 
 
 if __name__ == "__main__":
