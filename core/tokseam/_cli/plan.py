@@ -22,6 +22,7 @@ class Plan(NamedTuple):
     meter_folder: str | None
     report: bool
     report_every: float | None
+    first_pid: int  # Last, where a Python that has no tokseam can find it.
 
 
 def carry_out(setting: str) -> None:

@@ -1,4 +1,4 @@
-"""`tokseam run`: becomes the real `python`, with a start-up module that calls `install`.
+"""`tokseam run`: becomes the real `python` or command, with a start-up module that calls `install`.
 
 Imitating the interpreter with runpy would differ in tracebacks, `__main__` and exit, and would
 not reach the worker processes that servers and test runners start.
@@ -8,11 +8,14 @@ import argparse
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import get_args
 
 from tokseam._cli import files, plan
@@ -22,6 +25,7 @@ from tokseam._options import EngineName, Options
 from tokseam._registry import open_shared_store
 
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+_PYTHON = re.compile(r"python[\d.]*")
 _VALUED = ("--store", "--engine", "--verify", "--memory-limit", "--preload", "--report-every")
 
 
@@ -30,19 +34,43 @@ def main(arguments: Sequence[str]) -> int:
     ours, command = _divide(list(arguments))
     given = parser.parse_args(ours)
     if not command:
-        parser.error("name a script, or -m and a module")
-    if flag := _isolating(command):
+        parser.error("name a script, a command, or -m and a module")
+    program = _program(command[0])
+    if flag := _isolating(_python_arguments(program, command)):
         parser.error(f"python's {flag} would keep tokseam from loading; call tokseam.install()")
     if given.report_every is not None and not 0 < given.report_every < 1e9:
         parser.error("--report-every takes a positive number of seconds")
     path = os.pathsep.join(filter(None, [_STARTUP, os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": path, plan.VARIABLE: json.dumps(_plan(given))}
-    argv = [sys.executable, *command]
+    argv = [program, *command[1:]] if program else [sys.executable, *command]
     if os.name == "nt":  # Its exec would return to the shell at once.
         signal.signal(signal.SIGINT, lambda *_: None)
         return subprocess.call(argv, env=environment)
     sys.stdout.flush()
-    os.execve(sys.executable, argv, environment)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and a command inherits that.
+    try:
+        os.execve(argv[0], argv, environment)
+    except OSError as error:
+        raise InvalidInput(f"{argv[0]} cannot be run: {error.strerror}.") from error
+
+
+def _program(word: str) -> str | None:
+    """The command that the word names, unless python would take it as a flag or a script."""
+    if word.startswith("-") or any(map(os.path.isfile, (word, os.path.join(word, "__main__.py")))):
+        return None
+    return shutil.which(word) or shutil.which(word, path=sysconfig.get_path("scripts"))
+
+
+def _python_arguments(program: str | None, command: list[str]) -> list[str]:
+    """What python will be given, as far as the command line or the program's first line shows."""
+    if program is None:
+        return command
+    if _PYTHON.fullmatch(os.path.basename(program)):
+        return command[1:]
+    with suppress(OSError), open(program, errors="replace") as file:
+        if found := re.match(rf"#!.*\b{_PYTHON.pattern} (.*)", file.readline(512)):
+            return found[1].split()
+    return []
 
 
 def _plan(given: argparse.Namespace) -> plan.Plan:
@@ -58,16 +86,22 @@ def _plan(given: argparse.Namespace) -> plan.Plan:
     has_meter = given.report or given.report_every
     folder = tempfile.mkdtemp(prefix="tokseam-report-") if has_meter else None
     return plan.Plan(
-        options, preload_files, integrations(), folder, given.report, given.report_every
+        options,
+        preload_files,
+        integrations(),
+        folder,
+        given.report,
+        given.report_every,
+        os.getpid(),
     )
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tokseam run",
-        usage="%(prog)s [OPTIONS] (app.py | -m module) [ARGS ...]",
+        usage="%(prog)s [OPTIONS] (app.py | -m module | command) [ARGS ...]",
         description="Run a Python app with its tokenizers accelerated. What follows these options "
-        "is passed to python as it stands.",
+        "is passed to python as it stands, or run as typed if it is a command on PATH.",
         allow_abbrev=False,
     )
     add = parser.add_argument

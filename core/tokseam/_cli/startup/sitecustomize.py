@@ -20,6 +20,8 @@ def _start() -> None:
         # The app may start a Python from another environment, which has no tokseam.
         if setting and sys.version_info >= (3, 11) and find_spec("tokseam"):
             _install(setting)
+        elif setting and setting.endswith(" " + str(os.getpid()) + "]"):
+            sys.stderr.write("tokseam: not installed for " + sys.executable + ", so not used.\n")
     finally:
         # Give way to the module of this name that Python would otherwise have run.
         ours = sys.modules.pop(__name__)
