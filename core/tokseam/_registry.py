@@ -38,6 +38,7 @@ class Client:
     def __init__(self, options: Options) -> None:
         self.options, self.counters = options, _ledger.open(self, Counters())
         self.is_disabled = is_disabled()
+        self._store: Store | None = None
         self._used: weakref.WeakSet[Engine] = weakref.WeakSet()
         if options.memory_limit is not None:
             _limits[weakref.ref(self, _lift_limit)] = options.memory_limit
@@ -69,7 +70,8 @@ class Client:
         return bound
 
     def store(self) -> "Store | None":
-        return open_shared_store(self.options.store)
+        self._store = self._store or open_shared_store(self.options.store)
+        return self._store
 
     def close(self) -> None:
         """Give up our limit, and drop the engines and cached text that no other client uses."""

@@ -11,7 +11,7 @@ V = TypeVar("V")
 # Bytes that each item counts for beside its own. Its place in a dict takes a quarter of them. The
 # rest is because Python keeps the memory of small objects apart, where no long text can reuse it.
 _PER_ITEM = 400
-_STEP = 64 * 1024  # Bytes that a memo takes from its cache at a time.
+_STEP = 32 * 1024  # Bytes that a memo takes from its cache at a time.
 
 
 class _Generation(dict[K, V]):

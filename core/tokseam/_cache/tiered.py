@@ -1,5 +1,6 @@
 """Bytes from memory, or else from a store."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -22,8 +23,13 @@ class TieredCache(Generic[K]):
     def __init__(self, memo: Memo[K, bytes], store: "Store | None", counters: Counters) -> None:
         self.memo, self.store, self._counters = memo, store, counters
 
-    def get(self, keys: Iterable[K], stored_key: Callable[[K], bytes]) -> dict[K, bytes]:
-        """The values that either tier has. The store is asked once, for all that memory lacks."""
+    def get(
+        self, keys: Iterable[K], stored_key: Callable[[K], bytes], *, saves_ms: float = math.inf
+    ) -> dict[K, bytes]:
+        """The values that either tier has. The store is asked once, for all that memory lacks.
+
+        It is not asked if that would take longer than making the values anew, `saves_ms`.
+        """
         found, missing = {}, []
         for key in keys:
             value = self.memo.get(key)
@@ -31,7 +37,7 @@ class TieredCache(Generic[K]):
                 missing.append(key)
             else:
                 found[key] = value
-        if missing and self.store is not None:
+        if missing and self.store is not None and saves_ms >= self.store.lookup_ms:
             missing = list(dict.fromkeys(missing))
             stored = self.store.segments.get(list(map(stored_key, missing)))
             for key, value in zip(missing, stored, strict=True):

@@ -57,12 +57,17 @@ class Encoder:
         if engine.fast and self.is_fast:
             fast = self._encode = engine.fast.encoder(self._encode, counters, split=split)
             self._encode_short = lambda text: array("I", fast([text])[0])
-        # Whether even a text that this process has never seen may cost less than the reference.
-        self.helps_at_first_sight = bool(engine.store or options.preload or self.is_fast)
-        self._longest_direct = self._sizes.short if self.helps_at_first_sight else math.inf
+        # A longer text may cost less than the reference even if this process has never seen it.
+        store, self._helps_in_memory = engine.store, bool(options.preload or self.is_fast)
+        stored = store.lookup_ms * reference.chars_per_ms if store else math.inf
+        self.longest_direct = max(self._sizes.short, 0 if self._helps_in_memory else stored)
+        # Cutting a message up would take a quick reference as long as encoding it.
+        self._stores_whole = reference.chars_per_ms > Reference.chars_per_ms
         anchor = self.cuts.anchor if self.cuts else ""
         cache = TieredCache(known.segments, engine.store, counters)
-        self.pieces = PieceEncoder(self._encode, anchor, self.fingerprint, cache)
+        self.pieces = PieceEncoder(
+            self._encode, anchor, self.fingerprint, cache, reference.chars_per_ms
+        )
 
     @property
     def reuses(self) -> bool:
@@ -144,7 +149,7 @@ class Encoder:
             counters.chars_reused += chars
             return ids
         started = perf_counter()
-        if chars > self._longest_direct or not self.engine.reuses:
+        if chars > self.longest_direct or not self.engine.reuses:
             ids, encoded = self._recall_from_pieces(text)
             counters.count(chars, encoded, started)
             return ids
@@ -208,12 +213,15 @@ class Encoder:
         """A message's ids by way of the store and the preloads, and the characters encoded."""
         if not self.engine.reuses:
             return self._reference.short_encoder(split=self.split, special=False)(text), len(text)
-        if len(text) > self._longest_direct:
+        if len(text) <= self.longest_direct:
+            ids, encoded = self._encode_short(text), len(text)
+        elif self._stores_whole and not self._helps_in_memory:
+            chunks, encoded = self.pieces.ids([Piece(text, first=True)])
+            ids = array("I", chunks[0])
+        else:
             builder, _ = self._plan(text)
             chunks, encoded = self.pieces.ids(builder.wanted)
             ids = array("I", b"".join(builder.build(chunks).chunks))
-        else:
-            ids, encoded = self._encode_short(text), len(text)
         self._short.put(text, ids)
         return ids, encoded
 

@@ -27,8 +27,14 @@ class PieceEncoder:
     """
 
     def __init__(
-        self, encode: Encode, anchor: str, fingerprint: bytes, cache: TieredCache[bytes]
+        self,
+        encode: Encode,
+        anchor: str,
+        fingerprint: bytes,
+        cache: TieredCache[bytes],
+        chars_per_ms: int,
     ) -> None:
+        self._chars_per_ms = chars_per_ms
         self._encode, self._anchor, self._cache = encode, anchor, cache
         self._anchor_size = len(encode([anchor])[0]) if anchor else 0
         # Only under an anchor does it matter whether a piece is the first.
@@ -44,7 +50,8 @@ class PieceEncoder:
             for place, piece in enumerate(pieces)
         ]
         keyed = list(zip(keys, pieces, strict=True))
-        found = cache.get([key for key, piece in keyed if piece.keep], bytes)
+        saves_ms = sum(len(p.text) for p in pieces) / self._chars_per_ms if cache.store else 0
+        found = cache.get([key for key, piece in keyed if piece.keep], bytes, saves_ms=saves_ms)
         missing = {key: piece for key, piece in keyed if key not in found}
         encoded = 0
         if missing:

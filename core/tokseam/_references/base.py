@@ -59,6 +59,7 @@ class Reference(ABC):
     default_split = False
     frame: Frame | None = Frame()  # None: special tokens are more than a fixed prefix and suffix.
     limits: Limits | None = None
+    chars_per_ms = 1000  # About how fast it encodes. It decides whether to ask a store.
     is_repeatable = True  # False if a text may get other ids next time: nothing is then reused.
     obstacle = ""  # Why there is no pipeline to read.
 

@@ -67,7 +67,8 @@ def known_fingerprint(backend: Any) -> bytes | None:
 
 
 def note_fingerprint(backend: Any, fingerprint: bytes | None) -> None:
-    if fingerprint and (signature := signature_of(backend)):
+    can_be_watched = type(backend).__weakrefoffset__  # It cannot under tokenizers 0.22.
+    if fingerprint and can_be_watched and (signature := signature_of(backend)):
         _fingerprints.set(backend, (signature, fingerprint))
 
 

@@ -55,6 +55,8 @@ class LiveEncoding(base.Reference):
 class TiktokenReference(base.Reference):
     """Calls an encoding's compiled core, which never changes and which `install` does not patch."""
 
+    chars_per_ms = 10_000
+
     def __init__(self, encoding: tiktoken.Encoding, vocabulary: Vocabulary) -> None:
         self.source, self.vocabulary = encoding, vocabulary
         self.fingerprint = vocabulary.fingerprint

@@ -90,6 +90,7 @@ class Store(Protocol):
     """Sessions and a segment cache in one place."""
 
     counters: Counters  # For its errors, which may happen in the background.
+    lookup_ms: float  # About what one look in its segment cache takes.
 
     @property
     def location(self) -> str:

@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 
 class DiskStore:
+    lookup_ms = 0.05
+
     def __init__(self, location: str, cache_limit: int, *, create: bool) -> None:
         folder = Path(location)
         self.location = str(folder)

@@ -60,6 +60,8 @@ end
 
 
 class RedisStore:
+    lookup_ms = 2.0  # A server in the same region.
+
     def __init__(self, url: str, cache_limit: int) -> None:
         self._sessions = _Sessions(url)
         self._segments = _Segments(url, cache_limit)

@@ -3,12 +3,25 @@
 import marshal
 import sys
 from collections.abc import Callable, Hashable, Iterable
+from functools import cache, partial
+from importlib.metadata import version
 from time import perf_counter
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from langchain_core import messages as lc
 
-from tokseam.extension import Client, is_disabled, is_due, report_mismatch, shared_memo, stock_of
+from tokseam.extension import (
+    Client,
+    TieredCache,
+    digest,
+    is_disabled,
+    is_due,
+    report_mismatch,
+    resolve,
+    shared_memo,
+    stock_of,
+)
 from tokseam_langchain import _hooks as hooks
 
 # The fields beside content, name and additional_kwargs that may decide a message's count.
@@ -22,13 +35,16 @@ _FIELDS: dict[type, tuple[str, ...]] = {
 }
 
 
-def _weigh(key: Any, count: int) -> int:
+def _weigh(key: Any, count: bytes) -> int:
     return sum(map(sys.getsizeof, (key, count, *key[2:])))
 
 
 # One memo serves every model, since apps copy and rebuild their models freely.
 _counts = shared_memo("counts of messages", _weigh)
 _distrusted: set[Hashable] = set()  # Ways of counting for which `verify` found a wrong sum.
+_fingerprints: "WeakKeyDictionary[Any, str]" = WeakKeyDictionary()  # By tiktoken encoding.
+_COUNT_BYTES = 5
+_MS_PER_MESSAGE, _CHARS_PER_MS = 0.03, 10_000  # About what ChatOpenAI takes to count.
 
 
 def count_messages(
@@ -49,19 +65,33 @@ def count_messages(
     total = fixed = stock(model, [], *args, **kwargs)
     kwargs.pop("tools", None)
     started, reused, given, recall = perf_counter(), 0, list(messages), _counts.get
+    missing = []
     for message in given:
         key = _key(scope, message)
-        count = recall(key)
-        if count is None:
-            paused = perf_counter()  # The tokenizer counts this time, and this text, itself.
-            count = stock(model, [message], **kwargs) - fixed
-            started += perf_counter() - paused
-            if key is not None:
-                _counts.put(key, count)
+        if (count := recall(key)) is None:
+            missing.append((key, message))
         else:
             content = message.content
-            reused += len(content) if isinstance(content, str) else sum(map(_chars_in, content))
-        total += count
+            reused += len(content) if isinstance(content, str) else _chars_in(content)
+            total += int.from_bytes(count)
+    if missing:
+        # Counts go to a store only where we can name all that decides them.
+        is_storable = hooks.owner_of(stock) == hooks.CHAT_OPENAI
+        tiers = TieredCache(_counts, client.store() if is_storable else None, client.counters)
+        stored_key = partial(_stored_key, _salt(client, model) if tiers.store else b"")
+        ms = sum(_MS_PER_MESSAGE + _chars_in(m.content) / _CHARS_PER_MS for k, m in missing if k)
+        known, new = tiers.get([key for key, _ in missing if key], stored_key, saves_ms=ms), {}
+        for key, message in missing:
+            if (count := known.get(key)) is None:
+                paused = perf_counter()  # The tokenizer counts this time, and this text, itself.
+                count = (stock(model, [message], **kwargs) - fixed).to_bytes(_COUNT_BYTES)
+                started += perf_counter() - paused
+                if key is not None:
+                    known[key] = new[key] = count
+            else:
+                reused += _chars_in(message.content)
+            total += int.from_bytes(count)
+        tiers.put(new, stored_key)
     client.counters.count(reused, 0, started)
     if is_due(client.options.verify) and (right := stock(model, given, **kwargs)) != total:
         _distrusted.add(scope)
@@ -82,6 +112,24 @@ def _scope(stock: Callable[..., int], model: Any) -> str | None:
         special = model.allowed_special, model.disallowed_special
         return sys.intern(repr((model.tiktoken_model_name or model.model_name, special)))
     return "gpt2" if hooks.owner_of(model.get_token_ids) == hooks.CORE else None
+
+
+def _salt(client: Client, model: Any) -> bytes:
+    """What a stored count depends on beside its key in memory: the vocabulary and the code."""
+    _, encoding = hooks.encoding_model_of(model)
+    if encoding not in _fingerprints:
+        _fingerprints[encoding] = resolve(encoding, client.options).fingerprint
+    return digest("counts of messages", _fingerprints[encoding], _versions())
+
+
+@cache
+def _versions() -> str:
+    return " ".join(map(version, ("langchain-core", "langchain-openai")))
+
+
+def _stored_key(salt: bytes, key: Any) -> bytes:
+    scope, cls, content, *rest = key
+    return digest(salt, f"{scope} {cls.__name__} {type(content).__name__}", content, *rest)[:16]
 
 
 def _key(scope: Hashable, message: Any) -> tuple[Any, ...] | None:
@@ -116,5 +164,7 @@ def _is_text(block: Any) -> bool:
     return isinstance(block, str) or (isinstance(block, dict) and block.get("type") == "text")
 
 
-def _chars_in(block: Any) -> int:
-    return len(block if isinstance(block, str) else block.get("text") or "")
+def _chars_in(content: Any) -> int:
+    if isinstance(content, str):
+        return len(content)
+    return sum(len(each if isinstance(each, str) else each.get("text") or "") for each in content)
