@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING
 from tokseam._exports import on_first_use
 
 if TYPE_CHECKING:
+    from tokseam._cache.tiered import TieredCache
     from tokseam._chat import NoSuchText
     from tokseam._checks import check_ttl, require
     from tokseam._cli.files import read_text
     from tokseam._cli.terminal import MODEL_HELP, EngineOption, complain
+    from tokseam._digest import digest
     from tokseam._dropins.counting import own_ids_function
     from tokseam._dropins.subclasses import same_name_namespace
     from tokseam._dropins.tiktoken import for_counting, is_stock_encode
     from tokseam._embeddings import CACHE_LIMIT, MAX_EMBED_LEN, Embedder, window_of
     from tokseam._errors import InvalidType
-    from tokseam._hooks.transformers import has_backend
+    from tokseam._hooks.transformers import has_backend, require_support, supports
     from tokseam._install.import_hook import PatchPoint
     from tokseam._install.installation import installation
     from tokseam._meter import watched
@@ -41,7 +43,11 @@ if TYPE_CHECKING:
 else:
     __getattr__, __dir__ = on_first_use(
         globals(),
+        TieredCache="_cache.tiered",
         NoSuchText="_chat",
+        digest="_digest",
+        require_support="_hooks.transformers",
+        supports="_hooks.transformers",
         check_ttl="_checks",
         require="_checks",
         read_text="_cli.files",
@@ -103,9 +109,11 @@ __all__ = [
     "PatchPoint",
     "Preload",
     "ProcessLock",
+    "TieredCache",
     "TokenizerSource",
     "check_ttl",
     "complain",
+    "digest",
     "exact_chat_text",
     "for_counting",
     "from_pretrained",
@@ -123,10 +131,12 @@ __all__ = [
     "replacing",
     "report_mismatch",
     "require",
+    "require_support",
     "resolve",
     "same_name_namespace",
     "shared_memo",
     "stock_of",
+    "supports",
     "warn",
     "watched",
     "window_of",

@@ -1,6 +1,12 @@
-"""What tokseam uses of LangChain's private names. `_counting/trimming.py` has one more hook."""
+"""What tokseam uses of LangChain's private names, and all that differs between its versions.
+
+`_counting/trimming.py` has one more hook.
+"""
 
 from typing import Any
+
+from langchain_core import exceptions
+from langchain_core.messages import BaseMessage
 
 from tokseam.extension import origin_of
 
@@ -8,6 +14,17 @@ CORE = "langchain_core.language_models.base.BaseLanguageModel"
 CHAT_OPENAI = "langchain_openai.chat_models.base.BaseChatOpenAI"
 OPENAI = "langchain_openai.llms.base.BaseOpenAI"
 ENCODING_MODEL = "_get_encoding_model"  # Gives ChatOpenAI's model name and tiktoken encoding.
+# The classes that count by asking their provider, and the method in which each does it.
+PROVIDERS = {
+    "langchain_anthropic.chat_models.ChatAnthropic": "get_num_tokens_from_messages",
+    "langchain_google_genai.chat_models.ChatGoogleGenerativeAI": "get_num_tokens",
+}
+GEMINI_LLM = "langchain_google_genai.llms.GoogleGenerativeAI"  # Its `client` is the chat model.
+TOWARD_COUNT_TOKENS = ("_client", "client", "beta", "messages", "models")
+NAMING_THE_SERVER = (
+    *("anthropic_api_url", "default_headers"),
+    *("base_url", "vertexai", "project", "location", "additional_headers"),
+)
 
 
 def owner_of(method: object) -> str:
@@ -27,3 +44,30 @@ def encoding_model_of(model: Any) -> tuple[str, Any]:
 def set_class(model: object, cls: type) -> None:
     """Make a model an instance of a subclass that adds no field. pydantic would refuse."""
     object.__setattr__(model, "__class__", cls)
+
+
+def error_class(name: str) -> Any:
+    """LangChain's error of this name, or its base of all errors in a version that has none."""
+    return getattr(exceptions, name, exceptions.LangChainException)
+
+
+def content_blocks(message: BaseMessage) -> list[Any]:
+    """A message's blocks in LangChain's standard form. Version 0.3 translates none itself."""
+    if hasattr(type(message), "content_blocks"):
+        return list(message.content_blocks)
+    return [_standard(block) for block in message.content]
+
+
+def _standard(block: Any) -> Any:
+    match block:
+        case {"type": "document", "source": {"type": "text", "data": text}}:
+            return {"type": "text", "text": text}
+        case {"type": "document"}:
+            return {"type": "file"}
+        case {"type": "file", "source_type": "text", "text": text}:
+            return {"type": "text", "text": text}
+        case {"type": "reasoning", "summary": list(parts)}:
+            return {"type": "reasoning", "reasoning": "".join(p.get("text", "") for p in parts)}
+        case {"type": "reasoning_content", "reasoning_content": {"text": text}}:
+            return {"type": "reasoning", "reasoning": text}
+    return block

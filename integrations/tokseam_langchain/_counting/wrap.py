@@ -32,8 +32,10 @@ from tokseam.extension import (
     watched,
 )
 from tokseam_langchain import _hooks as hooks
+from tokseam_langchain._counting.estimate import estimate_prompt
 from tokseam_langchain._counting.memo import count_messages
 from tokseam_langchain._counting.prompt import count_prompt, count_text_prompt, template_arguments
+from tokseam_langchain._counting.providers import remembering
 
 Model = TypeVar("Model", bound=Runnable[Any, Any])
 _Methods = dict[str, Callable[..., Any]]
@@ -69,7 +71,8 @@ def wrap(
     Args:
         model: It may have tools, a config or fallbacks bound. It is not changed.
         tokenizer: The model's real tokenizer, or its name. With it, counts change: they become
-            those of the prompt that the model will see, template and tools included.
+            those of the prompt that the model will see, template and tools included. One that
+            has no templates, such as tiktoken's, gives an estimate.
         chat_template: Replaces that tokenizer's own template.
 
     The other options are those of `tokseam.accelerate`.
@@ -84,7 +87,10 @@ def wrap(
 
 def _wrap(model: Any, settings: _Settings) -> Any:
     if isinstance(model, BaseLanguageModel):
-        return _recast(_with_fast_pipeline(model, settings.options), settings)
+        twin = _with_fast_pipeline(model, settings.options)
+        if hooks.owner_of(model.get_num_tokens) == hooks.GEMINI_LLM:
+            twin.client = _wrap(twin.client, _Settings(settings.options, None, None))
+        return _recast(twin, settings)
     if isinstance(model, RunnableBindingBase):
         return _with_tools(model.model_copy(update={"bound": _wrap(model.bound, settings)}))
     if isinstance(model, RunnableWithFallbacks):
@@ -131,7 +137,7 @@ def _subclass(stock: Any, settings: _Settings) -> type:
 
 
 def _same_counts(stock: Any, options: Options) -> _Methods:
-    """Methods in place of LangChain's own ways of counting. A provider's other ways stay as is."""
+    """Methods in place of LangChain's own ways of counting. Any other way stays as it is."""
     client = Client(options)
     # The libraries keep these tokenizers for the life of the process anyway.
     accelerated = cache(partial(accelerate, **options._asdict()))
@@ -160,6 +166,9 @@ def _same_counts(stock: Any, options: Options) -> _Methods:
         methods[hooks.ENCODING_MODEL] = get_encoding_model
     if hooks.owner_of(stock.get_token_ids) in (hooks.CORE, hooks.OPENAI):
         methods["get_token_ids"] = get_token_ids
+    for owner, name in hooks.PROVIDERS.items():
+        if hooks.owner_of(getattr(stock, name)) == owner:
+            methods[name] = watched(remembering(getattr(stock, name), client))
     return {
         name: replacing(getattr(stock, name), wraps(getattr(stock, name))(method))
         for name, method in methods.items()
@@ -168,6 +177,7 @@ def _same_counts(stock: Any, options: Options) -> _Methods:
 
 def _true_counts(stock: Any, tokenizer: StatefulTokenizer, template: str | None) -> _Methods:
     is_chat = issubclass(stock, BaseChatModel)  # Then its template writes the BOS.
+    takes_templates = hasattr(tokenizer.reference, "apply_chat_template")
 
     def get_token_ids(self: Any, text: str) -> list[int]:
         return tokenizer.encode(text, add_special_tokens=not is_chat, truncate=False).tolist()
@@ -186,7 +196,10 @@ def _true_counts(stock: Any, tokenizer: StatefulTokenizer, template: str | None)
             return count_text_prompt(tokenizer, messages)
         sent = template_arguments(getattr(self, "extra_body", None))
         tools = vars(self).get(_TOOLS) if tools is None else tools
-        return count_prompt(tokenizer, messages, tools, **{"chat_template": template, **sent})
+        options = {"chat_template": template, **sent}
+        if options["chat_template"] is None and not takes_templates:
+            return estimate_prompt(tokenizer, messages, tools)
+        return count_prompt(tokenizer, messages, tools, **options)
 
     def binder(name: str) -> Callable[..., Any]:
         @wraps(getattr(stock, name))

@@ -193,9 +193,25 @@ def test_an_llm_counts_the_string_that_it_is_sent(smol):
         assert len(smol.encode(get_buffer_string(kept))) <= budget
 
 
-def test_a_tokenizer_with_no_template_counts_text_and_says_why_not_messages():
-    model = wrap(OPEN_MODEL, "cl100k_base")
+def test_a_tokenizer_that_has_no_templates_gives_an_estimate():
+    model = wrap(OPEN_MODEL, "o200k_base")
     assert model.get_num_tokens("Hello <|endoftext|>") == 3
+    chat = [SystemMessage("Be brief."), HumanMessage("What is on shelf 1?"), AIMessage("Boxes.")]
+    openai = OPEN_MODEL.model_copy(update={"model_name": "gpt-4o"})
+    plain = model.get_num_tokens_from_messages(chat)
+    assert plain == openai.get_num_tokens_from_messages(chat)
+    long = "word " * 100
+    call = AIMessage("Boxes.", tool_calls=[{"name": "f", "args": {"a": long}, "id": "1"}])
+    thought = AIMessage("Boxes.", additional_kwargs={"reasoning_content": long})
+    for last in (call, thought):
+        assert 100 <= model.get_num_tokens_from_messages([*chat[:2], last]) - plain < 115
+    tool = {"name": "f", "description": long, "parameters": {}}
+    assert model.bind_tools([tool]).get_num_tokens_from_messages(chat) > plain + 100
+    assert trim_messages(chat, max_tokens=plain - 1, token_counter=model) == chat[1:]
+
+
+def test_a_models_tokenizer_without_its_template_says_so():
+    model = wrap(OPEN_MODEL, zoo.transformers("gpt2"))
     with pytest.raises(InvalidInput, match="no chat template"):
         model.get_num_tokens_from_messages([HumanMessage("Hi")])
 

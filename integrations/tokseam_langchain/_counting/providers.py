@@ -1,0 +1,75 @@
+"""Remembers a provider's answer to a request for a count.
+
+The model's own code still builds each request. Only the client's `count_tokens` is stood in for,
+so whatever goes into a request is in its key.
+"""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from pydantic import BaseModel
+
+from tokseam.extension import Client, digest, is_due, report_mismatch, shared_memo
+from tokseam_langchain import _hooks as hooks
+
+_ANSWER_BYTES = 3000  # Gemini's comes with the response's headers.
+_answers: Any = shared_memo("answers of providers", lambda *_: _ANSWER_BYTES)
+_distrusted: set[str] = set()  # Clients whose provider `verify` found to change its answer.
+
+
+def remembering(stock: Callable[..., int], client: Client) -> Callable[..., int]:
+    """A counting method that asks its provider only what it has not asked before."""
+
+    def count(self: Any, /, *args: Any, **kwargs: Any) -> int:
+        if client.is_disabled:
+            return stock(self, *args, **kwargs)
+        return stock(_OnTheWay(self, partial(_ask, client, self)), *args, **kwargs)
+
+    return count
+
+
+class _OnTheWay:
+    """The model, or an object between it and `count_tokens`, which goes to `ask`."""
+
+    def __init__(self, real: Any, ask: Callable[..., Any]) -> None:
+        self.__real, self.__ask = real, ask
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self.__real, name)
+        if name == "count_tokens":
+            return partial(self.__ask, value)
+        is_on_the_way = name in hooks.TOWARD_COUNT_TOKENS and value is not None
+        return _OnTheWay(value, self.__ask) if is_on_the_way else value
+
+
+def _ask(client: Client, model: Any, send: Callable[..., Any], /, **request: Any) -> Any:
+    server = [getattr(model, name, None) for name in hooks.NAMING_THE_SERVER]
+    try:
+        sent = json.dumps(request, default=_as_json, ensure_ascii=False)
+        key = digest(send.__module__, repr(server), sent)
+    except (TypeError, ValueError):
+        return send(**request)
+    known = None if send.__module__ in _distrusted else _answers.get(key)
+    if known is not None and not is_due(client.options.verify):
+        client.counters.count(len(sent), 0, perf_counter())
+        return known
+    answer = send(**request)
+    client.counters.count(len(sent), len(sent), perf_counter())
+    if known is not None and _tokens_in(known) != _tokens_in(answer):
+        _distrusted.add(send.__module__)
+        report_mismatch(client.counters, "A provider's remembered count")
+    _answers.put(key, answer)
+    return answer
+
+
+def _as_json(value: object) -> Any:
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", exclude_none=True)
+    raise TypeError(type(value).__name__)
+
+
+def _tokens_in(answer: Any) -> list[Any]:
+    return [getattr(answer, name, None) for name in ("input_tokens", "total_tokens")]

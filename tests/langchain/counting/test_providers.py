@@ -1,0 +1,116 @@
+"""Under `wrap`, Gemini and Claude are asked once for each count. The provider is a local mock."""
+
+import json
+import pickle
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from langchain_anthropic import ChatAnthropic
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, trim_messages
+from langchain_google_genai import ChatGoogleGenerativeAI, GoogleGenerativeAI
+
+import tokseam
+from tests.support import corpus
+from tokseam_langchain import wrap
+
+HISTORY = [(HumanMessage, AIMessage)[n % 2](corpus.prose(n, 200)) for n in range(41)]
+
+
+class Counting(BaseHTTPRequestHandler):
+    """Every byte of a request changes its count."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.asked.append(body)
+        count = len(body) + len(self.path) + self.server.extra
+        key = "totalTokens" if "countTokens" in self.path else "input_tokens"
+        answer = json.dumps({key: count}).encode()
+        self.send_response(self.server.status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(answer)))
+        self.end_headers()
+        self.wfile.write(answer)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def provider(cold):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Counting) as server:
+        server.asked, server.extra, server.status = [], 0, 200
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def gemini(url, model="gemini-2.5-flash", cls=ChatGoogleGenerativeAI):
+    return cls(model=model, api_key="none", base_url=url, vertexai=False)
+
+
+def claude(url, model="claude-sonnet-4-5", **options):
+    return ChatAnthropic(model=model, api_key="none", base_url=url, max_retries=0, **options)
+
+
+def trim(model, messages):
+    return trim_messages(messages, max_tokens=5000, token_counter=model)
+
+
+@pytest.mark.reuse
+def test_a_gemini_turn_asks_only_about_what_is_new(provider):
+    longer = [*HISTORY, AIMessage("Yes."), HumanMessage("Why?")]
+    expected = trim(gemini(provider.url), longer)
+    provider.asked.clear()
+    trim(wrap(gemini(provider.url)), HISTORY)
+    assert len(provider.asked) == 41
+    assert trim(wrap(gemini(provider.url)), longer) == expected != longer
+    assert len(provider.asked) == 43
+    llm = wrap(gemini(provider.url, cls=GoogleGenerativeAI))
+    assert llm.get_num_tokens("Hi") == llm.get_num_tokens("Hi") and len(provider.asked) == 44
+
+
+@pytest.mark.reuse
+def test_claude_is_asked_each_distinct_request_once(provider):
+    def read(path: str) -> str:
+        """Read a file."""
+
+    def called(path):
+        call = AIMessage("", tool_calls=[{"name": "read", "args": {"path": path}, "id": "a"}])
+        return [HISTORY[0], call, ToolMessage("x = 1", tool_call_id="a")]
+
+    models = [
+        claude(provider.url),
+        claude(provider.url, "claude-opus-4-1"),
+        claude(provider.url, betas=["a-beta"]),
+        claude(provider.url + "/another/server"),
+    ]
+    calls = [(HISTORY, {}), (HISTORY, {"tools": [read]}), (called("a"), {}), (called("abc"), {})]
+
+    def counts(models):
+        return [m.get_num_tokens_from_messages(c, **more) for m in models for c, more in calls]
+
+    expected = counts(models)
+    provider.asked.clear()
+    assert counts(map(wrap, models)) == counts(map(wrap, models)) == expected
+    assert len(provider.asked) == len(expected)
+
+
+def test_a_failure_is_raised_and_not_remembered(provider):
+    model = pickle.loads(pickle.dumps(wrap(claude(provider.url))))
+    provider.status = 400
+    with pytest.raises(Exception, match="400"):
+        model.get_num_tokens_from_messages(HISTORY)
+    provider.status = 200
+    expected = claude(provider.url).get_num_tokens_from_messages(HISTORY)
+    assert model.get_num_tokens_from_messages(HISTORY) == expected
+
+
+def test_verify_notices_a_provider_that_changes_its_answer(provider, monkeypatch):
+    monkeypatch.setattr("tokseam_langchain._counting.providers._distrusted", set())
+    model, before = wrap(gemini(provider.url), verify=1), tokseam.stats().mismatches
+    first = model.get_num_tokens("Hi")
+    provider.extra = 5
+    assert model.get_num_tokens("Hi") == first + 5
+    assert tokseam.stats().mismatches == before + 1
