@@ -1,7 +1,7 @@
 """`TokseamCallbackHandler`: follows each conversation as a named session."""
 
 import logging
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,7 +12,6 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, get_buffer_string
 from langchain_core.outputs import ChatGeneration, LLMResult
-from langchain_core.runnables import ensure_config
 
 from tokseam import Session, SessionConflict, StatefulTokenizer, StoreError
 from tokseam.extension import (
@@ -28,12 +27,12 @@ from tokseam.extension import (
     resolve,
     with_sessions_in_memory,
 )
+from tokseam_langchain._conversations import Conversations, Latest
 from tokseam_langchain._counting.prompt import template_arguments, tool_schemas
 from tokseam_langchain._messages import to_openai
 
 _log = logging.getLogger("tokseam")
 _REPORTS = 1000
-_RUNNING = 10_000  # A cancelled call may never end, so only so many are waited for.
 _ATTEMPTS = 8
 
 
@@ -41,7 +40,7 @@ _ATTEMPTS = 8
 class CallReport:
     """What one model call's prompt came to."""
 
-    session: str | None  # None if the call named no conversation.
+    session: str | None  # None if the call named no conversation, or was made on its side.
     prompt_tokens: int
     kept_tokens: int  # The prompt's leading tokens that the session held already.
     chars_reused: int
@@ -93,7 +92,8 @@ class TokseamCallbackHandler(BaseCallbackHandler):
         self._in_memory = with_sessions_in_memory(self.tokenizer, evictable=True)
         self.reports: deque[CallReport] = deque(maxlen=_REPORTS)
         self._template, self._ttl, self._on_report = chat_template, ttl, on_report
-        self._running: OrderedDict[UUID, _Call] = OrderedDict()
+        self._running: Latest[UUID, _Call] = Latest()
+        self._conversations = Conversations()
         self._lock = ProcessLock()
 
     def on_chat_model_start(
@@ -126,6 +126,19 @@ class TokseamCallbackHandler(BaseCallbackHandler):
             if self._on_report:
                 self._on_report(report)
 
+    def on_tool_start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
+        self._conversations.start_tool(run_id, kwargs)
+
+    def on_chain_start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
+        self._conversations.start_chain(run_id, kwargs)
+
+    def on_tool_end(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
+        self._conversations.end(run_id)
+
+    on_retriever_start = on_tool_start
+    on_retriever_end = on_retriever_error = on_tool_error = on_tool_end
+    on_chain_end = on_chain_error = on_tool_end
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "TokseamCallbackHandler":
         """A copied model goes on reporting to the handler that the app holds."""
         return self
@@ -137,12 +150,8 @@ class TokseamCallbackHandler(BaseCallbackHandler):
         return rebuild, (self.tokenizer,)
 
     def _start(self, run_id: UUID, prompt: str | list[BaseMessage], event: dict[str, Any]) -> None:
-        places = event.get("metadata") or {}, ensure_config().get("configurable", {})
-        ids = (place.get(key) for key in ("thread_id", "session_id") for place in places)
-        name = next((str(id_) for id_ in ids if id_ is not None), None)
-        self._running[run_id] = _Call(name, prompt, event.get("invocation_params") or {})
-        if len(self._running) > _RUNNING:
-            self._running.popitem(last=False)
+        name = self._conversations.name_of(event)
+        self._running.put(run_id, _Call(name, prompt, event.get("invocation_params") or {}))
 
     def _texts(self, call: _Call, response: LLMResult) -> tuple[str, str]:
         """The prompt, and the conversation once the reply has joined it."""

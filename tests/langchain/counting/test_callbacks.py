@@ -6,9 +6,12 @@ from itertools import count
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware, before_model
 from langchain_core.language_models import FakeListChatModel, FakeListLLM
 from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 
 from benchmarks.apps.mock_openai import ANSWER
 from tests.support import corpus, zoo
@@ -154,3 +157,54 @@ def test_it_survives_the_copying_and_pickling_of_its_model(stored):
 def test_bad_options_are_refused_at_once(tok, option):
     with pytest.raises(InvalidInput, match=next(iter(option))):
         TokseamCallbackHandler(tok, **option)
+
+
+@pytest.mark.parametrize("on_the_model", [False, True])
+@pytest.mark.parametrize("side", ["tool", "sub-agent", "middleware", "summarizer"])
+async def test_calls_on_the_side_leave_the_conversations_session(model, stored, side, on_the_model):
+    def read_file(path: str) -> str:
+        """Read a file of the project."""
+        if side == "sub-agent":
+            create_agent(helper).invoke({"messages": ["On the side."]})
+        return helper.invoke("On the side.").content if side == "tool" else "x = 1"
+
+    @before_model
+    def check(state, runtime):
+        helper.invoke("On the side.")
+
+    handler = TokseamCallbackHandler(stored)
+    own = {"callbacks": [handler]} if on_the_model else {}
+    helper = FakeListChatModel(responses=["A summary."], **own)
+    summarizer = SummarizationMiddleware(helper, trigger=("messages", 3), keep=("messages", 2))
+    middleware = {"middleware": [check], "summarizer": [summarizer]}.get(side)
+    agent = create_agent(model.model_copy(update=own), [read_file], middleware=middleware or [])
+    run = {"configurable": {"thread_id": "t"}, "callbacks": [] if on_the_model else [handler]}
+    agent.invoke({"messages": ["Hi"]}, run)
+    await agent.ainvoke({"messages": ["Hi"]}, run)
+    names = [report.session for report in handler.reports]
+    assert names.count("t") == 4 and None in names
+    assert not handler._conversations._in_tools
+
+
+def test_a_tool_outside_a_graph_and_a_call_with_its_own_name(stored):
+    @tool
+    def look(query: str) -> str:
+        """Look something up."""
+        (RunnableLambda(str) | FAKE).invoke("On the side.")
+        return FAKE.invoke(query, {"metadata": {"thread_id": "its own"}}).content
+
+    handler = TokseamCallbackHandler(stored)
+    FAKE.invoke("Hi", config(handler, thread_id="t"))
+    look.invoke("Where?", config(handler, thread_id="t"))
+    assert [report.session for report in handler.reports] == ["t", None, "its own"]
+    assert stored.session("t").text.count("Hi") == 1
+
+
+def test_the_first_or_outermost_agent_of_a_graph_holds_the_conversation(stored):
+    graph = StateGraph(MessagesState)
+    graph.add_sequence([("main", create_agent(FAKE)), ("helper", create_agent(FAKE))])
+    graph.add_edge(START, "main")
+    handler = TokseamCallbackHandler(stored)
+    for _ in range(2):
+        graph.compile().invoke({"messages": ["Hi"]}, config(handler, thread_id="t"))
+    assert [report.session for report in handler.reports] == ["t", None] * 2
