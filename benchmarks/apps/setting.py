@@ -32,6 +32,8 @@ def work_offline() -> None:
         LANGSMITH_TRACING="false",
         LANGCHAIN_TRACING_V2="false",
         HF_HUB_DISABLE_TELEMETRY="1",
+        HAYSTACK_TELEMETRY_ENABLED="False",
+        LITELLM_LOCAL_MODEL_COST_MAP="True",
         TOKENIZERS_PARALLELISM="false",
         OMP_NUM_THREADS="1",
         NO_PROXY="127.0.0.1",
