@@ -10,7 +10,7 @@ export UV_LINK_MODE=copy
 # INSTALL there if the environment is new, or if what decides its packages has changed.
 prepare() {
     local folder=$PWD/$1 install=$2 python=${PYTHON:-python3} wanted
-    wanted=$(echo "$folder"; declare -f "$install"; cat pyproject.toml)
+    wanted=$(echo "$folder"; declare -f "$install"; cat pyproject.toml tests/stacks/oldest.txt)
     if [[ ! -x $folder/bin/python ]]; then
         if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
             echo "tokseam needs Python 3.11 or later. Set PYTHON to one." >&2
@@ -28,9 +28,20 @@ prepare() {
     fi
 }
 
-install_for_tests() {
+install_torch() {
     # By pip, whose settings can point at a CPU build. uv then leaves the installed torch alone.
     python -m pip install -qq --disable-pip-version-check --no-deps --no-compile \
         "$(grep -o 'torch==[0-9.]*' pyproject.toml)"
+}
+
+install_for_tests() {
+    install_torch
     uv pip install --quiet --editable '.[all]' --group test --group lint
+}
+
+# The tests' tokenizers are converted by the newest transformers, for every environment.
+build_zoo() {
+    prepare .venv install_for_tests
+    export TOKSEAM_TEST_CACHE=${TOKSEAM_TEST_CACHE:-$PWD/.cache/tests}
+    python -c 'from tests.support import zoo; [zoo.path(name) for name in zoo.NAMES]'
 }

@@ -4,9 +4,10 @@ import diskcache
 import openai_harmony
 import pytest
 import torch
+from langchain_anthropic import ChatAnthropic
 from langchain_openai import ChatOpenAI
 from llama_index.core.memory import ChatMemoryBuffer, ChatSummaryMemoryBuffer
-from transformers import BatchEncoding, GenerationMixin, PreTrainedModel
+from transformers import BatchEncoding, GenerationMixin
 from transformers.utils import chat_template_utils
 
 import tokseam
@@ -36,10 +37,10 @@ HOOKS = {
     lambda: chat_template_utils: "_compile_jinja_template _CONTROL_TOKEN_START _CONTROL_TOKEN_END",
     parser: "_close_current _reset_to_implicit _current _opened _captures _body _pos _buffer",
     lambda: GenerationMixin: "_supports_default_dynamic_cache",
-    lambda: PreTrainedModel: "_is_stateful",
     lambda: torch.zeros(1): "_version",
     lambda: openai_harmony.HarmonyEncoding(None): "_inner",
     lambda: ChatOpenAI: "_get_encoding_model",
+    lambda: ChatAnthropic: "_client",
     lambda: ChatMemoryBuffer: "_token_count_for_messages",
     lambda: ChatSummaryMemoryBuffer: "_token_count_for_messages",
     lambda: diskcache.Cache: "_con _sql_retry",

@@ -15,6 +15,7 @@ from langchain_core.messages import (
 )
 
 from tokseam.extension import InvalidType
+from tokseam_langchain._hooks import content_blocks
 
 _ROLES = (
     (HumanMessage, "user"),
@@ -40,7 +41,7 @@ def _convert(message: BaseMessage) -> dict[str, Any]:
         content = [
             {"type": "text", "text": b} if isinstance(b, str) else b for b in message.content
         ]
-        blocks: list[Any] = message.model_copy(update={"content": content}).content_blocks
+        blocks = content_blocks(message.model_copy(update={"content": content}))
         parts = [part for block in blocks if (part := _part(block))]
         converted["content"] = parts
         if isinstance(message, AIMessage):  # Its blocks are stretches of one stream of text.

@@ -33,7 +33,8 @@ PATCHES = [
     PatchPoint(
         "langchain_openai.chat_models.base",
         "BaseChatOpenAI.get_num_tokens_from_messages",
-        "messages tools allow_fetching_images",
+        # Older versions have the second.
+        ("messages tools allow_fetching_images", "messages tools"),
         _remembering,
     ),
 ]

@@ -19,13 +19,14 @@ from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from tokseam import InvalidInput
-from tokseam.extension import exact_chat_text
+from tokseam.extension import exact_chat_text, require_support
 from tokseam_langchain._counting.prompt import count_prompt
 from tokseam_langchain._messages import to_openai
 from tokseam_langchain._models.base import TakesIds
 from tokseam_langchain._models.contract import Request
 from tokseam_langchain._models.errors import sorted_for_langchain
 from tokseam_langchain._models.formats import ReplyFormat
+from tokseam_langchain._models.reply_templates import LFM2_CALL
 from tokseam_langchain._models.turn import Turn
 
 # What the tokenizer holds, beside its fingerprint, that shapes a prompt or the reading of a reply.
@@ -52,6 +53,7 @@ class ChatTokseam(BaseChatModel, TakesIds):
     _format: ReplyFormat | None = PrivateAttr()
 
     def __init__(self, **options: Any) -> None:
+        require_support("ChatTokseam")
         super().__init__(**options)
         self._connect()  # Not in a validator, where pydantic would wrap our errors in its own.
         self._format = self._find_format(self.chat_template_kwargs)
@@ -225,6 +227,12 @@ class ChatTokseam(BaseChatModel, TakesIds):
     ) -> tuple[list[dict[str, Any]] | None, list[str]]:
         """The tools to show the model, and the names among which it must call one, if it must."""
         if tools and not (format_ and format_.has_calls):
+            templates = (
+                self.chat_template_kwargs,
+                getattr(self.tokenizer.reference, "chat_template", ""),
+            )
+            if LFM2_CALL in str(templates):
+                require_support("LFM2's tool calls")
             raise InvalidInput(
                 f"No format is known for the tool calls of {self._backend.name}, so it can take "
                 "neither tools nor a schema for structured output. Its chat template writes no "
@@ -255,7 +263,8 @@ def _with_readable_call(reply: AIMessage) -> AIMessage:
     raise OutputParserException(
         "The reply cannot be read as the schema. It ended with the finish reason "
         f"{reply.response_metadata.get('finish_reason')!r}.",
-        llm_output="".join(call["args"] or "" for call in reply.invalid_tool_calls) or reply.text,
+        llm_output="".join(call["args"] or "" for call in reply.invalid_tool_calls)
+        or str(reply.content),
     )
 
 

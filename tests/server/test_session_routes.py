@@ -54,7 +54,7 @@ def test_a_turn_of_chat_returns_only_its_own_ids(client, stock):
     follower, messages = Follower(client, "chat"), corpus.messages(1, 21)
     follower.send("update", messages=messages[:-1])
     patch = follower.send("update", messages=messages)
-    expected = stock.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    expected = stock.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
     assert follower.ids == expected
     assert len(patch["tokens"]) < len(expected) / 10
 

@@ -62,7 +62,9 @@ def test_tiktoken_is_served_too(serve):
     ],
 )
 def test_messages_go_through_the_chat_template(client, stock, options):
-    expected = stock.apply_chat_template(CHAT, **{"add_generation_prompt": True, **options})
+    expected = stock.apply_chat_template(
+        CHAT, return_dict=True, **{"add_generation_prompt": True, **options}
+    )
     assert tokens(client, messages=CHAT, **options) == expected["input_ids"]
 
 
@@ -74,7 +76,7 @@ def test_openai_text_parts_are_read_as_their_text(client):
 def test_a_template_comes_from_the_operator_or_a_trusted_request(serve, stock):
     body = {"messages": CHAT, "tools": corpus.TOOLS, "chat_template_kwargs": {"greeting": "Yo"}}
     expected = stock.apply_chat_template(
-        CHAT, tools=corpus.TOOLS, chat_template=TEMPLATE, greeting="Yo"
+        CHAT, tools=corpus.TOOLS, chat_template=TEMPLATE, greeting="Yo", return_dict=True
     )["input_ids"]
     assert tokens(serve(chat_template=TEMPLATE), **body) == expected
     trusting = serve(trust_request_chat_template=True)

@@ -103,6 +103,8 @@ class _Chat:
         self.sanitized = bool(default if sanitize is None else sanitize)
         if self.sanitized and not native:
             raise InvalidInput("sanitize_control_tokens needs a transformers tokenizer.")
+        if self.sanitized:
+            hooks.require_support("sanitize_control_tokens")
         self._sanitizing = (
             {"sanitize_control_tokens": self.sanitized} if self.sanitized or default else {}
         )
@@ -174,6 +176,8 @@ def check_messages(messages: object) -> None:
         raise InvalidType(f"messages must be a list of messages, not {type(messages).__name__}.")
     if not messages:
         raise InvalidInput("messages is empty. A chat template needs at least one message.")
+    if isinstance(messages[0], str):
+        raise InvalidType("The messages should be dicts with a role and content, not strings.")
     if isinstance(messages[0], list | tuple) or hasattr(messages[0], "messages"):
         raise InvalidType(
             f"messages[0] must be a dict with a role and content, not {type(messages[0]).__name__}."

@@ -144,12 +144,14 @@ def _size(name: str) -> int:
 
 @contextmanager
 def _progress(names: list[str]) -> Iterator[Callable[[str], Report]]:
+    total, done = sum(map(_size, names)), 0
+    if total < _LONG_WORK or not sys.stderr.isatty():
+        yield lambda name: lambda share: None  # A disabled bar of rich 13 would print a line.
+        return
     from rich.console import Console
     from rich.progress import Progress
 
-    total, done = sum(map(_size, names)), 0
-    hidden = total < _LONG_WORK or not sys.stderr.isatty()
-    with Progress(console=Console(stderr=True), transient=True, disable=hidden) as bar:
+    with Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Counting", total=total)
 
         def start(name: str) -> Report:

@@ -9,6 +9,7 @@ from tokseam._ids import WIDTH, TokenIds, from_array
 from tokseam._references import signatures
 from tokseam._references.tokenizers import TokenizersReference, copy_of
 from tokseam._registry import Client
+from tokseam._stock import warn
 
 # The keys of a `BatchEncoding`, and the fields of an `Encoding` that they come from.
 COLUMNS = {
@@ -103,8 +104,11 @@ class BackendState:
 
 def state_of(tokenizer: hooks.Pretrained, client: Client) -> BackendState | None:
     """None for a backend that cannot be copied, or whose changes would not show."""
+    if not hooks.is_known_version():
+        warn("tokseam does not know this version of transformers, so nothing is reused.")
+        return None
     backend, split = hooks.backend_of(tokenizer), tokenizer.split_special_tokens
-    signature = signatures.signature_of(backend) if hooks.is_known_version() else None
+    signature = signatures.signature_of(backend)
     reference = signature and copy_of(backend, split=split, limited=False, borrow=True)
     # Another thread may have changed it meanwhile.
     if signature is None or reference is None or signatures.signature_of(backend) != signature:

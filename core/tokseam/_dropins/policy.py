@@ -59,7 +59,8 @@ def ids_against_tiktoken(encoder: "Encoder", text: str) -> "array[int] | TokenId
     """The text's ids. tiktoken is so quick that a long text is cut up only once it recurs."""
     if len(text) <= MESSAGE:
         return encoder.recall(text)
-    if encoder.helps_at_first_sight or (resembles_earlier_text(text) and _repays_numpy(len(text))):
+    helps_at_first_sight = len(text) > encoder.longest_direct
+    if helps_at_first_sight or (resembles_earlier_text(text) and _repays_numpy(len(text))):
         return encoder.encode(text)
     return encoder.encode_whole([text], is_fallback=False)[0]
 

@@ -170,4 +170,5 @@ def _pretrained_base() -> type:
         return _pretrained_dropin(_stock_class(self), vars(self), _attached_to(self))
 
     copying = {"__reduce_ex__": reduce, "__copy__": shallow_copy, "__deepcopy__": deep_copy}
-    return _base(hooks.backend_class(), transformers.METHODS, _attached_to, **copying)
+    methods = transformers.methods_of(hooks.series())
+    return _base(hooks.backend_class(), methods, _attached_to, **copying)

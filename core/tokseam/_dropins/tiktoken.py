@@ -14,7 +14,7 @@ from tokseam._hooks import tiktoken as hooks
 from tokseam._ids import TokenIds, to_bytes
 from tokseam._meter import watched
 from tokseam._registry import Client
-from tokseam._stock import Method, origin_of, stock_of
+from tokseam._stock import Method, origin_of, stock_of, warn
 
 if TYPE_CHECKING:
     from tiktoken import Encoding
@@ -59,6 +59,9 @@ class AttachedEncoding:
     def _bind(self, encoding: "Encoding", client: Client) -> None:
         from tokseam._references import tiktoken
 
+        if hooks.internals_of(encoding) is None:
+            warn("tokseam does not know this version of tiktoken, so nothing is reused.")
+            return
         # A subclass's own methods run before ours, so only the plain class's are our concern.
         bare, vocabulary = hooks.bare_copy(encoding), tiktoken.vocabulary_of(encoding)
         if vocabulary is not None and not hooks.own_encoding(bare):

@@ -26,6 +26,7 @@ _NOT_OURS = (
     "return_offsets_mapping",
     "sanitize_control_tokens",
 )
+_NOT_ONE_LIST = ("text_pair", "return_overflowing_tokens")
 
 
 class AttachedTokenizer:
@@ -142,6 +143,36 @@ def encode(stock: Method, lookup: Lookup) -> Method:
     return encode
 
 
+def encode_batch(stock: Method, lookup: Lookup) -> Method:
+    """`encode` for version 4, whose method takes only batches and refuses unknown options."""
+    ours, known = encode(stock, lookup), set(hooks.OPTIONS.split())
+
+    @wraps(stock)
+    def encode_batch(self: Any, batch_text_or_text_pairs: Any, *args: Any, **options: Any) -> Any:
+        is_usual = (
+            type(batch_text_or_text_pairs) in (list, tuple)
+            and options.keys() <= known
+            and type(options.get("split_special_tokens")) is bool
+        )
+        return (ours if is_usual else stock)(self, batch_text_or_text_pairs, *args, **options)
+
+    return encode_batch
+
+
+def encode_as_batch(stock: Method, lookup: Lookup) -> Method:
+    """Version 4's method for one text. Its own would have the text's offsets worked out."""
+
+    @wraps(stock)
+    def encode(self: Any, text: Any, *args: Any, **options: Any) -> Any:
+        is_plain = type(text) is str and not args and not any(map(options.get, _NOT_ONE_LIST))
+        if not is_plain or options.get("return_tensors") is not None:
+            return stock(self, text, *args, **options)
+        options.pop("text_pair", None)
+        return hooks.first_row(self, text, options)
+
+    return encode
+
+
 def tokenize(stock: Method, lookup: Lookup) -> Method:
     """`tokenize`, whose `Encoding` would otherwise be worked out in full."""
 
@@ -179,11 +210,12 @@ def read_state(stock: Method) -> Method:
     return __setstate__
 
 
-# Each method's replacement, and the parameters that it is written for.
-METHODS = {
-    hooks.ENCODE: (encode, hooks.ENCODE_PARAMETERS),
-    "tokenize": (tokenize, hooks.TOKENIZE_PARAMETERS),
-}
+def methods_of(series: hooks.Series) -> dict[str, tuple[Callable[[Method, Lookup], Method], str]]:
+    """Each method's replacement, and the parameters that it is written for."""
+    ours = {hooks.ENCODE: encode, "tokenize": tokenize}
+    if series is hooks.V4:
+        ours |= {hooks.ENCODE: encode_as_batch, hooks.ENCODE_BATCH: encode_batch}
+    return {name: (ours[name], parameters) for name, parameters in series.parameters.items()}
 
 
 def _prepare(

@@ -1,5 +1,6 @@
 """What tokseam uses of tiktoken's private names."""
 
+import sys
 from collections.abc import Set
 from typing import Any, NamedTuple, Protocol
 
@@ -29,6 +30,12 @@ class Internals(NamedTuple):
 
 def is_encoding(value: object) -> bool:
     return is_instance(value, MODULE, "Encoding")
+
+
+def has_method(name: str) -> bool:
+    """False for the one method that we replace and tiktoken 0.8 lacks, under that version."""
+    cls = getattr(sys.modules.get(MODULE), "Encoding", None)
+    return name != "encode_to_numpy" or hasattr(cls, name)
 
 
 def internals_of(encoding: object) -> Internals | None:

@@ -1,31 +1,71 @@
-"""What tokseam uses of transformers' private names."""
+"""What tokseam uses of transformers' private names, and all that differs between its versions."""
 
 import copy
+import re
+import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from types import MethodType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tokseam._checks import is_instance
-from tokseam._stock import is_stock, parameters_of, stock_of
+from tokseam._errors import MissingExtra
+from tokseam._stock import is_stock, origin_of, parameters_of, stock_of
 
-MODULE, CLASS = "transformers.tokenization_utils_tokenizers", "TokenizersBackend"
 _BASE_MODULE = "transformers.tokenization_utils_base"
-_STOCK = (MODULE, _BASE_MODULE)
-
-# The one method through which `__call__`, `encode` and `apply_chat_template` reach the backend.
-ENCODE = "_encode_plus"
-ENCODE_PARAMETERS = (
-    "text text_pair add_special_tokens padding_strategy truncation_strategy max_length stride "
+OPTIONS = (
+    "add_special_tokens padding_strategy truncation_strategy max_length stride "
     "is_split_into_words pad_to_multiple_of padding_side return_tensors return_token_type_ids "
     "return_attention_mask return_overflowing_tokens return_special_tokens_mask "
     "return_offsets_mapping return_length verbose split_special_tokens"
 )
-TOKENIZE_PARAMETERS = "text pair add_special_tokens"
-# A class that replaces one of these changes what comes of `ENCODE`'s call to the backend,
+ENCODE, ENCODE_BATCH = "_encode_plus", "_batch_encode_plus"
+_PARAMETERS = {ENCODE: f"text text_pair {OPTIONS}", "tokenize": "text pair add_special_tokens"}
+# A class that replaces one of these changes what comes of the call to the backend.
 _INSIDE_ENCODE = ("_convert_encoding", "set_truncation_and_padding")
-# and one of these, what reaches `ENCODE`.
-_AROUND_ENCODE = ("__call__", "encode", ENCODE, "tokenize", "_get_padding_truncation_strategies")
+_ENTRANCES = ("__call__", "encode", "tokenize", "_get_padding_truncation_strategies")
+_SINCE = {
+    "ChatTokseam": (5, 15),
+    "sanitize_control_tokens": (5, 20),
+    "LFM2's tool calls": (5, 24),
+    "generate(cache=)": (5, 24),
+}
+
+
+class Series(NamedTuple):
+    """How one major version of transformers gets from a text to its backend."""
+
+    module: str
+    cls: str
+    gate: str  # The one method through which all calls reach the backend.
+    parameters: dict[str, str]  # Of each method that the drop-in replaces.
+    on_the_way: tuple[str, ...]  # The methods between an entrance and the backend.
+    harmless: tuple[str, ...]  # Modules whose overrides of those only check the arguments.
+    python_tokenize: tuple[str, str]  # The module and method of tokenizers written in Python.
+
+    def is_loaded(self) -> bool:
+        return series() is self
+
+
+V5 = Series(
+    "transformers.tokenization_utils_tokenizers",
+    "TokenizersBackend",
+    ENCODE,
+    _PARAMETERS,
+    (ENCODE,),
+    (),
+    ("transformers.tokenization_python", "PythonBackend.tokenize"),
+)
+_CHECKING = "bart blenderbot bloom codegen cohere deberta gpt2 led longformer mvp roberta whisper"
+V4 = Series(
+    "transformers.tokenization_utils_fast",
+    "PreTrainedTokenizerFast",
+    ENCODE_BATCH,
+    _PARAMETERS | {ENCODE_BATCH: f"batch_text_or_text_pairs {OPTIONS}"},
+    ("_call_one", "encode_plus", "batch_encode_plus", ENCODE, ENCODE_BATCH),
+    tuple(f"transformers.models.{name}.tokenization_{name}_fast" for name in _CHECKING.split()),
+    ("transformers.tokenization_utils", "PreTrainedTokenizer.tokenize"),
+)
 
 
 class Pretrained(Protocol):
@@ -44,28 +84,46 @@ class Pretrained(Protocol):
     def set_truncation_and_padding(self, *settings: Any) -> None: ...
 
 
+def series() -> Series:
+    """That of the transformers which is imported. An unknown one is held to the nearest."""
+    return V4 if _version().startswith(("3.", "4.")) else V5
+
+
+def supports(feature: str) -> bool:
+    import_module("transformers")
+    return tuple(map(int, re.findall(r"\d+", _version())[:2])) >= _SINCE[feature]
+
+
+def require_support(feature: str) -> None:
+    if not supports(feature):
+        major, minor = _SINCE[feature]
+        raise MissingExtra(
+            f"transformers {major}.{minor} or later is needed for {feature}, and {_version()} is "
+            "installed."
+        )
+
+
 def is_tokenizer(value: object) -> bool:
     return is_instance(value, _BASE_MODULE, "PreTrainedTokenizerBase")
 
 
 def has_backend(tokenizer: object) -> bool:
-    is_fast = is_instance(tokenizer, MODULE, CLASS)
+    is_fast = is_instance(tokenizer, series().module, series().cls)
     return is_fast and is_instance(backend_of(tokenizer), "tokenizers", "Tokenizer")
 
 
 def backend_class() -> Any:
-    return getattr(import_module(MODULE), CLASS)
+    return getattr(import_module(series().module), series().cls)
 
 
 def is_known_version() -> bool:
     """Whether every hook that the drop-in relies on is as this module expects."""
-    cls = backend_class()
+    cls, parameters = backend_class(), series().parameters
     return (
-        parameters_of(getattr(cls, ENCODE, None)) == ENCODE_PARAMETERS
-        and parameters_of(cls.tokenize) == TOKENIZE_PARAMETERS
-        and all(hasattr(cls, name) for name in (*_INSIDE_ENCODE, *_AROUND_ENCODE))
+        all(parameters_of(getattr(cls, name, None)) == parameters[name] for name in parameters)
+        and all(hasattr(cls, name) for name in (*_INSIDE_ENCODE, *_ENTRANCES, *series().on_the_way))
         and hasattr(cls, "_eventual_warn_about_too_long_sequence")
-        and hasattr(import_module(_BASE_MODULE).BatchEncoding({}), "_encodings")
+        and "_encodings" in vars(import_module(_BASE_MODULE).BatchEncoding({}))
     )
 
 
@@ -79,29 +137,29 @@ def own_encoding(tokenizer: object) -> str:
     name = type(tokenizer).__name__
     if not has_backend(tokenizer):
         return f"{name} has no backend from the tokenizers library"
-    for method in (*_AROUND_ENCODE, *_INSIDE_ENCODE):
-        if not is_stock(tokenizer, method, _STOCK):
+    for method in (*_ENTRANCES, *series().on_the_way, *_INSIDE_ENCODE):
+        if not _is_stock(tokenizer, method):
             return f"{name} has its own {method}()"
     if "encode_batch" in vars(backend_of(tokenizer)):
         return f"{name}'s backend has its own encode_batch()"
     switch = "_switch_to_input_mode"
-    if hasattr(tokenizer, switch) and not is_stock(tokenizer, switch, _STOCK):
+    if hasattr(tokenizer, switch) and not _is_stock(tokenizer, switch):
         return f"{name} changes its special tokens between calls"
     return ""
 
 
 def finishes_as_stock(tokenizer: object) -> bool:
-    """Whether a call that has reached `ENCODE` runs none of a subclass's code from there on."""
-    return all(is_stock(tokenizer, method, _STOCK) for method in _INSIDE_ENCODE)
+    """Whether a call that has reached the gate runs none of a subclass's code from there on."""
+    return all(_is_stock(tokenizer, method) for method in _INSIDE_ENCODE)
 
 
 def tokenizes_as_stock(tokenizer: object) -> bool:
-    return is_stock(tokenizer, ENCODE, _STOCK)
+    return all(_is_stock(tokenizer, method) for method in series().on_the_way)
 
 
 def has_own_chat(tokenizer: object) -> bool:
     """Whether it replaces `apply_chat_template`, and so may not encode what it renders."""
-    return not is_stock(tokenizer, "apply_chat_template", _STOCK)
+    return not _is_stock(tokenizer, "apply_chat_template")
 
 
 def shared_with_copies(tokenizer: object) -> dict[int, object]:
@@ -124,15 +182,28 @@ def settings_of(tokenizer: object) -> Mapping[str, object]:
 def unpatched(tokenizer: Pretrained, backend: object) -> Pretrained:
     """A shallow copy with another backend, whose calls go round all of tokseam's patches."""
     twin = copy.copy(tokenizer)
-    stock = MethodType(stock_of(getattr(type(twin), ENCODE)), twin)
-    vars(twin).update({"_tokenizer": backend, ENCODE: stock})
+    vars(twin)["_tokenizer"] = backend
+    for name in {ENCODE, series().gate}:
+        vars(twin)[name] = MethodType(stock_of(getattr(backend_class(), name)), twin)
     return twin
 
 
 def stock_tokens(tokenizer: Pretrained, text: str) -> list[str]:
     """What `tokenize(text)` gives without tokseam."""
-    encode = stock_of(getattr(type(tokenizer), ENCODE))
-    return list(encode(tokenizer, text, add_special_tokens=False).tokens())
+    gate = stock_of(getattr(backend_class(), series().gate))
+    options = {"add_special_tokens": False, "split_special_tokens": tokenizer.split_special_tokens}
+    return list(gate(tokenizer, [text], **options).tokens())
+
+
+def first_row(tokenizer: Any, text: str, options: dict[str, Any]) -> Any:
+    """Version 4's `ENCODE` for one text and lists, which does not look at the `Encoding`s."""
+    batch = getattr(tokenizer, ENCODE_BATCH)([text], **options)
+    rows = {k: v[0] if v and isinstance(v[0], list) else v for k, v in batch.items()}
+    single = import_module(_BASE_MODULE).BatchEncoding(rows, n_sequences=batch.n_sequences)
+    set_encodings(single, batch.encodings)
+    limit, verbose = options.get("max_length"), options.get("verbose", True)
+    warn_if_too_long(tokenizer, single["input_ids"], limit, verbose=verbose)
+    return single
 
 
 def warn_if_too_long(
@@ -157,3 +228,20 @@ def sandbox_of(template: str) -> Any:
     utils = import_module("transformers.utils.chat_template_utils")
     compile_cached = getattr(utils, "_compile_jinja_template", None)
     return compile_cached and compile_cached(template).environment
+
+
+def _version() -> str:
+    return str(getattr(sys.modules.get("transformers"), "__version__", ""))
+
+
+def _is_stock(tokenizer: object, name: str) -> bool:
+    known = series()
+    modules = (known.module, _BASE_MODULE)
+    if not known.harmless or name not in known.on_the_way:
+        return is_stock(tokenizer, name, modules)
+    # A harmless override calls the next class's, which may be anyone's.
+    modules_with_harmless = (*modules, *known.harmless)
+    inherited = (vars(cls)[name] for cls in type(tokenizer).__mro__ if name in vars(cls))
+    return is_stock(tokenizer, name, modules_with_harmless) and all(
+        origin_of(method).rsplit(".", 2)[0] in modules_with_harmless for method in inherited
+    )

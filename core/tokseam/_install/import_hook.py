@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from importlib.machinery import ModuleSpec
+from itertools import accumulate
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -24,10 +25,12 @@ class PatchPoint(NamedTuple):
 
     module: str
     method: str  # As in "Encoding.encode".
-    parameters: str | None  # Their names, after `self`. None for compiled code, which hides them.
+    # Their names after `self`, or a tuple of such by version. None if compiled code hides them.
+    parameters: str | tuple[str, ...] | None
     wrap: Callable[[Method], Method]  # Makes the replacement from the library's own method.
     is_watched: bool = True  # Whether a report counts its time as tokenizing.
     only_for_report: bool = False
+    applies: Callable[[], bool] = lambda: True  # False if it is for another version's code.
 
     def fits(self, stock: object) -> bool:
         """Whether the method is the one that the replacement was written for.
@@ -37,18 +40,23 @@ class PatchPoint(NamedTuple):
         if self.parameters is None:
             return stock is not None
         is_the_librarys = origin_of(stock).startswith(f"{self.module}.")
-        return is_the_librarys and parameters_of(stock) == self.parameters
+        known = (self.parameters,) if isinstance(self.parameters, str) else self.parameters
+        return is_the_librarys and parameters_of(stock) in known
 
 
 class Patcher:
-    """An import finder that finds nothing itself: it only learns when a module has run."""
+    """An import finder that finds nothing itself: it only learns when a module has run.
+
+    It watches the packages above each module too, and so notices a module that has moved.
+    """
 
     def __init__(self, points: Iterable[PatchPoint]) -> None:
         self.applied: list[str] = []
         self.skipped: list[str] = []
         self._points: dict[str, list[PatchPoint]] = {}
         for point in points:
-            self._points.setdefault(point.module, []).append(point)
+            for name in accumulate(point.module.split("."), "{}.{}".format):
+                self._points.setdefault(name, []).append(point)
         self._replaced: list[tuple[type, str, Method, Method]] = []
         self._asking = threading.local()
 
@@ -56,7 +64,7 @@ class Patcher:
         sys.meta_path.insert(0, self)
         for name in self._points:
             if sys.modules.get(name) is not None:
-                self.apply(sys.modules[name])
+                self.apply(name, sys.modules[name])
 
     def stop(self) -> None:
         if self in sys.meta_path:
@@ -71,40 +79,54 @@ class Patcher:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        spec = self._spec_from_others(name, path, target) if name in self._points else None
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(name, spec.loader, self)  # type: ignore[assignment]
+        return spec
+
+    def apply(self, name: str, module: ModuleType) -> None:
+        unfit = []
+        for point in self._points.get(name, ()):
+            if not point.applies():
+                continue
+            if point.module != name:
+                unfit += [point] if self._lacks(module, name, point.module) else []
+                continue
+            class_name, method = point.method.split(".")
+            owner = getattr(module, class_name, None)
+            stock: Any = vars(owner).get(method) if isinstance(owner, type) else None
+            if owner is None or not point.fits(stock) or not self._replace(owner, method, point):
+                unfit.append(point)
+            elif not point.only_for_report:
+                self.applied.append(f"{name}.{point.method}")
+        if unfit := [point for point in unfit if not point.only_for_report]:
+            self.skipped += (f"{point.module}.{point.method}" for point in unfit)
+            warn(
+                f"tokseam leaves {', '.join(point.method for point in unfit)} unpatched: it does "
+                f"not know this version of {name}, or another patch came first. Results are the "
+                "same, without the speed-up."
+            )
+
+    def _lacks(self, package: ModuleType, name: str, module: str) -> bool:
+        """Whether the package lacks its next step toward the module. Nothing is imported."""
+        child = ".".join(module.split(".")[: name.count(".") + 2])
+        # A namespace package holds whichever of its parts are installed.
+        if child in sys.modules or not vars(package).get("__file__"):
+            return False
+        return self._spec_from_others(child, vars(package).get("__path__", []), None) is None
+
+    def _spec_from_others(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None
+    ) -> ModuleSpec | None:
         # Another hook of this kind asks all finders in its turn, and so would ask us again.
-        if name not in self._points or name in vars(self._asking):
+        if name in vars(self._asking):
             return None
         vars(self._asking)[name] = True
         try:
-            for finder in list(sys.meta_path):
-                spec = (
-                    finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-                )
-                if spec is not None:
-                    if hasattr(spec.loader, "exec_module"):
-                        spec.loader = _Loader(spec.loader, self)  # type: ignore[assignment]
-                    return spec
-            return None
+            finders = (each for each in list(sys.meta_path) if hasattr(each, "find_spec"))
+            return next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
         finally:
             del vars(self._asking)[name]
-
-    def apply(self, module: ModuleType) -> None:
-        skipped = []
-        for point in self._points.get(module.__name__, ()):
-            class_name, name = point.method.split(".")
-            owner = getattr(module, class_name, None)
-            stock: Any = vars(owner).get(name) if isinstance(owner, type) else None
-            if owner is None or not point.fits(stock) or not self._replace(owner, name, point):
-                skipped += [] if point.only_for_report else [point.method]
-            elif not point.only_for_report:
-                self.applied.append(f"{module.__name__}.{point.method}")
-        if skipped:
-            self.skipped += (f"{module.__name__}.{method}" for method in skipped)
-            warn(
-                f"tokseam leaves {', '.join(skipped)} unpatched: it does not know this version of "
-                f"{module.__name__}, or another patch came first. Results are the same, without "
-                "the speed-up."
-            )
 
     def _replace(self, owner: type, name: str, point: PatchPoint) -> bool:
         stock = vars(owner)[name]
@@ -119,8 +141,8 @@ class Patcher:
 
 
 class _Loader:
-    def __init__(self, loader: Any, patcher: Patcher) -> None:
-        self._loader, self._patcher = loader, patcher
+    def __init__(self, name: str, loader: Any, patcher: Patcher) -> None:
+        self._name, self._loader, self._patcher = name, loader, patcher
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -130,4 +152,4 @@ class _Loader:
         if module.__spec__ is not None:
             module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        self._patcher.apply(module)
+        self._patcher.apply(self._name, module)

@@ -79,7 +79,12 @@ class Installation:
             attachments.serve(client)
 
     def _points(self) -> Iterator[PatchPoint]:
-        yield from _each(tiktoken_hooks.MODULE, "Encoding", tiktoken.METHODS, lambda _: self.client)
+        for name, point in zip(
+            tiktoken.METHODS,
+            _each(tiktoken_hooks.MODULE, "Encoding", tiktoken.METHODS, lambda _: self.client),
+            strict=True,
+        ):
+            yield point._replace(applies=partial(tiktoken_hooks.has_method, name))
         parameters = "name pat_str mergeable_ranks special_tokens explicit_n_vocab"
         yield PatchPoint(
             tiktoken_hooks.MODULE,
@@ -89,14 +94,17 @@ class Installation:
             is_watched=False,
         )
         yield from _each(harmony_hooks.MODULE, "HarmonyEncoding", harmony.METHODS, self._harmony.of)
-        module, cls = transformers_hooks.MODULE, transformers_hooks.CLASS
-        yield from _each(module, cls, transformers.METHODS, self._tokenizers.of)
         yield PatchPoint(
             "tokenizers", "Tokenizer.__setstate__", None, transformers.read_state, is_watched=False
         )
-        # Tokenizers written in Python gain nothing, but a report must not say that none ran.
-        module, method = "transformers.tokenization_python", "PythonBackend.tokenize"
-        yield PatchPoint(module, method, "text", self._counting, only_for_report=True)
+        for series in (transformers_hooks.V4, transformers_hooks.V5):
+            methods = transformers.methods_of(series)
+            points = [
+                *_each(series.module, series.cls, methods, self._tokenizers.of),
+                # Tokenizers in Python gain nothing, but a report must not say that none ran.
+                PatchPoint(*series.python_tokenize, "text", self._counting, only_for_report=True),
+            ]
+            yield from (point._replace(applies=series.is_loaded) for point in points)
 
     def _counting(self, stock: Method) -> Method:
         @wraps(stock)

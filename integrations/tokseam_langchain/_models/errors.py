@@ -3,53 +3,52 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from langchain_core import exceptions as lc
-
 from tokseam import InputTooLarge, ModelError
+from tokseam_langchain._hooks import error_class
 from tokseam_langchain._models.contract import Failure
 
 
-class ContextOverflow(ModelError, InputTooLarge, lc.ContextOverflowError):
+class ContextOverflow(ModelError, InputTooLarge, error_class("ContextOverflowError")):  # type: ignore[misc]
     """The prompt and its reply do not fit the model's context."""
 
 
-class ServerUnreachable(ModelError, lc.ModelConnectionError):
+class ServerUnreachable(ModelError, error_class("ModelConnectionError")):  # type: ignore[misc]
     """No connection could be made or kept."""
 
 
-class ServerTimeout(ModelError, lc.ModelTimeoutError):
+class ServerTimeout(ModelError, error_class("ModelTimeoutError")):  # type: ignore[misc]
     """The server was silent for too long."""
 
 
-class ReplyIncomplete(ModelError, lc.IncompleteStreamError):
+class ReplyIncomplete(ModelError, error_class("IncompleteStreamError")):  # type: ignore[misc]
     """The stream ended with no finish reason."""
 
 
-class Unauthenticated(ModelError, lc.ModelAuthenticationError):
+class Unauthenticated(ModelError, error_class("ModelAuthenticationError")):  # type: ignore[misc]
     """HTTP 401."""
 
 
-class Forbidden(ModelError, lc.ModelPermissionDeniedError):
+class Forbidden(ModelError, error_class("ModelPermissionDeniedError")):  # type: ignore[misc]
     """HTTP 403."""
 
 
-class NotFound(ModelError, lc.ModelNotFoundError):
+class NotFound(ModelError, error_class("ModelNotFoundError")):  # type: ignore[misc]
     """HTTP 404."""
 
 
-class RateLimited(ModelError, lc.ModelRateLimitError):
+class RateLimited(ModelError, error_class("ModelRateLimitError")):  # type: ignore[misc]
     """HTTP 429."""
 
 
-class RequestRefused(ModelError, lc.ModelInvalidRequestError):
+class RequestRefused(ModelError, error_class("ModelInvalidRequestError")):  # type: ignore[misc]
     """Any other status below 500."""
 
 
-class ServerFailed(ModelError, lc.ModelAPIError):
+class ServerFailed(ModelError, error_class("ModelAPIError")):  # type: ignore[misc]
     """A status from 500 up, or an error inside the stream."""
 
 
-class ModelFailed(ModelError, lc.ModelError):
+class ModelFailed(ModelError, error_class("ModelError")):  # type: ignore[misc]
     """A local model raised, or a reply could not be read."""
 
 

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from transformers.utils.chat_parsing.response_templates import load_response_template
-
 from tokseam import InvalidInput, StatefulTokenizer
+from tokseam.extension import supports
 from tokseam_langchain._models.replies import Call, Reader
-from tokseam_langchain._models.reply_templates import KNOWN_TEMPLATES
+from tokseam_langchain._models.reply_templates import KNOWN_TEMPLATES, LFM2
 
 _TAIL = 4096  # Characters at the end of a prompt, among which the reply's turn begins.
 _NAME, _KEY, _VALUE = "probe_tool", "probe_key", "probe value"
@@ -36,6 +35,8 @@ class ReplyFormat:
     """A response template, fitted to one tokenizer and chat template."""
 
     def __init__(self, template: Mapping[str, Any], source: Any, probe: str) -> None:
+        from transformers.utils.chat_parsing.response_templates import load_response_template
+
         try:
             self._template = load_response_template(template)
         except ValueError as error:
@@ -68,7 +69,8 @@ class ReplyFormat:
         template = template or getattr(source, "response_template", None)
         if template:
             return cls(template, source, probe)
-        known = (cls(each, source, probe) for each in KNOWN_TEMPLATES if _VALUE in probe)
+        usable = [t for t in KNOWN_TEMPLATES if t is not LFM2 or supports("LFM2's tool calls")]
+        known = (cls(each, source, probe) for each in usable if _VALUE in probe)
         return next((candidate for candidate in known if candidate.reads_its_probe), None)
 
     @property

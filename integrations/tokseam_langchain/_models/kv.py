@@ -54,7 +54,10 @@ class KeptCache:
         """Whether a token's keys and values depend on nothing but the ids up to it."""
         model = self._model
         settings = {**vars(model.generation_config), **options}
-        rope = getattr(model.config.get_text_config(decoder=True), "rope_parameters", None) or {}
+        config = model.config.get_text_config(decoder=True)
+        rope = (
+            getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
+        )
         ropes = [rope, *(inner for inner in rope.values() if isinstance(inner, dict))]
         return (
             getattr(model, "_supports_default_dynamic_cache", bool)()
@@ -64,7 +67,9 @@ class KeptCache:
             and settings.get("cache_implementation") in (None, "hybrid")
             and not any(settings.get(name) for name in _OWN_PASSES)
             # These scale every position by the length of the whole text.
-            and not any(rope.get("rope_type") in ("dynamic", "longrope") for rope in ropes)
+            and not any(
+                rope.get("rope_type", rope.get("type")) in ("dynamic", "longrope") for rope in ropes
+            )
         )
 
     def _weights(self) -> object:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tokseam import InvalidInput, MissingExtra, StatefulTokenizer, TokseamError
-from tokseam.extension import InvalidType, ProcessLock
+from tokseam.extension import InvalidType, ProcessLock, supports
 from tokseam_langchain._models.contract import Failure, Finish, Request
 from tokseam_langchain._models.kv import KeptCache
 from tokseam_langchain._models.text import Detokenizer, Stops
@@ -120,7 +120,7 @@ class Local:
         reply = _Reply(Detokenizer(decode, request.ids), request.stop, options, emit, closed)
         cache, cached = self._kv.take(prompt, options) if self._kv else (None, 0)
         if cache is not None:
-            options["cache"] = cache
+            options["cache" if supports("generate(cache=)") else "past_key_values"] = cache
         ids = torch.from_numpy(prompt)[None].to(self._model.device)
         with suppress(_Enough), torch.random.fork_rng(enabled=request.seed is not None):
             if request.seed is not None:

@@ -5,9 +5,8 @@ from typing import Any
 from transformers.utils.chat_parsing import ResponseParser
 
 from tokseam import ModelError
+from tokseam_langchain._models.reply_templates import CALLS, UNREADABLE
 
-CALLS = "tool_calls"
-UNREADABLE = (ValueError, KeyError, RecursionError)
 _PARSER_MEMBERS = (
     *("_close_current", "_reset_to_implicit", "_current", "_opened"),
     *("_captures", "_body", "_pos", "_buffer"),

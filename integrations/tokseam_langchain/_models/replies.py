@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tokseam_langchain._models.contract import Failure
-from tokseam_langchain._models.parser import CALLS, UNREADABLE, LenientParser
+from tokseam_langchain._models.reply_templates import CALLS, UNREADABLE
 
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 # These fail to parse unless they are whole. Tags that were cut off parse, less some arguments.
@@ -57,6 +57,8 @@ class Reader:
             template = replace(template, fields={k: v for k, v in fields.items() if k != CALLS})
         self._fields, self._markers, self._tools = fields, markers, tools or ()
         self._marker = re.compile("|".join(map(re.escape, markers)))
+        from tokseam_langchain._models.parser import LenientParser  # Not every version has one.
+
         self._parser = LenientParser(template, prefix=prompt, tools=tools)
         self._raw: list[str] = []
         self._spaces: dict[str, str] = {}  # For each field that has begun, its space held back.

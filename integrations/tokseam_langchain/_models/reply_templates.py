@@ -6,6 +6,9 @@ None relies on seeing the token that ends a reply, since servers differ on wheth
 from typing import Any
 
 Template = dict[str, Any]
+CALLS = "tool_calls"
+UNREADABLE = (ValueError, KeyError, RecursionError)  # What reading a malformed call raises.
+LFM2_CALL = "<|tool_call_start|>"
 
 _CHATML = "<|im_start|>assistant\n"
 _THINK = {"open_pattern": r"\A\s*<think>", "close": "</think>"}
@@ -72,10 +75,10 @@ _GEMMA4 = _dialect(
     },
     {"open": "<|channel>thought", "close": "<channel|>"},
 )
-_LFM2 = _dialect(
+LFM2 = _dialect(
     _CHATML,
     {
-        "open": "<|tool_call_start|>",
+        "open": LFM2_CALL,
         "close": "<|tool_call_end|>",
         "content": "python-call-list",
         "transform_each": True,
@@ -105,4 +108,4 @@ _HARMONY: Template = {
     },
 }
 
-KNOWN_TEMPLATES = (_HERMES, _QWEN_TAGS, _GLM, _LLAMA3, _MISTRAL, _GEMMA4, _LFM2, _HARMONY)
+KNOWN_TEMPLATES = (_HERMES, _QWEN_TAGS, _GLM, _LLAMA3, _MISTRAL, _GEMMA4, LFM2, _HARMONY)

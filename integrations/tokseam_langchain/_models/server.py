@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import sys
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -129,13 +130,13 @@ class Server:
             yield
         except (json.JSONDecodeError, UnicodeDecodeError) as error:
             raise Failure(f"{server} sent something other than JSON ({error}).") from error
-        except openai.APITimeoutError as error:
+        except (openai.APITimeoutError, *_from_httpx("TimeoutException")) as error:
             seconds = self._options["timeout"]
             raise Failure(
                 f"{server} was silent for {seconds:g} seconds. Pass a larger timeout to wait.",
                 "timeout",
             ) from error
-        except openai.APIConnectionError as error:
+        except (openai.APIConnectionError, *_from_httpx("RequestError")) as error:
             raise Failure(
                 f"{server} cannot be reached, or dropped the connection "
                 f"({error.__cause__ or error}). Check base_url, and that it is running.",
@@ -178,6 +179,11 @@ class _Reading:
             self._usage.get("completion_tokens"),
             (self._usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
         )
+
+
+def _from_httpx(name: str) -> list[type[Exception]]:
+    """Older versions of openai let this error out of a stream, where newer ones raise their own."""
+    return [getattr(sys.modules["httpx"], name)] if "httpx" in sys.modules else []
 
 
 def _with_only(client: type, headers: dict[str, str]) -> type:

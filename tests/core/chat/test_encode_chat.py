@@ -8,6 +8,7 @@ from openai.types.chat import ChatCompletionMessage
 
 from tests.support import corpus, zoo
 from tests.support.templates import template, with_own_chat
+from tests.support.versions import needs
 from tokseam import InvalidInput, StatefulTokenizer
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -90,6 +91,7 @@ def test_named_templates_are_chosen_as_transformers_chooses():
 
 
 @pytest.mark.parametrize("name", ["smollm2", "mistral_v3"])
+@needs("transformers", "5.20")
 def test_sanitized_control_tokens_have_transformers_ids(name):
     stock = zoo.transformers(name)
     stock.chat_template, stock.sanitize_control_tokens = template("smollm2"), True
@@ -100,6 +102,7 @@ def test_sanitized_control_tokens_have_transformers_ids(name):
     assert ids[0] != ids[2] == expected(stock, messages, sanitize_control_tokens=False)
 
 
+@needs("transformers", "5.20")
 def test_a_session_refuses_sanitizing_only_where_no_text_has_the_ids(stock, tok):
     session, harmless = tok.session(), [{"role": "user", "content": "a \U000f0000 b"}]
     session.update_chat(harmless, sanitize_control_tokens=True)
@@ -122,6 +125,7 @@ def test_a_session_takes_such_a_chat_only_if_its_text_has_its_ids():
         StatefulTokenizer(with_own_chat(prefix=[7])).session().update_chat(HELLO)
 
 
+@needs("transformers", "5.20")
 def test_render_chat_gives_transformers_text_whatever_is_sanitized(stock, tok):
     for messages in (HELLO, INJECTED):
         text = stock.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.support import corpus, small, zoo
-from tokseam import StatefulTokenizer, _references
-from tokseam._cli import count, files
+from tokseam import StatefulTokenizer
+from tokseam._cli import files
+from tokseam._references import loading
 
 TEXT = corpus.transcript(0, 3000) + "café 你好 \U0001f600\r\n"
 CHAT = [
@@ -31,8 +32,7 @@ def smol():
 @pytest.fixture
 def counted(command, monkeypatch, smol):
     """Counts with SmolLM2's tokenizer, which is loaded only once."""
-    monkeypatch.setattr(_references, "load", lambda model: None)
-    monkeypatch.setattr(count, "StatefulTokenizer", lambda *arguments, **options: smol)
+    monkeypatch.setattr(StatefulTokenizer, "load", lambda *arguments, **options: smol)
 
     def run(name, data, *options):
         Path(name).write_bytes(data if isinstance(data, bytes) else data.encode())
@@ -127,7 +127,7 @@ def test_the_format_and_the_template_can_be_chosen(counted, stock):
 
 
 def test_without_a_template_the_content_is_counted_and_called_so(command, monkeypatch):
-    monkeypatch.setattr(_references, "load", lambda model: small.encoding())
+    monkeypatch.setattr(loading, "load", lambda model: small.encoding())
     messages = corpus.messages(0, 5)
     Path("a.json").write_text(json.dumps(messages))
     texts = [m["content"] for m in messages] + [*messages[2]["tool_calls"][0]["function"].values()]
@@ -138,7 +138,7 @@ def test_without_a_template_the_content_is_counted_and_called_so(command, monkey
 
 
 def test_long_work_shows_a_bar_only_on_a_terminal(command, monkeypatch):
-    monkeypatch.setattr(_references, "load", lambda model: small.encoding())
+    monkeypatch.setattr(loading, "load", lambda model: small.encoding())
     text = corpus.prose(0, 1_200_000)
     Path("long.txt").write_bytes(text.encode())
     assert command("count", "long.txt") == (0, f"{len(small.ids(text))}  long.txt\n", "")

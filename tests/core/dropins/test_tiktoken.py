@@ -12,6 +12,7 @@ from tests.released import samples
 from tests.support import corpus, zoo
 from tests.support.outcomes import outcome
 from tests.support.stock_work import encoded_by
+from tests.support.versions import needs
 
 END, FIM = "<|endoftext|>", "<|fim_prefix|>"
 LONG = corpus.transcript(1, 30_000)
@@ -49,7 +50,9 @@ def dropin(stock):
 
 
 @pytest.mark.parametrize("arguments", ARGUMENTS, ids=str)
-@pytest.mark.parametrize("method", ["encode", "encode_to_numpy"])
+@pytest.mark.parametrize(
+    "method", ["encode", pytest.param("encode_to_numpy", marks=needs("tiktoken", "0.9"))]
+)
 def test_values_and_errors_are_tiktokens(stock, dropin, method, arguments):
     tails = ["", END, FIM, "<|", "\ud83d", "\ud83d\ude00"]
     texts = [body + tail for body in ("", "the word", LONG[:900], LONG[:6000]) for tail in tails]

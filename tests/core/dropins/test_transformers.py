@@ -15,6 +15,7 @@ from tests.released import samples
 from tests.support import corpus, zoo
 from tests.support.outcomes import outcome
 from tests.support.stock_work import encoded_by
+from tests.support.versions import needs
 
 LONG = corpus.transcript(1, 12_000)
 OPTIONS = st.fixed_dictionaries(
@@ -143,7 +144,7 @@ def lowercase(tokenizer):
         lambda t: t.add_special_tokens({"sep_token": "self"}),
         lambda t: t.add_tokens([AddedToken("<|im_end|>", lstrip=True, special=True)]),
         lambda t: t.backend_tokenizer.add_tokens(["ing"]),
-        lambda t: setattr(t, "add_bos_token", True),
+        pytest.param(lambda t: setattr(t, "add_bos_token", True), marks=needs("transformers", "5")),
         lambda t: setattr(t, "split_special_tokens", True),
         lowercase,
         lambda t: copy.copy(t).add_tokens([AddedToken("<|im_end|>", lstrip=True, special=True)]),

@@ -17,6 +17,7 @@ from tests.released import samples
 from tests.support import corpus, zoo
 from tests.support.hostile import stock
 from tests.support.stock_work import encoded_by
+from tests.support.versions import needs
 from tokseam import InvalidInput, StatefulTokenizer, accelerate
 from tokseam_llama_index import TokseamTokenizer
 
@@ -151,6 +152,7 @@ def test_a_normalizer_changed_in_place_after_tokens_were_added():
     assert StatefulTokenizer(reference).encode(text) == reference.encode(text).ids
 
 
+@needs("transformers", "5")  # Version 4 reads the scores from JSON in the first place.
 def test_unigram_scores_keep_their_last_bit_in_every_copy():
     reference, text = zoo.transformers("t5"), "use Java---- " * 1000
     expected = reference.encode(text)

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import zoo
-from tokseam import InvalidInput
-from tokseam.extension import _chat, resolve
+from tokseam import InvalidInput, _chat
+from tokseam.extension import resolve
 from tokseam_langchain._models.formats import ReplyFormat
 from tokseam_langchain._models.replies import BrokenCall, Call, Text
 
