@@ -94,7 +94,9 @@ def test_another_encoding_must_be_named(counted, stock):
     ],
 )
 def test_a_chat_log_in_any_layout_counts_as_its_template_does(counted, stock, data, times):
-    assert counted("log.JSON", data) == times * len(stock.apply_chat_template(CHAT)["input_ids"])
+    assert counted("log.JSON", data) == times * len(
+        stock.apply_chat_template(CHAT, return_dict=False)
+    )
 
 
 @pytest.mark.parametrize(
