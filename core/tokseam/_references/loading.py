@@ -19,7 +19,8 @@ def from_pretrained(name: "str | os.PathLike[str]", **options: Any) -> Any:
     except Exception as error:  # Anything from a missing repository to a damaged file.
         raise InvalidInput(
             f"No tokenizer could be loaded from {name!r}. Pass a model's name on the Hugging Face "
-            f"Hub, or a folder that holds its tokenizer files. transformers said: {error}"
+            "Hub, or a folder that holds its tokenizer files. "
+            f"AutoTokenizer.from_pretrained said: {error}"
         ) from error
 
 
