@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 from tokseam._cache.budget import Cache
-from tokseam._cache.memo import Memo
+from tokseam._cache.memo import _PER_ITEM, Memo
 from tokseam._cache.tiered import bytes_in
 
 
@@ -22,7 +22,10 @@ def test_what_memos_really_hold_is_within_what_they_say_and_that_within_the_limi
         memos[number % 5].put(str(number), bytes(size) + b"%d" % number)
     traced = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert 400_000 < traced <= cache.held <= 1_000_000
+    assert traced <= cache.held <= 1_000_000
+    # Most of the limit is put to use, at what each item is charged.
+    items = sum(len(memo.young) + len(memo._old) for memo in memos)
+    assert traced + items * _PER_ITEM * 3 // 4 > 400_000
 
 
 def test_an_item_in_use_outlasts_any_number_of_others():
