@@ -59,7 +59,7 @@ def parameters_of(function: Any) -> str:
 
 
 def warn(message: str) -> None:
-    """Say that something stays as slow as stock. It never raises, even under `-W error`."""
+    """Say that something falls short, and go on. It never raises, even under `-W error`."""
     try:
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     except RuntimeWarning:

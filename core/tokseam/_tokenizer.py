@@ -242,10 +242,28 @@ class StatefulTokenizer:
         return _chat.render(self.reference, messages, **options)
 
     def fit_chat(
-        self, messages: Sequence[_chat.Message], max_tokens: int, **options: Any
+        self,
+        messages: Sequence[_chat.Message],
+        max_tokens: int,
+        *,
+        step: float = 0,
+        split_turns: bool = False,
+        **options: Any,
     ) -> list[_chat.Message]:
-        """The system prompt and the newest whole turns that fit. Takes `encode_chat`'s options."""
-        return _chat.fit(messages, max_tokens, lambda kept: len(self.encode_chat(kept, **options)))
+        """The system prompt and the newest turns that fit. Takes `encode_chat`'s options.
+
+        Args:
+            step: Move the start only by about this share of `max_tokens` at a time, so that most
+                prompts begin with the one before, and the provider's prompt cache serves them.
+            split_turns: Also start inside a turn, keeping its task and its newest tool calls.
+        """
+        window = _chat.Window(max_tokens, step, split_turns)
+        _chat.check_messages(messages)
+        return window.fit(
+            messages,
+            lambda kept: len(self.encode_chat(kept, **options)),
+            partial(self.count, add_special_tokens=False),
+        )
 
     def session(
         self,

@@ -10,7 +10,7 @@ from tokseam._exports import on_first_use
 
 if TYPE_CHECKING:
     from tokseam._cache.tiered import TieredCache
-    from tokseam._chat import NoSuchText
+    from tokseam._chat import NoSuchText, Window, shows_tools
     from tokseam._checks import check_ttl, require
     from tokseam._cli.files import read_text
     from tokseam._cli.terminal import MODEL_HELP, EngineOption, complain
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from tokseam._hooks.transformers import has_backend, require_support, supports
     from tokseam._install.import_hook import PatchPoint
     from tokseam._install.installation import installation
+    from tokseam._messages import Unreadable, as_json, read, read_tools, texts_of
+    from tokseam._messages.estimate import tokens_beside_messages, tokens_by_bytes, tokens_of
     from tokseam._meter import watched
     from tokseam._options import (
         DEFAULT_MEMORY_LIMIT,
@@ -66,6 +68,16 @@ else:
         has_backend="_hooks.transformers",
         PatchPoint="_install.import_hook",
         installation="_install.installation",
+        Window="_chat",
+        shows_tools="_chat",
+        Unreadable="_messages",
+        as_json="_messages",
+        read="_messages",
+        read_tools="_messages",
+        texts_of="_messages",
+        tokens_beside_messages="_messages.estimate",
+        tokens_by_bytes="_messages.estimate",
+        tokens_of="_messages.estimate",
         watched="_meter",
         DEFAULT_MEMORY_LIMIT="_options",
         EngineName="_options",
@@ -111,6 +123,9 @@ __all__ = [
     "ProcessLock",
     "TieredCache",
     "TokenizerSource",
+    "Unreadable",
+    "Window",
+    "as_json",
     "check_ttl",
     "complain",
     "digest",
@@ -127,7 +142,9 @@ __all__ = [
     "options_of",
     "origin_of",
     "own_ids_function",
+    "read",
     "read_text",
+    "read_tools",
     "replacing",
     "report_mismatch",
     "require",
@@ -135,8 +152,13 @@ __all__ = [
     "resolve",
     "same_name_namespace",
     "shared_memo",
+    "shows_tools",
     "stock_of",
     "supports",
+    "texts_of",
+    "tokens_beside_messages",
+    "tokens_by_bytes",
+    "tokens_of",
     "warn",
     "watched",
     "window_of",

@@ -8,7 +8,7 @@ from fastapi import Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from tokseam import StatefulTokenizer, TokenIds
-from tokseam.extension import NoSuchText, exact_chat_text
+from tokseam.extension import NoSuchText, Unreadable, exact_chat_text, read
 from tokseam_server._errors import ApiError
 from tokseam_server._settings import Settings
 
@@ -56,13 +56,16 @@ class Chat(Body):
             return text
         options = self._options(settings)
         with _template_errors():
-            return whole_characters(exact_chat_text(tok, self.messages or [], **options))
+            return whole_characters(exact_chat_text(tok, self._read(), **options))
 
     def ids(self, tok: StatefulTokenizer, settings: Settings) -> TokenIds:
         """The messages' ids, for a tokenizer under which no text has them."""
         options = self._options(settings)
         with _template_errors():
-            return tok.encode_chat(self.messages or [], **options)
+            return tok.encode_chat(self._read(), **options)
+
+    def _read(self) -> list[dict[str, Any]]:
+        return read(self.messages or [], text_only=True).chat
 
     def _options(self, settings: Settings) -> dict[str, Any]:
         options = dict(self.chat_template_kwargs or {})
@@ -76,8 +79,6 @@ class Chat(Body):
                 why = "it needs add_generation_prompt to be false."
                 raise ApiError(400, why, "continue_final_message")
             options["continue_final_message"] = True
-        for number, message in enumerate(self.messages or []):
-            _check(message, f"messages[{number}]")
         return {
             **options,
             "tools": self.tools,
@@ -93,20 +94,10 @@ def _template_errors() -> Iterator[None]:
         yield
     except NoSuchText:
         raise
+    except Unreadable as error:
+        raise ApiError(400, str(error), error.field) from None
     except Exception as error:  # A template raises whatever its author chose.
         raise ApiError(400, f"{error!s:.1000}", "messages") from None
-
-
-def _check(message: dict[str, Any], field: str) -> None:
-    if not isinstance(message.get("role"), str):
-        raise ApiError(400, "a string is required.", f"{field}.role")
-    content = message.get("content")
-    if not isinstance(content, str | list | None):
-        raise ApiError(400, "send a string, a list of parts or null.", f"{field}.content")
-    for number, part in enumerate(content if isinstance(content, list) else []):
-        if not isinstance(part.get("text") if isinstance(part, dict) else part, str):
-            why = "only text can be tokenized here: an image's ids come from its processor."
-            raise ApiError(400, why, f"{field}.content[{number}]")
 
 
 def check_model(asked: str | None, names: Sequence[str]) -> None:

@@ -177,3 +177,11 @@ def test_a_class_with_its_own_chat_code_gets_its_own_ids_or_a_refusal(serve):
     ):
         refusal = client.post(route, json={"messages": messages, **more})
         assert refusal.status_code == 400 and "its own apply_chat_template" in refusal.text
+
+
+def test_messages_in_another_format_have_the_same_ids(client):
+    gemini = [{"parts": [{"text": "Hello"}]}, {"role": "model", "parts": [{"text": "Hi, I am"}]}]
+    assert tokens(client, messages=gemini) == tokens(client, messages=CHAT)
+    block = {"type": "json", "json": {"found": "apricots"}}
+    as_block, as_text = ([{"role": "user", "content": c}] for c in ([block], json.dumps(block)))
+    assert tokens(client, messages=as_block) == tokens(client, messages=as_text)

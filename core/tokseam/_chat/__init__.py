@@ -1,6 +1,22 @@
 """Messages to text and ids, through the reference's chat template."""
 
-from tokseam._chat.fitting import Message, fit
-from tokseam._chat.rendering import NoSuchText, encode, exact_text, render
+from tokseam._chat.fitting import Message, Window
+from tokseam._chat.rendering import (
+    NoSuchText,
+    check_messages,
+    encode,
+    exact_text,
+    render,
+    shows_tools,
+)
 
-__all__ = ["Message", "NoSuchText", "encode", "exact_text", "fit", "render"]
+__all__ = [
+    "Message",
+    "NoSuchText",
+    "Window",
+    "check_messages",
+    "encode",
+    "exact_text",
+    "render",
+    "shows_tools",
+]

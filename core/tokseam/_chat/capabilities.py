@@ -1,34 +1,30 @@
 """Finds which form of messages a chat template takes, by rendering small ones through it."""
 
-from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import Any
+from collections.abc import Iterable
+from functools import cache, cached_property, lru_cache
+from itertools import product
+from typing import Any, NamedTuple, TypeVar
 
-_PLANTED = "Zq7probe"
-_OTHER = "Zq8probe"
+from tokseam._chat.schemas import REPAIRS, WORST_CASES, Repair, repaired
+from tokseam._messages import Json
+from tokseam._messages.form import REASONING_FIELDS, text_part
+
+_T = TypeVar("_T")
+_PLANTED, _OTHER = "Zq7probe", "Zq8probe"
 _SHORT_ID, _LONG_ID = "a1b2c3d4e", "call_a1b2c3d4e5f6"
 _TOKENS = {f"{name}_token": "" for name in ("bos", "eos", "pad", "unk")}
+_REASONING_KEYS = (*REASONING_FIELDS, "thought", "reasoning_text", "tool_plan")
+REASONING_PART = "a part"  # In place of a key: as a "thinking" part of the content.
+_PROPERTIES = {"a": {"type": "string", "description": "."}}
+_ROLES = 32  # A request can make up roles without end.
 
 
-@dataclass(frozen=True)
-class Capabilities:
-    """What one template needs and lacks.
+class CallForm(NamedTuple):
+    """A way to write a call and its result."""
 
-    A need is noted only where the usual form fails and the changed one works.
-    """
-
-    part_types: frozenset[str]  # The content parts that a user's message may hold.
-    needs_parts: bool
-    needs_json_arguments: bool
-    needs_object_arguments: bool
-    needs_short_ids: bool
-    needs_single_calls: bool
-    needs_silent_calls: bool  # A call may come with reasoning or with text, but not with both.
-    needs_full_tools: bool
-    needs_alternation: bool
-    lacks_developer: bool
-    lacks_system: bool
-    lacks_later_system: bool
+    as_json: bool  # The arguments are a string.
+    is_named: bool  # The result has the function's name.
+    reasoning_key: str | None  # A field that must be there, though empty.
 
 
 @cache
@@ -40,81 +36,290 @@ def blank_tokenizer() -> Any:
 
 
 @lru_cache(maxsize=256)
-def capabilities_of(template: str, with_tools: bool) -> Capabilities:
-    probe = _Probe(template, with_tools)
-    shows, say = probe.shows, probe.say
-    part_types = frozenset(
-        kind
-        for kind in ("text", "image", "audio", "video")
-        if shows({"role": "user", "content": [_text(_PLANTED), {**_text("."), "type": kind}]})
-    )
-    probe.parts = "text" in part_types and not shows(say("user", _PLANTED))
-    plain, user, answer = shows(say("user", _PLANTED)), say("user"), say("assistant")
-    objects, strings = probe.calls({"a": _PLANTED}), probe.calls(f'{{"a": "{_PLANTED}"}}')
-    arguments = f'{{"a": "{_PLANTED}"}}' if strings and not objects else {"a": _PLANTED}
-    calls = objects or strings
-    system = shows(say("system", _PLANTED), user)
-    later_system = shows(say("system"), user, answer, say("system", _PLANTED), user)
-    both_systems = later_system and shows(
-        say("system", _PLANTED), user, answer, say("system"), user
-    )
-    bare = [{"type": "function", "function": {"name": "f"}}]
-    return Capabilities(
-        part_types=part_types,
-        needs_parts=probe.parts,
-        needs_json_arguments=strings and not objects,
-        needs_object_arguments=objects and not strings,
-        needs_short_ids=calls and not probe.calls(arguments, ids=(_LONG_ID,)),
-        needs_single_calls=calls and not probe.calls(arguments, ids=("z9y8x7w6v", _SHORT_ID)),
-        needs_silent_calls=calls and not probe.calls(arguments, ".", reasoning_content="."),
-        needs_full_tools=with_tools and plain and not shows(say("user", _PLANTED), tools=bare),
-        needs_alternation=plain and not shows(user, say("user", _PLANTED)),
-        lacks_developer=plain and not shows(say("developer", _PLANTED), user),
-        lacks_system=plain and not system,
-        lacks_later_system=plain and not both_systems,
-    )
+def capabilities_of(template: str, with_tools: bool) -> "Capabilities":
+    return Capabilities(template, with_tools=with_tools)
 
 
-class _Probe:
-    def __init__(self, template: str, with_tools: bool) -> None:
-        self.parts = False
-        parameters = {"type": "object", "properties": {"a": {"type": "string", "description": "."}}}
-        function = {"name": "f", "description": ".", "parameters": parameters}
-        tools = [{"type": "function", "function": function}] if with_tools else None
-        self._options = {"chat_template": template, "tools": tools, **_TOKENS}
+class Capabilities:
+    """What one template needs and lacks. Each thing is probed when it first matters.
 
-    def say(self, role: str, text: str = ".") -> dict[str, Any]:
-        return {"role": role, "content": [_text(text)] if self.parts else text}
+    A need is noted only where the usual form fails and the changed one works.
+    """
 
-    def shows(self, *messages: dict[str, Any], **options: Any) -> bool:
+    def __init__(self, template: str, *, with_tools: bool) -> None:
+        self._template = template
+        self._tools: list[Any] | None = [_tool(_PROPERTIES)] if with_tools else None
+        self._roles: dict[str, bool] = {}
+        asked = [{"role": "user", "content": c} for c in (_PLANTED, [text_part(_PLANTED)])]
+        works = any(map(self._shows, asked))
+        self.needs_tool_list = not (with_tools or works) and any(
+            self._shows(each, tools=[]) for each in asked
+        )
+        if self.needs_tool_list:
+            self._tools = []
+        self.part_types = frozenset(  # The content parts that a user's message may hold.
+            kind
+            for kind in ("text", "image", "audio", "video")
+            if self._shows(
+                {"role": "user", "content": [text_part(_PLANTED), {**text_part("."), "type": kind}]}
+            )
+        )
+        self.needs_parts = "text" in self.part_types and not self._shows(asked[0])
+        self._works = self._shows(self._say("user", _PLANTED))
+
+    # Roles
+
+    def lacks_role(self, role: str) -> bool:
+        """Whether it leaves out, or refuses, a message in a role that is not the usual four."""
+        if (lacks := self._roles.get(role)) is None:
+            said, user = self._say(role, _PLANTED), self._say("user")
+            lacks = self._works and not (self._shows(said, user) or self._shows(user, said))
+            if len(self._roles) < _ROLES:
+                self._roles[role] = lacks
+        return lacks
+
+    @cached_property
+    def lacks_developer(self) -> bool:
+        return self._works and not self._shows(self._say("developer", _PLANTED), self._say("user"))
+
+    @cached_property
+    def lacks_system(self) -> bool:
+        return self._works and not self._shows(self._say("system", _PLANTED), self._say("user"))
+
+    @cached_property
+    def lacks_later_system(self) -> bool:
+        user, planted = self._say("user"), self._say("system", _PLANTED)
+        orders = (planted, self._say("system")), (self._say("system"), planted)
+        return self._works and not all(
+            self._shows(first, user, self._answer(), later, user) for first, later in orders
+        )
+
+    @cached_property
+    def needs_alternation(self) -> bool:
+        return self._works and not self._shows(self._say("user"), self._say("user", _PLANTED))
+
+    @cached_property
+    def reply_after_result(self) -> str | None:
+        """What the assistant must say between a tool's result and the user, or None."""
+        exchange, user = self._exchange(), self._say("user", _OTHER)
+        if self.lacks_calls or self._shows(*exchange, user, planted=_OTHER):
+            return None
+        replies = ("", "OK.")
+        shown = (self._shows(*exchange, self._answer(t), user, planted=_OTHER) for t in replies)
+        return _first(replies, shown)
+
+    # Reasoning
+
+    @cached_property
+    def required_reasoning_key(self) -> str | None:
+        """The field that each of the assistant's messages must have."""
+        user, answer = self._say("user"), self._say("assistant", _PLANTED)
+
+        def takes(answer: Json) -> bool:
+            return self._shows(user, answer) and self._shows(user, answer, user)
+
+        if not self._works or takes(answer):
+            return None
+        return _first(_REASONING_KEYS, (takes({**answer, key: ""}) for key in _REASONING_KEYS))
+
+    @cached_property
+    def reasoning_key(self) -> str | None:
+        """Where it reads the reasoning of an answer."""
+        keys, user = (*_REASONING_KEYS, REASONING_PART), self._say("user")
+        answers = (with_reasoning(self._answer(), key, _PLANTED) for key in keys)
+        return _first(keys, (self._shows(user, answer) for answer in answers))
+
+    @cached_property
+    def call_reasoning_key(self) -> str | None:
+        """Where it reads the reasoning that leads to a call."""
+        user, call, result = self._exchange(_OTHER)
+        keys = (*_REASONING_KEYS, REASONING_PART)
+        calls = (with_reasoning(call, key, _PLANTED) for key in keys)
+        return _first(keys, (self._shows(user, each, result) for each in calls))
+
+    @cached_property
+    def named_reasoning_key(self) -> str | None:
+        """A field that its source names. It may show that under an option, which no probe sets."""
+        named = (any(mark + key in self._template for mark in ".'\"") for key in REASONING_FIELDS)
+        return _first(REASONING_FIELDS, named)
+
+    @property
+    def lacks_reasoning(self) -> bool:
+        is_read = self.named_reasoning_key or self.reasoning_key or self.call_reasoning_key
+        return self._works and not is_read
+
+    # Calls and results
+
+    @cached_property
+    def _call_form(self) -> CallForm | None:
+        keys = [self.required_reasoning_key]
+        keys += [] if keys[0] else [key for key in _REASONING_KEYS if key in self._template]
+        forms = [CallForm(a, n, k) for k, n, a in product(keys, (False, True), (False, True))]
+        return _first(forms, (self._shows(*self._exchange(form=form)) for form in forms))
+
+    @cached_property
+    def call_form(self) -> CallForm:
+        return self._call_form or CallForm(False, False, self.required_reasoning_key)
+
+    @property
+    def lacks_calls(self) -> bool:
+        return self._call_form is None
+
+    @cached_property
+    def lacks_results(self) -> bool:
+        user, call, result = self._exchange(_OTHER)
+        return self._works and not self._shows(user, call, result | self._say("tool", _PLANTED))
+
+    @cached_property
+    def needs_object_arguments(self) -> bool:
+        as_json = self._exchange(form=self.call_form._replace(as_json=True))
+        return not self.lacks_calls and not self._shows(*as_json)
+
+    @cached_property
+    def needs_result_names(self) -> bool:
+        """Whether it fails without a result's name, or leaves a blank where that would stand."""
+        user, call, result = self._exchange(_OTHER)
+        unnamed = {key: value for key, value in result.items() if key != "name"}
+        named = self._render(user, call, {**result, "name": _PLANTED})
+        text = self._render(user, call, unnamed)
+        blanks = (named.replace(_PLANTED, blank) for blank in ("", "None", "unknown"))
+        return self.call_form.is_named or (_PLANTED in named and text in ("", *blanks))
+
+    @cached_property
+    def needs_short_ids(self) -> bool:
+        return not self.lacks_calls and not self._shows(*self._exchange(ids=(_LONG_ID,)))
+
+    @cached_property
+    def needs_single_calls(self) -> bool:
+        parallel = self._exchange(ids=("z9y8x7w6v", _SHORT_ID))
+        return not self.lacks_calls and not self._shows(*parallel)
+
+    @cached_property
+    def needs_silent_calls(self) -> bool:
+        """Whether a call may come with reasoning or with text, but not with both."""
+        user, call, result = self._exchange()
+        key = self.call_reasoning_key
+        both = with_reasoning(call | self._say("assistant"), key or "reasoning_content", ".")
+        return key is not None and not self.lacks_calls and not self._shows(user, both, result)
+
+    @cached_property
+    def lacks_text_beside_calls(self) -> bool:
+        user, call, result = self._exchange(_OTHER)
+        spoken = call | self._say("assistant", _PLANTED)
+        return not self.lacks_calls and not self._shows(user, spoken, result)
+
+    @cached_property
+    def takes_text_before_calls(self) -> bool:
+        """Whether it shows such text in a message of its own."""
+        user, *rest = self._exchange(_OTHER)
+        return self._shows(user, self._answer(_PLANTED), *rest, self._answer(), user)
+
+    # Tools
+
+    @cached_property
+    def lacks_tools(self) -> bool:
+        tool = _tool(_PROPERTIES, name=_PLANTED)
+        chats = [self._say("user")], [self._say("system"), self._say("user")]
+        return not any(self._shows(*chat, tools=[tool]) for chat in chats)
+
+    @cached_property
+    def needs_system_for_tools(self) -> bool:
+        tool = _tool(_PROPERTIES, name=_PLANTED)
+        return not self.lacks_tools and not self._shows(self._say("user"), tools=[tool])
+
+    @cached_property
+    def takes_bare_tools(self) -> bool:
+        bare = _tool(_PROPERTIES, name=_PLANTED)["function"]
+        return self._shows(self._say("user"), tools=[bare])
+
+    @cached_property
+    def needs_full_tools(self) -> bool:
+        return self._works and not self._takes({"type": "function", "function": {"name": "f"}})
+
+    @cached_property
+    def schema_repairs(self) -> tuple[Repair, ...]:
+        """Those without which it fails on a tool that has had all the others."""
+        empty = {"type": "function", "function": {"name": "f", "parameters": {}}}
+
+        def takes(tool: Json, repairs: Iterable[Repair]) -> bool:
+            return self._takes(repaired(tool, tuple(repairs), completed=True))
+
+        tools = [*map(_tool, WORST_CASES), empty]
+        failing = [tool for tool in tools if not takes(tool, ()) and takes(tool, REPAIRS)]
+        return tuple(
+            repair
+            for repair in REPAIRS
+            if not all(takes(tool, (r for r in REPAIRS if r is not repair)) for tool in failing)
+        )
+
+    # Probes
+
+    def _takes(self, tool: Json) -> bool:
+        system = [self._say("system")] if self.needs_system_for_tools else []
+        return self._shows(*system, self._say("user", _PLANTED), tools=[tool])
+
+    def _say(self, role: str, text: str = ".") -> Json:
+        return {"role": role, "content": [text_part(text)] if self.needs_parts else text}
+
+    def _answer(self, text: str = ".") -> Json:
+        key = self.required_reasoning_key
+        return self._say("assistant", text) | ({key: ""} if key else {})
+
+    def _exchange(
+        self,
+        value: str = _PLANTED,
+        ids: tuple[str, ...] = (_SHORT_ID,),
+        form: CallForm | None = None,
+    ) -> list[Json]:
+        """A question, calls and their results. The last call's argument is `value`."""
+        form, calls = form or self.call_form, []
+        for id_ in ids:
+            each = value if id_ == ids[-1] else _OTHER
+            function = {
+                "name": "f",
+                "arguments": f'{{"a": "{each}"}}' if form.as_json else {"a": each},
+            }
+            calls.append({"id": id_, "type": "function", "function": function})
+        reasoning = {form.reasoning_key: ""} if form.reasoning_key else {}
+        call = {**self._say("assistant", ""), "tool_calls": calls, **reasoning}
+        result = self._say("tool") | ({"name": "f"} if form.is_named else {})
+        return [self._say("user"), call, *({**result, "tool_call_id": id_} for id_ in ids)]
+
+    def _shows(self, *messages: Json, planted: str = _PLANTED, **options: Any) -> bool:
         """Whether the template renders the planted text, as text and not inside a list's repr."""
+        text = self._render(*messages, **options)
+        in_repr = (f"{key}{q}: {q}{planted}" for key in ("text", "thinking") for q in "'\"")
+        return planted in text and not any(each in text for each in in_repr)
+
+    def _render(self, *messages: Json, **options: Any) -> str:
+        options = {"chat_template": self._template, "tools": self._tools, **_TOKENS, **options}
         try:
-            text = blank_tokenizer().apply_chat_template(
-                list(messages), tokenize=False, **{**self._options, **options}
+            return str(
+                blank_tokenizer().apply_chat_template(list(messages), tokenize=False, **options)
             )
         except ImportError:
             raise
         except Exception:  # A refusal is an answer.
-            return False
-        return _PLANTED in text and not any(f"text{q}: {q}{_PLANTED}" in text for q in "'\"")
-
-    def calls(
-        self, arguments: Any, text: str = "", ids: tuple[str, ...] = (_SHORT_ID,), **fields: str
-    ) -> bool:
-        """Whether it renders the arguments of the last of these tool calls."""
-        other = arguments.replace(_PLANTED, _OTHER) if isinstance(arguments, str) else {"a": _OTHER}
-        calls = [
-            {
-                "id": id_,
-                "type": "function",
-                "function": {"name": "f", "arguments": arguments if id_ == ids[-1] else other},
-            }
-            for id_ in ids
-        ]
-        results = [{**self.say("tool"), "tool_call_id": id_} for id_ in ids]
-        call = {**self.say("assistant", text), "tool_calls": calls, **fields}
-        return self.shows(self.say("user"), call, *results)
+            return ""
 
 
-def _text(text: str) -> dict[str, str]:
-    return {"type": "text", "text": text}
+def with_reasoning(message: Json, key: str, thought: str) -> Json:
+    """A copy that has its reasoning in that one place."""
+    message = {name: value for name, value in message.items() if name not in REASONING_FIELDS}
+    if key != REASONING_PART:
+        return {**message, key: thought}
+    content = message["content"]
+    parts = ([text_part(content)] if content else []) if isinstance(content, str) else content
+    return {**message, "content": [{"type": "thinking", "thinking": thought}, *parts]}
+
+
+def _tool(properties: Json, name: str = "f") -> Json:
+    parameters: Json = {"type": "object", "properties": properties}
+    if properties is _PROPERTIES:
+        parameters["required"] = ["a"]
+    function = {"name": name, "description": ".", "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+def _first(choices: Iterable[_T], verdicts: Iterable[bool]) -> _T | None:
+    return next((choice for choice, ok in zip(choices, verdicts, strict=True) if ok), None)

@@ -1,138 +1,136 @@
-"""Turns OpenAI-format messages into the form that one template takes. Inputs are never changed."""
+"""Turns messages that were read into the form that one template takes."""
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, is_dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
-from tokseam._chat.capabilities import Capabilities
-from tokseam._errors import InvalidInput, InvalidType
+from tokseam._chat.capabilities import Capabilities, with_reasoning
+from tokseam._chat.schemas import repaired
+from tokseam._messages import Json, as_json, media_of, read, read_tools
+from tokseam._messages.form import text_part
 
-Json = dict[str, Any]
-
-_TEXT = ("text", "input_text", "output_text", "refusal")
-_MEDIA = {
-    **dict.fromkeys(("image", "image_url", "input_image"), "image"),
-    **dict.fromkeys(("audio", "audio_url", "input_audio"), "audio"),
-    **dict.fromkeys(("video", "video_url", "input_video"), "video"),
-    **dict.fromkeys(("file", "input_file"), "file"),
-}
-_REASONING = ("reasoning_content", "thinking", "reasoning")
+_USUAL_ROLES = ("system", "user", "assistant", "tool")
 
 
-def normalize_messages(messages: Sequence[Any], template: Capabilities) -> list[Json]:
-    chat = [_message(message, f"messages[{at}]", template) for at, message in enumerate(messages)]
-    if template.needs_single_calls:
-        chat = list(_with_single_calls(chat))
-    if template.lacks_system or template.lacks_later_system:
+class Normalized(NamedTuple):
+    messages: list[Json]
+    tools: list[Any] | None
+    losses: list[str]  # The kinds of things in them for which the template has no place.
+
+
+def normalized(
+    messages: Iterable[Any], tools: Iterable[Any] | None, template: Capabilities
+) -> Normalized:
+    """The inputs are not changed."""
+    chat = read(messages).chat
+    for message in chat:
+        if message["role"] == "developer" and template.lacks_developer:
+            message["role"] = "system"
+    offered = _tools(tools, template)
+    losses = list(dict.fromkeys(_losses(chat, offered, template)))
+    if offered and template.needs_system_for_tools and chat[0]["role"] != "system":
+        chat.insert(0, {"role": "system", "content": ""})
+    for message in chat:
+        if not isinstance(message["content"], str):
+            message["content"] = _content(message, template)
+    if any(message["role"] == "system" for message in chat):
         chat = _with_system_placed(chat, template)
     if template.needs_alternation:
         chat = _merged(chat, ("user", "assistant"))
+    if any("tool_calls" in message or message["role"] == "tool" for message in chat):
+        chat = _with_calls_adapted(chat, template)
+    chat = [
+        _with_reasoning_placed(message, template) if message["role"] == "assistant" else message
+        for message in _with_results_answered(chat, template)
+    ]
     if template.needs_parts:
         chat = [{**message, "content": _parts(message["content"])} for message in chat]
-    return chat
+    return Normalized(chat, offered or ([] if template.needs_tool_list else None), losses)
 
 
-def normalize_tools(tools: Iterable[Any], template: Capabilities) -> list[Any]:
-    """A function's description and parameters are optional to OpenAI, and not to all templates."""
-    empty = {"description": "", "parameters": {"type": "object", "properties": {}}}
-    complete = []
-    for tool in tools:
-        if template.needs_full_tools and isinstance(tool, Mapping) and "function" in tool:
-            missing = {k: v for k, v in empty.items() if tool["function"].get(k) is None}
-            tool = {**tool, "function": {**tool["function"], **missing}}
-        complete.append(tool)
-    return complete
+def _tools(given: Iterable[Any] | None, template: Capabilities) -> list[Any]:
+    if not given:
+        return []
+    tools = read_tools(given, keep_bare=template.takes_bare_tools)
+    repairs, completed = template.schema_repairs, template.needs_full_tools
+    if not repairs and not completed:
+        return tools
+    return [repaired(tool, repairs, completed=completed) for tool in tools]
 
 
-def as_dict(value: Any, where: str) -> Json:
-    """A shallow copy of a mapping, or the fields of an SDK's object."""
-    if isinstance(value, Mapping):
-        return dict(value)
-    if is_dataclass(value) and not isinstance(value, type):
-        return asdict(value)
-    if callable(getattr(value, "model_dump", None)):
-        return dict(value.model_dump())
-    raise InvalidType(f"{where} must be a dict, not {type(value).__name__}.")
+def _losses(chat: list[Json], tools: list[Any], template: Capabilities) -> Iterator[str]:
+    if tools and template.lacks_tools:
+        yield "tools"
+    for message in chat:
+        role = message["role"]
+        if "tool_calls" in message:
+            if template.lacks_calls:
+                yield "tool calls"
+            elif message["content"] and _drops_text_beside_calls(template):
+                yield "text beside a tool call"
+        if role == "tool" and template.lacks_results:
+            yield "tools' results"
+        if role not in _USUAL_ROLES and template.lacks_role(role):
+            yield "messages in a role that it does not know"
+        if message.get("reasoning_content") and template.lacks_reasoning:
+            yield "reasoning"
+        for kind in media_of(message):
+            if role != "user" or kind not in template.part_types:
+                yield "media"
 
 
-def _message(given: Any, where: str, template: Capabilities) -> Json:
-    message = as_dict(given, where)
-    role = message.get("role")
-    if not isinstance(role, str):
-        raise InvalidInput(f'{where} has no "role", such as "user" or "assistant".')
-    if role == "function":
-        message["role"] = "tool"
-    elif role == "developer" and template.lacks_developer:
-        message["role"] = "system"
-    content = message.get("content")
-    if not isinstance(content, str):
-        kinds = template.part_types if role == "user" else frozenset()
-        message["content"] = _content(content or message.get("refusal") or "", where, kinds)
-    calls, legacy = message.pop("tool_calls", None), message.pop("function_call", None)
-    if calls or legacy:
-        calls = calls or [{"function": legacy}]
-        message["tool_calls"] = [_call(call, f"A tool call of {where}", template) for call in calls]
-        if template.needs_silent_calls:
-            _fold_text_into_reasoning(message)
-    if template.needs_short_ids and message["role"] == "tool":
-        message["tool_call_id"] = _short_id(message.get("tool_call_id"))
-    return message
+def _drops_text_beside_calls(template: Capabilities) -> bool:
+    return template.lacks_text_beside_calls and not template.takes_text_before_calls
 
 
-def _content(content: Any, where: str, kinds: frozenset[str]) -> str | list[Json]:
-    """Media become bare placeholders, so that no template can print their data."""
-    if isinstance(content, str):
-        return content
-    if not isinstance(content, list | tuple):
-        raise InvalidType(
-            f"The content of {where} must be a str, a list of parts or None, "
-            f"not {type(content).__name__}."
-        )
-    parts = []
-    for given in content:
-        part = _parts(given)[0] if isinstance(given, str) else as_dict(given, f"A part of {where}")
-        kind = str(part.get("type"))
-        if kind in _TEXT and isinstance(text := part.get("text", part.get("refusal")), str):
-            parts.append({"type": "text", "text": text})
-        elif kind not in _MEDIA:
-            raise InvalidInput(f"{where} has a part of type {kind!r:.80} with no text or media.")
-        elif _MEDIA[kind] in kinds:
-            parts.append({"type": _MEDIA[kind]})
+def _content(message: Json, template: Capabilities) -> str | list[Json]:
+    kinds = template.part_types if message["role"] == "user" else frozenset()
+    parts = [part for part in message["content"] if part["type"] == "text" or part["type"] in kinds]
     # vLLM and llama.cpp put a newline between the parts too.
     return parts if parts and kinds else "\n".join(part["text"] for part in parts)
 
 
 def _parts(content: str | list[Json]) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return [text_part(content)] if isinstance(content, str) else content
 
 
-def _call(given: Any, where: str, template: Capabilities) -> Json:
-    call = as_dict(given, where)
-    if call.get("function") is None:
-        call["function"] = {key: call.pop(key, None) for key in ("name", "arguments")}
-    function = as_dict(call["function"], where)
-    if not isinstance(function.get("name"), str):
-        raise InvalidInput(f"{where} has no function name.")
-    function["arguments"] = _arguments(function.get("arguments") or {}, template)
-    if template.needs_short_ids:
-        call["id"] = _short_id(call.get("id"))
-    return {**call, "type": call.get("type") or "function", "function": function}
+def _with_calls_adapted(chat: list[Json], template: Capabilities) -> list[Json]:
+    adapted: list[Json] = []
+    names: dict[str, str] = {}  # By the call's id.
+    for message in chat:
+        for call in message.get("tool_calls", ()):
+            function = call["function"]
+            function["arguments"] = _arguments(function["arguments"], template)
+            names[str(call.get("id"))] = function["name"]
+            if template.needs_short_ids:
+                call["id"] = _short_id(call.get("id"))
+        if message["role"] == "tool":
+            if template.needs_result_names and not message.get("name"):
+                message["name"] = names.get(str(message.get("tool_call_id")), "")
+            if template.needs_short_ids:
+                message["tool_call_id"] = _short_id(message.get("tool_call_id"))
+        elif "tool_calls" in message and message["content"]:
+            if message.get("reasoning_content") and template.needs_silent_calls:
+                thought = _joined([message["reasoning_content"], message["content"]])
+                message.update(reasoning_content=thought, content="")
+            elif template.lacks_text_beside_calls and template.takes_text_before_calls:
+                adapted.append({"role": "assistant", "content": message["content"]})
+                message["content"] = ""
+        adapted.append(message)
+    return list(_with_single_calls(adapted)) if template.needs_single_calls else adapted
 
 
 def _arguments(arguments: Any, template: Capabilities) -> Any:
-    if template.needs_json_arguments:
-        return (
-            arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-        )
-    if not isinstance(arguments, str):
-        return arguments
+    if isinstance(arguments, str) and arguments.strip() in ("", "null"):
+        arguments = {}
+    if template.call_form.as_json:
+        return as_json(arguments)
     try:
-        parsed = json.loads(arguments)
+        parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
     except (ValueError, RecursionError):
         parsed = None
-    if isinstance(parsed, dict):
+    if hasattr(parsed, "items"):
         return parsed
     # Models do write broken arguments, and the conversation has to go on past them.
     return {"arguments": arguments} if template.needs_object_arguments else arguments
@@ -144,13 +142,6 @@ def _short_id(given: object) -> str:
     if len(text) == 9 and text.isascii() and text.isalnum():
         return text
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:9]
-
-
-def _fold_text_into_reasoning(message: Json) -> None:
-    thoughts = [thought for key in _REASONING if (thought := message.pop(key, None))]
-    if thoughts:
-        message["reasoning_content"] = _joined([thoughts[0], message["content"]])
-        message["content"] = ""
 
 
 def _with_single_calls(chat: list[Json]) -> Iterator[Json]:
@@ -177,12 +168,37 @@ def _with_single_calls(chat: list[Json]) -> Iterator[Json]:
 
 def _with_system_placed(chat: list[Json], template: Capabilities) -> list[Json]:
     """System text for which the template has no place is said by the user."""
+    if not template.lacks_system and not template.lacks_later_system:
+        return chat
     chat = _merged(chat, ("system",))
     first = 0 if template.lacks_system else 1
     for message in chat[first:]:
         if message["role"] == "system":
             message["role"] = "user"
     return chat
+
+
+def _with_results_answered(chat: list[Json], template: Capabilities) -> Iterator[Json]:
+    """Some templates let the user speak only once the assistant has."""
+    previous = None
+    for message in chat:
+        is_abrupt = previous == "tool" and message["role"] == "user"
+        if is_abrupt and template.reply_after_result is not None:
+            yield {"role": "assistant", "content": template.reply_after_result}
+        previous = message["role"]
+        yield message
+
+
+def _with_reasoning_placed(message: Json, template: Capabilities) -> Json:
+    calls = "tool_calls" in message
+    if thought := message.get("reasoning_content"):
+        key = template.call_reasoning_key if calls else template.reasoning_key
+        key = key or template.named_reasoning_key or "reasoning_content"
+        message = with_reasoning(message, key, thought)
+    required = template.call_form.reasoning_key if calls else template.required_reasoning_key
+    if required and message.get(required) is None:
+        message[required] = ""
+    return message
 
 
 def _merged(chat: list[Json], roles: tuple[str, ...]) -> list[Json]:
@@ -195,10 +211,14 @@ def _merged(chat: list[Json], roles: tuple[str, ...]) -> list[Json]:
             runs[-1].append(message)
         else:
             runs.append([message])
-    return [
-        run[0] if len(run) == 1 else {**run[-1], "content": _joined([m["content"] for m in run])}
-        for run in runs
-    ]
+    return [run[0] if len(run) == 1 else _as_one(run) for run in runs]
+
+
+def _as_one(run: list[Json]) -> Json:
+    message = {**run[-1], "content": _joined([each["content"] for each in run])}
+    if thought := _joined([each.get("reasoning_content") or "" for each in run]):
+        message["reasoning_content"] = thought
+    return message
 
 
 def _joined(contents: list[Any]) -> str | list[Json]:

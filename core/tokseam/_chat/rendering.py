@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 from tokseam._chat.capabilities import blank_tokenizer, capabilities_of
-from tokseam._chat.normalizing import normalize_messages, normalize_tools
+from tokseam._chat.normalizing import normalized
 from tokseam._chat.sandbox import with_fast_lookups
 from tokseam._checks import check_text
 from tokseam._engine.bound import BoundEngine
 from tokseam._errors import InvalidInput, InvalidType, TokseamError
 from tokseam._hooks import transformers as hooks
 from tokseam._ids import TokenIds
+from tokseam._stock import warn
 
 Messages = Sequence[Mapping[str, Any]]
 # Options that shape the ids after rendering, each with the value at which it does nothing.
@@ -78,6 +79,15 @@ def exact_text(bound: BoundEngine, messages: Messages, /, **options: Any) -> str
         return text
 
 
+def shows_tools(source: Any, template: str | None) -> bool:
+    """Whether this template, or else the tokenizer's own, has a place for tools."""
+    tokenizer = source if hasattr(source, "apply_chat_template") else blank_tokenizer()
+    if template is None and not getattr(tokenizer, "chat_template", None):
+        return hooks.has_own_chat(tokenizer)
+    capabilities = capabilities_of(tokenizer.get_chat_template(template, [{}]), True)
+    return not capabilities.lacks_tools
+
+
 def _encode_text(bound: BoundEngine, text: str) -> TokenIds:
     return bound.encoder().encode(check_text(text, bound.max_chars))
 
@@ -116,8 +126,9 @@ class _Chat:
             options["chat_template"] = template
             if normalize:
                 capabilities = capabilities_of(template, tools is not None)
-                messages = normalize_messages(messages, capabilities)
-                options["tools"] = tools and normalize_tools(tools, capabilities)
+                messages, options["tools"], losses = normalized(messages, tools, capabilities)
+                for kind in losses:
+                    warn(f"The chat template has no place for {kind}, so the prompt lacks that.")
         elif not hooks.has_own_chat(self.tokenizer):  # Mistral's needs no template.
             raise InvalidInput(
                 f"This {type(source).__name__} has no chat template. "
@@ -196,7 +207,7 @@ def _explained(options: Mapping[str, Any]) -> Iterator[None]:
         hint = (
             ""
             if options.get("normalize")
-            else " For messages in OpenAI's format, pass normalize=True."
+            else " For messages in a provider's format, pass normalize=True."
         )
         raise kind(
             f"The chat template cannot render this conversation ({type(error).__name__}: "

@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tokseam._errors import InvalidInput
+from tokseam._messages import Json, read, read_tools
+from tokseam._messages.formats import is_enveloped, is_message
 
 # Logs that were joined with `cat` keep the byte-order mark of each.
 _GAP = re.compile(r"[\s\ufeff]*")
@@ -14,24 +16,37 @@ _EXPECTED = (
     'A chat log holds messages with a "role", lists of them, or objects with "messages". '
     "To count the file as it is, pass --format text"
 )
+# Where each kind of request or record keeps its messages, its system prompt and its tools.
+_MESSAGES = ("messages", "contents", "conversations", "conversation", "input")
+_SYSTEM = ("system", "instructions", "instruction", "systemInstruction", "system_instruction")
+_TOOLS = ("tools", "functions")
+_LOOKS = re.compile(
+    r'[\s\ufeff]*[\[{].*?"(role|messages|contents|conversations|additional_kwargs|kwargs)"\s*:',
+    re.DOTALL,
+)
 
 
 @dataclass(frozen=True)
 class Conversation:
     place: str  # For errors.
     done: float  # The share of the file up to its end.
-    messages: list[dict[str, Any]]
-    tools: Any = None
+    messages: list[Json]  # As they were read.
+    tools: list[Any] = field(default_factory=list)
+    others: int = 0  # Records among its envelopes that hold no message.
+
+
+def looks_like_one(start: str) -> bool:
+    return _LOOKS.match(start[:10_000]) is not None
 
 
 def conversations(text: str) -> Iterator[Conversation]:
     """Messages that stand alone, one to a line, are together one conversation."""
-    loose: list[dict[str, Any]] = []
+    loose: list[tuple[str, Any]] = []
     whole = False
     for line, done, value in _values(text):
         place = f"line {line}"
-        if _is_message(value):
-            loose.append(_checked(value, place))
+        if isinstance(value, dict) and not _is_conversation(value):
+            loose.append((place, value))
         elif isinstance(value, list) and value and _is_conversation(value[0]):
             whole = True
             for number, item in enumerate(value, 1):
@@ -40,27 +55,14 @@ def conversations(text: str) -> Iterator[Conversation]:
             whole = True
             yield _conversation(value, place, done)
         if loose and whole:
+            if not is_message(loose[0][1]):
+                raise InvalidInput(f"{loose[0][0]} holds no messages. {_EXPECTED}")
             raise InvalidInput(f"{place}: single messages are mixed with whole conversations")
     if loose:
-        yield Conversation("its messages", 1.0, loose)
-
-
-def texts_of(conversation: Conversation) -> Iterator[str]:
-    """What the messages say, and their tool calls, without any template."""
-    if conversation.tools:
-        yield _as_text(conversation.tools)
-    for message in conversation.messages:
-        content = message.get("content") or []
-        for part in content if isinstance(content, list) else [content]:
-            yield part["text"] if isinstance(part, dict) else part
-        yield _as_text(message.get("reasoning_content") or "")
-        for call in message.get("tool_calls") or []:
-            function = call.get("function", call)
-            yield from (_as_text(function.get(key, "")) for key in ("name", "arguments"))
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        kept = _without_bookkeeping(loose)
+        if strays := [place for place, value in kept if not is_message(value)]:
+            raise InvalidInput(f"{strays[0]} holds no messages. {_EXPECTED}")
+        yield Conversation("its messages", 1.0, _read(kept), others=len(loose) - len(kept))
 
 
 def _values(text: str) -> Iterator[tuple[int, float, Any]]:
@@ -93,42 +95,56 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _is_message(value: object) -> bool:
-    return isinstance(value, dict) and "role" in value and "messages" not in value
-
-
 def _is_conversation(value: object) -> bool:
-    return isinstance(value, list) or (isinstance(value, dict) and "messages" in value)
+    if not isinstance(value, dict):
+        return isinstance(value, list)
+    return "messages" in value or (not is_message(value) and any(k in value for k in _MESSAGES))
 
 
 def _conversation(value: Any, place: str, done: float) -> Conversation:
     fields = value if isinstance(value, dict) else {"messages": value}
-    if not isinstance(fields.get("messages"), list):
+    key = next((key for key in _MESSAGES if key in fields), "")
+    given = fields.get(key)
+    if key in ("input", "contents") and isinstance(given, str):
+        given = [{"role": "user", "content": given}]
+    if not isinstance(given, list):
         raise InvalidInput(f"{place} holds no messages. {_EXPECTED}")
-    messages = [_checked(m, f"{place}, message {n}") for n, m in enumerate(fields["messages"], 1)]
-    if fields.get("system"):  # Where Anthropic's requests keep the system prompt.
-        system = {"role": "system", "content": fields["system"]}
-        messages.insert(0, _checked(system, f'{place}, "system"'))
-    return Conversation(place, done, messages, fields.get("tools") or None)
+    if key == "input":  # An instruction data set has these keys too, with a str for the answer.
+        output = fields.get("output") or []
+        given += output if isinstance(output, list) else [{"role": "assistant", "content": output}]
+    listed = [(f"{place}, message {n}", message) for n, message in enumerate(given, 1)]
+    kept = _without_bookkeeping(listed)
+    others = len(listed) - len(kept)
+    config = fields["config"] if isinstance(fields.get("config"), dict) else {}  # Gemini's SDK's.
+    fields = {**config, **fields}
+    prompts = [(f'{place}, "{key}"', _system(fields[key])) for key in _SYSTEM if fields.get(key)]
+    tools = [tool for key in _TOOLS for tool in _tools(fields.get(key), f'{place}, "{key}"')]
+    return Conversation(place, done, _read(prompts + kept), tools, others)
 
 
-def _checked(message: Any, place: str) -> dict[str, Any]:
-    if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-        raise InvalidInput(f'{place} has no "role". {_EXPECTED}')
-    calls = message.get("tool_calls") or []
-    if "content" not in message and not calls:
-        raise InvalidInput(f'{place} has neither "content" nor "tool_calls"')
-    content = message.get("content")
-    if not isinstance(content, str | list | None):
-        raise InvalidInput(f'{place}: "content" must be a string, a list of parts or null')
-    for part in content if isinstance(content, list) else []:
-        if not isinstance(part.get("text") if isinstance(part, dict) else part, str):
-            kind = part.get("type") if isinstance(part, dict) else type(part).__name__
-            raise InvalidInput(
-                f"{place}: a part of type {kind!r:.40} is not text, and has no count"
-            )
-    if not isinstance(calls, list) or not all(
-        isinstance(call, dict) and isinstance(call.get("function", call), dict) for call in calls
-    ):
-        raise InvalidInput(f'{place}: "tool_calls" must be a list of function calls')
-    return message
+def _without_bookkeeping(records: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """A log that puts messages in envelopes also notes titles, timings and the like."""
+    if not any(is_enveloped(value) for _, value in records):
+        return records
+    return [
+        (place, value)
+        for place, value in records
+        if not isinstance(value, dict) or is_enveloped(value) or "role" in value
+    ]
+
+
+def _system(prompt: Any) -> Json:
+    content = prompt.get("parts", [prompt]) if isinstance(prompt, dict) else prompt
+    return {"role": "system", "content": content}
+
+
+def _tools(given: Any, place: str) -> list[Any]:
+    try:
+        return read_tools(json.loads(given) if given and isinstance(given, str) else given or None)
+    except (ValueError, RecursionError):  # ShareGPT's are JSON inside a string.
+        raise InvalidInput(f"{place} must be a list of tools") from None
+
+
+def _read(records: list[tuple[str, Any]]) -> list[Json]:
+    messages = (message for _, message in records)
+    return read(messages, text_only=True, place=lambda at: records[at][0]).chat

@@ -1,9 +1,9 @@
 """`tokseam count`: the tokens in text files and chat logs."""
 
-import json
 import os
-import re
 import sys
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -14,6 +14,7 @@ import typer
 
 from tokseam._checks import check_size
 from tokseam._cli import chat_logs, files
+from tokseam._cli.chat_counts import ChatCounter
 from tokseam._cli.terminal import (
     MODEL_HELP,
     AsJson,
@@ -30,14 +31,16 @@ _CHAT_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _LONG_WORK = 2**20  # Bytes.
 
 Report = Callable[[float], None]  # Takes the share of a file that is done.
+Kind = Literal["text", "chat", "chat content"]
 
 
 @dataclass
 class Count:
-    kind: Literal["text", "chat", "chat content"]
+    kind: Kind
     tokens: int = 0
     conversations: int | None = None
     messages: int | None = None
+    roles: dict[str, int] | None = None
 
 
 def count(
@@ -58,10 +61,16 @@ def count(
     ] = None,
     engine: EngineOption = "reference",
     as_json: AsJson = False,
+    bos_token: Annotated[str | None, typer.Option(help="The template's bos_token.")] = None,
+    eos_token: Annotated[str | None, typer.Option(help="The template's eos_token.")] = None,
+    by_role: Annotated[
+        bool, typer.Option("--by-role", help="Break a chat log's count down by role.")
+    ] = False,
 ) -> None:
     """Count the tokens in text files and chat logs."""
     template = None if chat_template is None else files.read_text(chat_template)
     tok = StatefulTokenizer.load(model, engine=engine)
+    counter = ChatCounter(tok, model, template, {"bos_token": bos_token, "eos_token": eos_token})
     counts: list[tuple[str, Count]] = []
     errors: list[dict[str, str]] = []
     with _progress(names) as start:
@@ -70,21 +79,27 @@ def count(
             report = start(name)
             try:
                 with files.reading(name) as stream:
+                    chunks = files.chunks(stream, encoding)
                     if form == "chat" or by_name:
-                        result = _count_chat(tok, files.chunks(stream, encoding), template, report)
+                        result = _count_chat(counter, name, chunks, report, by_role=by_role)
                     else:
-                        chunks = _reported(files.chunks(stream, encoding), stream, name, report)
+                        chunks = _with_hint(chunks) if (name, form) == ("-", "auto") else chunks
+                        chunks = _reported(chunks, stream, name, report)
                         result = _count_text(tok, chunks, special_tokens)
                 counts.append((name, result))
             except InvalidInput as error:
                 errors.append({"file": name, "message": str(error)})
     for failure in errors:
         complain(failure["message"])
+    if counter.hint and (errors or any(result.kind == "chat" for _, result in counts)):
+        complain(counter.hint)
     if any(result.kind == "chat content" for _, result in counts):
         complain(f"{model} has no chat template, so only the messages' content was counted.")
     total = sum(result.tokens for _, result in counts)
     if as_json:
         rows = [{"file": name, **asdict(result)} for name, result in counts]
+        for row in () if by_role else rows:
+            del row["roles"]
         print_json({"model": model, "tokens": total, "files": rows, "errors": errors})
     else:
         _print_table(counts, total)
@@ -100,25 +115,32 @@ def _count_text(tok: StatefulTokenizer, chunks: Iterator[str], special: bool) ->
 
 
 def _count_chat(
-    tok: StatefulTokenizer, chunks: Iterator[str], template: str | None, report: Report
+    counter: ChatCounter, name: str, chunks: Iterator[str], report: Report, *, by_role: bool
 ) -> Count:
-    templated = template is not None or bool(getattr(tok.reference, "chat_template", None))
-    tokens = conversations = messages = 0
-    for chat in chat_logs.conversations("".join(chunks)):
-        try:
-            if not templated:
-                texts = chat_logs.texts_of(chat)
-                tokens += sum(tok.count(text, add_special_tokens=False) for text in texts)
-            elif chat.messages:
-                options = {"tools": chat.tools, "chat_template": template}
-                tokens += len(tok.encode_chat(chat.messages, normalize=True, **options))
-        except Exception as error:  # A template raises whatever its author chose.
-            halved = re.search("[\ud800-\udfff]", json.dumps(vars(chat), ensure_ascii=False))
-            cause = "a \\u escape is half of a surrogate pair" if halved else error
-            raise InvalidInput(f"{chat.place}: {cause}") from error
-        conversations, messages = conversations + 1, messages + len(chat.messages)
-        report(chat.done)
-    return Count("chat" if templated else "chat content", tokens, conversations, messages)
+    tokens = conversations = messages = others = 0
+    roles: Counter[str] = Counter()
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        for chat in chat_logs.conversations("".join(chunks)):
+            total = counter.total(chat)
+            roles.update(counter.by_role(chat, total) if by_role else ())
+            tokens, conversations = tokens + total, conversations + 1
+            messages, others = messages + len(chat.messages), others + chat.others
+            report(chat.done)
+    for note in dict.fromkeys(str(warning.message) for warning in caught):
+        complain(f"{name}: {note}")
+    if others:
+        complain(f"{name}: records that hold no message were not counted: {others:,}.")
+    kind: Kind = "chat" if counter.has_template else "chat content"
+    return Count(kind, tokens, conversations, messages, dict(roles) if by_role else None)
+
+
+def _with_hint(chunks: Iterator[str]) -> Iterator[str]:
+    """Standard input has no name to tell a chat log by."""
+    first = next(chunks)
+    if chat_logs.looks_like_one(first):
+        complain("Standard input was counted as text. If it is a chat log, pass --format chat.")
+    yield first
+    yield from chunks
 
 
 def _whole(tok: StatefulTokenizer, chunks: Iterator[str]) -> str:
@@ -168,5 +190,7 @@ def _print_table(counts: list[tuple[str, Count]], total: int) -> None:
     for name, result in counts:
         note = "" if result.kind == "text" else f"  ({result.kind}, messages: {result.messages})"
         print(f"{result.tokens:{width}}  {shown(name)}{note}")
+        for role, tokens in (result.roles or {}).items():
+            print(f"{tokens:{width}}    {shown(role)}")
     if len(counts) > 1:
         print(f"{total}  total")

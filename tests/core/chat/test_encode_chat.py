@@ -166,7 +166,9 @@ def test_options_that_reshape_the_ids_are_refused(tok, option):
         ([*HELLO, 3], {"normalize": True}, r"messages\[1\] must be a dict"),
         ([{"content": "x"}], {"normalize": True}, r'messages\[0\] has no "role"'),
         ([{"role": "user", "content": 3}], {"normalize": True}, "content of messages"),
-        ([{"role": "user", "content": [{"type": "odd"}]}], {"normalize": True}, "type 'odd'"),
+        ([{"role": "user", "content": [3]}], {"normalize": True}, r"part of messages\[0\]"),
+        ([{"role": "user", "text": "x"}], {"normalize": True}, r"messages\[0\] has neither"),
+        (HELLO, {"normalize": True, "tools": "read"}, "tools must be a list"),
         ([{"role": "assistant", "tool_calls": [{}]}], {"normalize": True}, "no function name"),
     ],
 )

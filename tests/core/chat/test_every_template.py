@@ -5,6 +5,7 @@ Compiling is most of the cost, so one test does all that needs a template.
 
 import copy
 import json
+import warnings
 from datetime import datetime
 
 import pytest
@@ -134,7 +135,34 @@ def check_normalized(stock, tok, source):
         assert '\\"PATH1' not in chat  # As when a JSON string is made JSON again.
 
 
+def check_nothing_is_lost_in_silence(tok, source):
+    """The hardest agent run: each text shows, or its kind is warned of, or all is refused."""
+    hard = {"type": "object", "properties": {"a": {"type": ["string", "null"]}, "b": {}}}
+    tools = [BARE_TOOL, {"name": "TOOL", "input_schema": hard}]
+    options = {"chat_template": source, "normalize": True, "enable_thinking": True}
+    calls = [call("c1", '{"path": "PATH"}'), call("c2", "null")]
+    run = [
+        say("user", "ASK1"),
+        say("assistant", "SAID", reasoning="WHY", tool_calls=calls),
+        *(say("tool", f"RESULT{n}", tool_call_id=f"c{n}") for n in (1, 2)),
+    ]
+    kinds = {"TOOL": "tools,", "PATH": "tool calls", "RESULT1": "results", "RESULT2": "results"}
+    kinds |= {"ASK1": "?", "SAID": "text beside", "WHY": "reasoning"}
+    # Once the user speaks again, a template may leave out the reasoning, and what it takes for it.
+    later = {**kinds, "ASK2": "?", "WHY": "", "SAID": ""}
+    for messages, words in ((run, kinds), ([*run, say("user", "ASK2")], later)):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            try:
+                text = tok.render_chat(messages, tools=tools, **options)
+            except InvalidInput:
+                assert "no place for tool" in str([each.message for each in caught])
+                continue
+        said = str([each.message for each in caught])
+        assert [word for word, kind in words.items() if word not in text and kind not in said] == []
+
+
 @pytest.mark.parametrize("name", names())
 def test_template(stock, tok, name):
     check_equal_ids(stock, tok, template(name))
     check_normalized(stock, tok, template(name))
+    check_nothing_is_lost_in_silence(tok, template(name))

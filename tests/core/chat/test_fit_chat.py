@@ -1,15 +1,24 @@
 """`fit_chat` keeps the system prompt and the most whole turns that fit."""
 
+import copy
+from itertools import pairwise
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import corpus
+from tests.support.planting import FORMATS, planted
 from tests.support.templates import template
-from tokseam import InputTooLarge, InvalidInput
-from tokseam._chat import fit
+from tokseam import InputTooLarge, InvalidInput, StatefulTokenizer
+from tokseam._chat import Window
+from tokseam._messages import read
 
 MESSAGES = corpus.messages(3, 30, 120)
+
+
+def fit(messages, budget, count, **rule):
+    return Window(budget, **rule).fit(messages, count)
 
 
 def say(role, content="x", **fields):
@@ -76,3 +85,94 @@ def test_a_long_history_is_rendered_only_a_few_times():
 def test_a_bad_budget_is_named(tok, budget):
     with pytest.raises(InvalidInput, match="max_tokens must"):
         tok.fit_chat(MESSAGES, budget)
+
+
+def agent_run(calls, chars=300):
+    messages = [say("system", "Be brief."), say("user", "Mend the parser.")]
+    for number in range(calls):
+        function = {"name": "read_file", "arguments": f'{{"path": "{number}.py"}}'}
+        messages += [
+            say("assistant", "", tool_calls=[{"id": f"c{number}", "function": function}]),
+            say("tool", corpus.code(number, chars), tool_call_id=f"c{number}"),
+        ]
+    return messages
+
+
+@pytest.mark.parametrize("step", [0, 0.25])
+def test_split_turns_keeps_the_task_and_the_newest_calls(tok, step):
+    messages, options = agent_run(40), {"chat_template": template("qwen3"), "normalize": True}
+    with pytest.raises(InputTooLarge):
+        tok.fit_chat(messages, 2000, step=step, **options)
+    kept = tok.fit_chat(messages, 2000, step=step, split_turns=True, **options)
+    assert kept == messages[:2] + messages[2 - len(kept) :] and kept[2]["role"] == "assistant"
+    assert 2000 * (0.85 - step) < len(tok.encode_chat(kept, **options)) <= 2000
+    with pytest.raises(InputTooLarge, match="the task and its newest call need"):
+        tok.fit_chat(messages, 50, step=step, split_turns=True, **options)
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_no_format_has_a_call_parted_from_its_result(form):
+    turns = [planted(form, seed)[0] for seed in range(3)]
+    system = form in ("openai", "sharegpt")
+    # The first turn has the only question, and then the second opens another.
+    messages = [*turns[0], *turns[1][1 + system :], *turns[2][system:], *turns[1][1 + system :]]
+    replies = [m for m in read(messages).chat if m["role"] == "assistant"]
+    sizes = set()
+    for budget in range(len(turns[1]) + 1, len(messages) + 1):
+        kept = fit(messages, budget, len, split_turns=True)
+        chat = read(kept).chat[system:]
+        assert len(kept) <= budget and chat[0]["role"] == "user" and chat[1]["role"] == "assistant"
+        assert chat[1]["content"] in [reply["content"] for reply in replies]
+        sizes.add(len(kept))
+    assert len(sizes) >= 3
+
+
+def test_with_a_step_most_prompts_begin_with_the_one_before(tok):
+    messages = corpus.messages(7, 240, 200)
+    options = {"chat_template": template("qwen2_5"), "tools": corpus.TOOLS, "normalize": True}
+
+    def moves(**rule):
+        ends = [at + 1 for at, m in enumerate(messages) if m["role"] in ("user", "tool")][40:]
+        windows = [tok.fit_chat(messages[:end], 4000, **rule, **options) for end in ends]
+        sizes = [len(tok.encode_chat(window, **options)) for window in windows]
+        assert max(sizes) <= 4000 and sum(sizes) > 0.8 * 4000 * len(sizes)
+        return sum(new[: len(old)] != old for old, new in pairwise(windows))
+
+    assert 0 < 3 * moves(step=0.25) < moves()
+
+
+def test_the_window_depends_on_the_conversation_alone(stock, tok):
+    messages, rule = corpus.messages(7, 200, 200), {"step": 0.25, "split_turns": True}
+    options = {**rule, "chat_template": template("qwen3"), "normalize": True}
+    warm = [tok.fit_chat(messages[:end], 2000, **options) for end in range(150, 201, 10)]
+    other = StatefulTokenizer(stock)
+    for end in range(200, 149, -10):
+        assert other.fit_chat(copy.deepcopy(messages[:end]), 2000, **options) == warm.pop()
+
+
+@pytest.mark.parametrize("bytes_a_token", [0.2, 1, 2.5, 4, 6, 30])
+def test_a_remote_count_is_asked_for_three_times_at_most(bytes_a_token):
+    messages, budget = corpus.messages(2, 600, 400), int(40_000 / bytes_a_token)
+
+    def size(chat):
+        return int(sum(len(str(message["content"])) + 30 for message in chat) / bytes_a_token)
+
+    windows = []
+    for end in range(200, 600, 2):
+        asked = []
+        count = lambda chat, asked=asked: asked.append(1) or size(chat)  # noqa: E731
+        windows.append(Window(budget, 0.25, True).fit(messages[:end], count, is_remote=True))
+        assert len(asked) <= 3 and 0.55 * budget < size(windows[-1]) <= budget
+    assert sum(new[: len(old)] == old for old, new in pairwise(windows)) > 0.85 * len(windows)
+
+
+@pytest.mark.parametrize("step", [-0.1, 2, "1", None, True, float("nan")])
+def test_a_bad_step_is_named(tok, step):
+    with pytest.raises(InvalidInput, match="step must"):
+        tok.fit_chat(MESSAGES, 100, step=step)
+
+
+def test_messages_that_only_their_template_can_read_still_fit(tok):
+    messages = [{"role": "user", "content": {"n": n}} for n in range(50)]
+    kept = tok.fit_chat(messages, 40, step=0.5, chat_template="{{ messages | join }}")
+    assert 0 < len(kept) < 5 and kept[-1] is messages[-1]

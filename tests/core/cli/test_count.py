@@ -2,12 +2,16 @@
 
 import io
 import json
+import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from tests.support import corpus, small, zoo
+from tests.support.cache import ROOT
+from tests.support.templates import template
 from tokseam import StatefulTokenizer
 from tokseam._cli import files
 from tokseam._references import loading
@@ -147,3 +151,85 @@ def test_long_work_shows_a_bar_only_on_a_terminal(command, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert "100%" in command("count", "long.txt").err
+
+
+LOGS = sorted((ROOT / "tests/data/logs").iterdir())
+
+
+@pytest.mark.parametrize("log", LOGS, ids=lambda log: log.name)
+def test_every_format_counts_as_the_same_conversation(counted, stock, log):
+    messages = json.loads((log.parent / "openai.json").read_text())["messages"]
+    messages[2]["content"] = ""
+    messages = messages[log.name == "enveloped.jsonl" :]
+    Path("t.jinja").write_text(template("qwen3"))
+    ids = stock.apply_chat_template(messages, chat_template=template("qwen3"), return_dict=False)
+    assert counted(log.name, log.read_bytes(), "--chat-template=t.jinja") == len(ids)
+
+
+WORDS = "word " * 500
+FUNCTION = {"name": "f", "description": WORDS}
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        [{"role": "assistant", "function_call": {"name": "f", "arguments": WORDS}}],
+        [{"role": "assistant", "content": None, "reasoning": WORDS}],
+        [{"role": "assistant", "refusal": WORDS}],
+        {"messages": CHAT[2:], "functions": [FUNCTION]},
+        {"conversations": [], "tools": json.dumps([FUNCTION])},
+        {"contents": "Hi", "config": {"tools": [{"function_declarations": [FUNCTION]}]}},
+        {"input": WORDS},
+        [
+            {"type": "event", "payload": {"type": "note", "text": WORDS}},
+            *[{"payload": {"type": "function_call_output", "call_id": "c", "output": WORDS}}],
+        ],
+    ],
+    ids=range(8),
+)
+def test_text_counts_wherever_it_stands(command, log):
+    Path("a.json").write_text(json.dumps(log))
+    assert 500 <= json.loads(command("count", "a.json", "--json").out)["tokens"] < 540
+
+
+def test_what_is_not_counted_is_said(command, counted):
+    assert "no place for tool calls" in command("count", LOGS[0]).err
+    assert "hold no message were not counted: 1" in command("count", LOGS[1]).err
+
+
+@pytest.mark.parametrize(("name", "ends"), [("llama3", "llama3"), ("mistral", "mistral_v3")])
+def test_a_template_over_a_tokenizer_json_takes_bos_and_eos(command, name, ends):
+    stock = zoo.transformers(ends)
+    ids = stock.apply_chat_template(CHAT[1:], chat_template=template(name), return_dict=False)
+    Path("t.jinja").write_text(template(name))
+    Path("a.json").write_text(json.dumps(CHAT[1:]))
+    shutil.copy(zoo.path(ends), "tokenizer.json")
+    count = partial(command, "count", "a.json", "-m", "tokenizer.json", "--chat-template=t.jinja")
+    assert "Pass --bos-token" in count().err
+    expected = (0, f"{len(ids)}  a.json  (chat, messages: 2)\n", "")
+    assert count("--bos-token", stock.bos_token, "--eos-token", stock.eos_token) == expected
+    config = {"bos_token": {"content": stock.bos_token}, "eos_token": stock.eos_token}
+    Path("tokenizer_config.json").write_text(json.dumps(config), encoding="utf-8-sig")
+    assert count() == expected
+
+
+@pytest.mark.parametrize("text", [lines(CHAT), *(log.read_text() for log in LOGS), "[1] role: a"])
+def test_standard_input_that_looks_like_a_chat_log_gets_a_hint(command, monkeypatch, text):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    _, out, err = command("count", "-")
+    assert out == f"{len(zoo.tiktoken('o200k_base').encode(text))}  -\n"
+    assert ("--format chat" in err) == (text != "[1] role: a")
+
+
+def test_a_count_by_role_adds_up(command, counted, stock):
+    hidden, shown = ({**CHAT[2], "reasoning": WORDS + end} for end in "ab")
+    chat = {"messages": [*CHAT[:2], hidden, CHAT[1], shown], "tools": corpus.TOOLS}
+    Path("a.json").write_text(json.dumps(chat))
+    Path("t.jinja").write_text(template("qwen3"))
+    options = "count", "a.json", "--chat-template=t.jinja", "--by-role"
+    (row,) = json.loads(command(*options, "--json").out)["files"]
+    roles = row["roles"]
+    assert sum(roles.values()) == row["tokens"] and min(roles.values()) > 0
+    assert roles["user"] == 2 * len(stock.encode(CHAT[1]["content"]))
+    assert 500 < roles["assistant"] < 520 and roles["(tool schemas)"] > 100
+    assert f"{roles['user']}    user\n" in command(*options).out

@@ -1,0 +1,16 @@
+"""The one reader of messages: every format becomes one form, and no text is lost on the way."""
+
+from tokseam._messages.form import Json, Unreadable, as_json, media_of, texts_of
+from tokseam._messages.reader import Reading, read
+from tokseam._messages.tools import read_tools
+
+__all__ = [
+    "Json",
+    "Reading",
+    "Unreadable",
+    "as_json",
+    "media_of",
+    "read",
+    "read_tools",
+    "texts_of",
+]

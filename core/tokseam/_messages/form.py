@@ -1,0 +1,103 @@
+"""The form that every message is read into. It is OpenAI's, with each thing said in one way.
+
+role               a str
+content            a str, or a list of {"type": "text", "text": ...} and {"type": "image"} and so on
+reasoning_content  if an assistant has any
+tool_calls         if any: {"id": ..., "type": "function", "function": {"name", "arguments"}}
+tool_call_id       in a result, where the call has an id
+
+Any other field of a message in OpenAI's format stays, since a template may read it.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, is_dataclass
+from typing import Any
+
+from tokseam._errors import InvalidType
+
+Json = dict[str, Any]
+REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+_DATA_URL = re.compile(r"(data:[\w.+/-]*;base64,)[\w+/=-]+")
+
+
+class Unreadable(InvalidType):
+    """A message cannot be read. `field` is the place, such as `messages[2].content[0]`."""
+
+    field = "messages"
+
+
+class Fault(Exception):
+    """What is wrong with a message, whose place the reader adds. `{}` in `problem` is for that."""
+
+    def __init__(self, problem: str, field: str = "") -> None:
+        self.problem, self.field = problem, field
+
+
+def fields_of(value: Any, what: str = "{}", field: str = "") -> Json:
+    """A shallow copy of a mapping, or the fields of an SDK's object."""
+    if type(value) is dict or isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "additional_kwargs"):  # A framework's message, which is slow to dump.
+        return dict(vars(value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return asdict(value)
+    if callable(getattr(value, "model_dump", None)):
+        return dict(value.model_dump())
+    raise Fault(f"{what} must be a dict, not {type(value).__name__}.", field)
+
+
+def as_json(value: object) -> str:
+    """A str as it is, and anything else as JSON."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, default=_plain)
+
+
+def block_as_json(block: object) -> str:
+    """Its JSON, less the data of any media inside it."""
+    return as_json(_without_media(block))
+
+
+def text_part(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def texts_of(message: Json) -> Iterator[str]:
+    """What a message that was read says: its text, reasoning, and calls' names and arguments."""
+    content = message["content"]
+    if isinstance(content, str):
+        yield content
+    else:
+        yield from (part["text"] for part in content if part["type"] == "text")
+    if reasoning := message.get("reasoning_content"):
+        yield reasoning
+    for call in message.get("tool_calls", ()):
+        yield from (as_json(call["function"][key]) for key in ("name", "arguments"))
+
+
+def media_of(message: Json) -> list[str]:
+    content = message["content"]
+    return [] if isinstance(content, str) else [p["type"] for p in content if p["type"] != "text"]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.model_dump() if hasattr(value, "model_dump") else str(value)
+
+
+def _without_media(value: Any) -> Any:
+    match value:
+        case str():
+            return _DATA_URL.sub(r"\1", value) if "base64," in value else value
+        case bytes():
+            return None
+        case {"type": "base64", "data": _} | {"mimeType": _, "data": _}:
+            return {key: item for key, item in value.items() if key != "data"}
+        case Mapping():
+            return {key: _without_media(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_without_media(item) for item in value]
+    return value

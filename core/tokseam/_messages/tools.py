@@ -1,0 +1,56 @@
+"""Reads the tools that a request offers, in any provider's format."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tokseam._errors import InvalidType
+from tokseam._messages.form import Json, as_json
+
+_SCHEMAS = ("input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
+
+
+def read_tools(tools: Iterable[Any] | None, *, keep_bare: bool = False) -> list[Any]:
+    """The tools in OpenAI's chat format. Python functions and built-in tools stay as they are.
+
+    With `keep_bare`, so does a function that has only its name, description and parameters.
+    """
+    if isinstance(tools, str | bytes | Mapping) or not isinstance(tools, Iterable | None):
+        raise InvalidType(f"tools must be a list of tools, not {type(tools).__name__}.")
+    return [each for tool in tools or () for each in _tools_in(tool, keep_bare)]
+
+
+def _tools_in(tool: Any, keep_bare: bool) -> Iterator[Any]:
+    match tool:
+        case {"function": Mapping()}:
+            yield tool
+        case {"functionDeclarations": list(declared)} | {"function_declarations": list(declared)}:
+            for each in declared:
+                yield from _tools_in(each, keep_bare=False)
+        case {"type": "custom", "custom": Mapping() as custom}:
+            yield _custom(custom)
+        case {"name": str()} if any(tool.get(key) for key in _SCHEMAS):
+            yield _function(tool)
+        case {"type": "custom", "name": str()}:
+            yield _custom(tool)
+        case {"type": "function", "name": str()}:
+            yield _function(tool)
+        case {"name": str()} if "type" not in tool and not keep_bare:
+            yield _function(tool)
+        case _:
+            yield tool
+
+
+def _function(tool: Mapping[str, Any]) -> Json:
+    function = {
+        "parameters" if key in _SCHEMAS else key: value
+        for key, value in tool.items()
+        if value is not None and key not in ("type", "cache_control")
+    }
+    return {"type": "function", "function": function}
+
+
+def _custom(tool: Mapping[str, Any]) -> Json:
+    """A tool that takes free text, as a function of one string. Its calls are read to match."""
+    text = {"type": "string", "description": as_json(tool.get("format") or "")}
+    schema = {"type": "object", "properties": {"input": text}, "required": ["input"]}
+    return _function({**tool, "format": None, "parameters": schema})
