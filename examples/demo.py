@@ -13,8 +13,9 @@ import sysconfig
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import numpy as np
 import tiktoken
@@ -120,6 +121,34 @@ def compare_resume(texts: list[str]) -> None:
     report("Resume in a new process", stock, float(took), same, outcome)
 
 
+def compare_windows(turns: list[Turn], limit: int) -> None:
+    """What a provider's prompt cache can serve is the messages that the last request began with."""
+    from langchain.agents.middleware import ModelRequest
+    from langchain_core.messages import convert_to_messages, trim_messages
+    from langchain_openai import ChatOpenAI
+
+    from tokseam_langchain import StableWindowMiddleware, wrap
+
+    model = wrap(ChatOpenAI(model="gpt-4o", api_key="unused"))
+    history = convert_to_messages([message for turn in turns for message in turn])
+    middleware = StableWindowMiddleware(limit)  # For create_agent(..., middleware=[middleware]).
+
+    def trimmed(messages: list) -> list:
+        return trim_messages(messages, max_tokens=limit, token_counter=model, start_on="human")
+
+    def stable(messages: list) -> list:
+        request = ModelRequest(model=model, messages=messages)
+        return middleware.wrap_model_call(request, lambda sent: sent.messages)
+
+    print(f"\nWhat the model is sent in a call, under a budget of {limit:,} tokens.\n")
+    print(f"{'':27}{'tokens':>11}{'uncached':>10}")
+    count = model.get_num_tokens_from_messages
+    for title, choose in ("trim_messages", trimmed), ("StableWindowMiddleware", stable):
+        calls = [choose(history[:end]) for end in range(len(turns) // 2 * 4 + 1, len(history), 2)]
+        new = [now[len(last) :] if now[0] is last[0] else now for last, now in pairwise(calls)]
+        print(f"{title:27}{mean(map(count, calls)):11,.0f}{mean(map(count, new)):10,.0f}")
+
+
 def timed(call: Callable, *arguments: object) -> tuple:
     started = time.perf_counter()
     result = call(*arguments)
@@ -150,6 +179,7 @@ def main() -> None:
     compare("LlamaIndex memory, a turn", llama_index_memory, turns, limit)
     compare("LangChain trimming, a turn", langchain_trimming, turns, limit)
     compare_resume(texts)
+    compare_windows(turns, options.turns * 300)
 
 
 if __name__ == "__main__":

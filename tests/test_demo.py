@@ -16,3 +16,7 @@ def test_the_demo_matches_stock_and_resumes_without_encoding(tmp_path):
     kept = [int(count) for count in re.findall(r"same (\d+) messages kept", output)]
     assert len(kept) == 2 and all(0 < count < 80 for count in kept)
     assert re.search(r"same [\d,]+ ids, 0 encoded anew", output)
+    trimmed, stable = re.findall(
+        r"^(?:trim_messages|StableWindow\w+) +[\d,]+ +([\d,]+)$", output, re.M
+    )
+    assert int(stable.replace(",", "")) < int(trimmed.replace(",", ""))

@@ -7,9 +7,9 @@ import pytest
 EXPORTS = {
     "tokseam_langchain": [
         *("CallReport", "ChatTokseam", "LongTextEmbeddings"),
-        *("TokseamCallbackHandler", "TokseamLLM", "wrap"),
+        *("StableWindowMiddleware", "TokseamCallbackHandler", "TokseamLLM", "wrap"),
     ],
-    "tokseam_llama_index": ["LongTextEmbedding", "TokseamTokenizer"],
+    "tokseam_llama_index": ["LongTextEmbedding", "StableWindowMemory", "TokseamTokenizer"],
     "tokseam_server": [],
 }
 

@@ -76,3 +76,16 @@ def test_a_transformers_without_one_is_only_copied(monkeypatch):
     monkeypatch.setattr(BatchEncoding, "__init__", lambda *_: None)
     with pytest.warns(RuntimeWarning, match="does not know this version"):
         assert type(tokseam.accelerate(stock)) is type(stock)
+
+
+async def test_face_and_workflow_of_a_context():
+    from llama_index.core.workflow import StartEvent, StopEvent, Workflow, step
+
+    from tokseam_llama_index import _hooks as hooks
+
+    class Asking(Workflow):
+        @step
+        async def ask(self, event: StartEvent) -> StopEvent:
+            return StopEvent(hooks.workflow_of(hooks.step_context()) is self)
+
+    assert await Asking().run()

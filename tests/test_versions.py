@@ -14,7 +14,12 @@ from tests.support.programs import python
 from tests.support.stock_work import encoded_by
 from tests.support.templates import template
 from tests.support.versions import has, needs
-from tokseam_langchain import ChatTokseam, TokseamCallbackHandler, TokseamLLM
+from tokseam_langchain import (
+    ChatTokseam,
+    StableWindowMiddleware,
+    TokseamCallbackHandler,
+    TokseamLLM,
+)
 from tokseam_langchain._messages import to_openai
 
 CHAT = [{"role": "user", "content": corpus.prose(n, 1000)} for n in range(40)]
@@ -170,3 +175,9 @@ def test_providers_blocks_are_read_and_the_handler_saves(tmp_path):
 @pytest.mark.skipif(has("transformers", "5.0"), reason="Only older versions have it.")
 def test_the_private_hook_is_stateful():
     assert hasattr(transformers.PreTrainedModel, "_is_stateful")
+
+
+@pytest.mark.skipif(has("langchain-core", "1.0"), reason="Only older versions lack it.")
+def test_the_middleware_names_the_langchain_that_it_needs():
+    with pytest.raises(tokseam.MissingExtra, match=r"langchain 1\.0 or later"):
+        StableWindowMiddleware(1000)

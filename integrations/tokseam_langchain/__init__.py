@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tokseam_langchain.chat_models import ChatTokseam
     from tokseam_langchain.embeddings import LongTextEmbeddings
     from tokseam_langchain.llms import TokseamLLM
+    from tokseam_langchain.middleware import StableWindowMiddleware
 else:
     __getattr__, __dir__ = on_first_use(
         globals(),
@@ -17,6 +18,7 @@ else:
         CallReport="callbacks",
         ChatTokseam="chat_models",
         LongTextEmbeddings="embeddings",
+        StableWindowMiddleware="middleware",
         TokseamCallbackHandler="callbacks",
         TokseamLLM="llms",
         wrap="_counting.wrap",
@@ -26,6 +28,7 @@ __all__ = [
     "CallReport",
     "ChatTokseam",
     "LongTextEmbeddings",
+    "StableWindowMiddleware",
     "TokseamCallbackHandler",
     "TokseamLLM",
     "wrap",

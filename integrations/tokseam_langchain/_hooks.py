@@ -6,7 +6,6 @@
 from typing import Any
 
 from langchain_core import exceptions
-from langchain_core.messages import BaseMessage
 
 from tokseam.extension import origin_of
 
@@ -49,25 +48,3 @@ def set_class(model: object, cls: type) -> None:
 def error_class(name: str) -> Any:
     """LangChain's error of this name, or its base of all errors in a version that has none."""
     return getattr(exceptions, name, exceptions.LangChainException)
-
-
-def content_blocks(message: BaseMessage) -> list[Any]:
-    """A message's blocks in LangChain's standard form. Version 0.3 translates none itself."""
-    if hasattr(type(message), "content_blocks"):
-        return list(message.content_blocks)
-    return [_standard(block) for block in message.content]
-
-
-def _standard(block: Any) -> Any:
-    match block:
-        case {"type": "document", "source": {"type": "text", "data": text}}:
-            return {"type": "text", "text": text}
-        case {"type": "document"}:
-            return {"type": "file"}
-        case {"type": "file", "source_type": "text", "text": text}:
-            return {"type": "text", "text": text}
-        case {"type": "reasoning", "summary": list(parts)}:
-            return {"type": "reasoning", "reasoning": "".join(p.get("text", "") for p in parts)}
-        case {"type": "reasoning_content", "reasoning_content": {"text": text}}:
-            return {"type": "reasoning", "reasoning": text}
-    return block

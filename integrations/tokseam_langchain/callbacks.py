@@ -28,8 +28,8 @@ from tokseam.extension import (
     with_sessions_in_memory,
 )
 from tokseam_langchain._conversations import Conversations, Latest
-from tokseam_langchain._counting.prompt import template_arguments, tool_schemas
-from tokseam_langchain._messages import to_openai
+from tokseam_langchain._counting.prompt import template_arguments
+from tokseam_langchain._messages import to_openai, tool_schemas
 
 _log = logging.getLogger("tokseam")
 _REPORTS = 1000
@@ -168,8 +168,7 @@ class TokseamCallbackHandler(BaseCallbackHandler):
             "tools": tool_schemas(call.parameters.get("tools")),
             "normalize": True,
         }
-        chat = to_openai(whole)
-        prompt = chat[: len(call.prompt)]
+        prompt, chat = to_openai(call.prompt), to_openai(whole)
         return (
             exact_chat_text(tok, prompt, **{**options, "add_generation_prompt": True}),
             exact_chat_text(tok, chat, **options),

@@ -12,16 +12,16 @@ from langchain_core.language_models import BaseChatModel, LangSmithParams, Langu
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.output_parsers import JsonOutputKeyToolsParser, PydanticToolsParser
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from tokseam import InvalidInput
-from tokseam.extension import exact_chat_text, require_support
+from tokseam.extension import exact_chat_text, require_support, shows_tools
 from tokseam_langchain._counting.prompt import count_prompt
-from tokseam_langchain._messages import to_openai
+from tokseam_langchain._messages import to_openai, tool_schemas
 from tokseam_langchain._models.base import TakesIds
 from tokseam_langchain._models.contract import Request
 from tokseam_langchain._models.errors import sorted_for_langchain
@@ -35,6 +35,19 @@ _SHAPING = (
     *("sanitize_control_tokens", "chat_control_tokens"),
 )
 _TAIL = 128  # Ids at the end of a prompt, among which the reply's turn begins.
+_COUNTED = ("tool_choice", "chat_template_kwargs")  # With the tools, they shape a prompt.
+
+
+class _Binding(RunnableBinding[LanguageModelInput, AIMessage]):
+    """LangChain's own would pass a count on to the model without what is bound."""
+
+    def get_num_tokens_from_messages(
+        self, messages: list[BaseMessage], tools: Sequence[Any] | None = None
+    ) -> int:
+        bound: Any = self.bound
+        tools = self.kwargs.get("tools") if tools is None else tools
+        options = {name: self.kwargs[name] for name in _COUNTED if name in self.kwargs}
+        return int(bound.get_num_tokens_from_messages(messages, tools, **options))
 
 
 class ChatTokseam(BaseChatModel, TakesIds):
@@ -58,6 +71,9 @@ class ChatTokseam(BaseChatModel, TakesIds):
         self._connect()  # Not in a validator, where pydantic would wrap our errors in its own.
         self._format = self._find_format(self.chat_template_kwargs)
 
+    def bind(self, **kwargs: Any) -> Any:
+        return _Binding(bound=self, kwargs=kwargs, config={})
+
     def bind_tools(
         self,
         tools: Sequence[dict[str, Any] | type | Callable[..., Any] | BaseTool],
@@ -70,9 +86,10 @@ class ChatTokseam(BaseChatModel, TakesIds):
 
         `strict` has no effect, as nothing constrains decoding to a schema.
         """
-        schemas = [convert_to_openai_tool(tool) for tool in tools]
-        self._offer(self._format, schemas, tool_choice)
-        return self.bind(tools=schemas, tool_choice=tool_choice, **kwargs)
+        schemas = tool_schemas(tools)
+        self._offer(*self._rendering(kwargs.get("chat_template_kwargs")), schemas, tool_choice)
+        bound: _Binding = self.bind(tools=schemas, tool_choice=tool_choice, **kwargs)
+        return bound
 
     def with_structured_output(
         self,
@@ -112,10 +129,24 @@ class ChatTokseam(BaseChatModel, TakesIds):
         return int(self.tokenizer.count(text, add_special_tokens=False))
 
     def get_num_tokens_from_messages(
-        self, messages: list[BaseMessage], tools: Sequence[Any] | None = None
+        self,
+        messages: list[BaseMessage],
+        tools: Sequence[Any] | None = None,
+        *,
+        tool_choice: Any = None,
+        chat_template_kwargs: dict[str, Any] | None = None,
     ) -> int:
         """How many ids the model is handed for these messages. `trim_messages` can count by it."""
-        return count_prompt(self.tokenizer, messages, tools, **self.chat_template_kwargs)
+        rendering, format_ = self._rendering(chat_template_kwargs)
+        schemas, begun = tool_schemas(tools), 0
+        if tool_choice and messages:
+            tools, forced = self._offer(rendering, format_, schemas, tool_choice)
+            if forced and format_:
+                options = {"add_generation_prompt": True, **rendering, "normalize": True}
+                text = self.tokenizer.render_chat([{"role": "user", "content": "."}], **options)
+                with_call = format_.with_call_begun(text, forced)
+                begun = self.get_num_tokens(with_call) - self.get_num_tokens(text)
+        return count_prompt(self.tokenizer, messages, tools, **rendering) + begun
 
     @property
     def _llm_type(self) -> str:
@@ -194,19 +225,17 @@ class ChatTokseam(BaseChatModel, TakesIds):
     ) -> tuple[Request, Turn]:
         options.pop("stream", None)  # LangChain's own switch, which it passes on.
         session, one_call = self._session_of(options), not options.pop("parallel_tool_calls", True)
-        changed = options.pop("chat_template_kwargs", None) or {}
-        rendering = {**self.chat_template_kwargs, **changed}
-        format_ = self._find_format(rendering) if changed else self._format
-        schemas = [convert_to_openai_tool(tool) for tool in options.pop("tools", None) or ()]
-        tools, forced = self._offer(format_, schemas, options.pop("tool_choice", None))
+        rendering, format_ = self._rendering(options.pop("chat_template_kwargs", None))
+        schemas = tool_schemas(options.pop("tools", None))
+        tools, forced = self._offer(rendering, format_, schemas, options.pop("tool_choice", None))
         rendering = {"add_generation_prompt": True, **rendering, "tools": tools, "normalize": True}
-        chat, tok = _text_only(to_openai(messages)), self.tokenizer
+        chat, tok = to_openai(messages, text_only=True), self.tokenizer
 
         text = ""
         if forced or session is not None:
             text = exact_chat_text(tok, chat, **rendering)
         if forced and format_:
-            text = format_.with_call_begun(text, forced[0] if len(forced) == 1 else None)
+            text = format_.with_call_begun(text, forced)
             ids = tok.encode(text, add_special_tokens=False, truncate=False)
         else:
             ids = tok.encode_chat(chat, **rendering)
@@ -219,11 +248,22 @@ class ChatTokseam(BaseChatModel, TakesIds):
         reader = format_.reader(text or tok.decode(ids[-_TAIL:]), tools) if format_ else None
         return request, Turn(options.get("model", self._backend.name), reader, one_call, record)
 
+    def _rendering(
+        self, changed: dict[str, Any] | None
+    ) -> tuple[dict[str, Any], ReplyFormat | None]:
+        """The template's options and the format of replies, with one call's changes."""
+        rendering = {**self.chat_template_kwargs, **(changed or {})}
+        return rendering, self._find_format(rendering) if changed else self._format
+
     def _find_format(self, rendering: dict[str, Any]) -> ReplyFormat | None:
         return ReplyFormat.find(self.tokenizer, self.response_template, rendering)
 
     def _offer(
-        self, format_: ReplyFormat | None, tools: list[dict[str, Any]], choice: Any
+        self,
+        rendering: dict[str, Any],
+        format_: ReplyFormat | None,
+        tools: list[dict[str, Any]],
+        choice: Any,
     ) -> tuple[list[dict[str, Any]] | None, list[str]]:
         """The tools to show the model, and the names among which it must call one, if it must."""
         if tools and not (format_ and format_.has_calls):
@@ -237,6 +277,13 @@ class ChatTokseam(BaseChatModel, TakesIds):
                 f"No format is known for the tool calls of {self._backend.name}, so it can take "
                 "neither tools nor a schema for structured output. Its chat template writes no "
                 "tool calls, or writes them in a way of its own: pass response_template for that."
+            )
+        # Whoever wrote a response template may describe the tools in a prompt of their own.
+        must_show = tools and self.response_template is None
+        if must_show and not shows_tools(self.tokenizer.reference, rendering.get("chat_template")):
+            raise InvalidInput(
+                f"The chat template of {self._backend.name} has no place for tools, so the model "
+                "would never see them. Pass one that has, in chat_template_kwargs."
             )
         if any(tool["type"] != "function" for tool in tools):
             raise InvalidInput("Only functions can be tools here, not a provider's built-in tools.")
@@ -266,14 +313,3 @@ def _with_readable_call(reply: AIMessage) -> AIMessage:
         llm_output="".join(call["args"] or "" for call in reply.invalid_tool_calls)
         or str(reply.content),
     )
-
-
-def _text_only(chat: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    for at, message in enumerate(chat):
-        for part in () if isinstance(message["content"], str) else message["content"]:
-            if part["type"] != "text":
-                raise InvalidInput(
-                    f"Message {at} has a part of type {part['type']!r}, and token ids carry only "
-                    "text. Send such messages through a chat API."
-                )
-    return chat

@@ -6,13 +6,15 @@ from tokseam.extension import on_first_use
 
 if TYPE_CHECKING:
     from tokseam_llama_index.embeddings import LongTextEmbedding
+    from tokseam_llama_index.memory import StableWindowMemory
     from tokseam_llama_index.tokenizer import TokseamTokenizer
 else:
     __getattr__, __dir__ = on_first_use(
         globals(),
         needs=("llama_index.core", "llama-index"),
         LongTextEmbedding="embeddings",
+        StableWindowMemory="memory",
         TokseamTokenizer="tokenizer",
     )
 
-__all__ = ["LongTextEmbedding", "TokseamTokenizer"]
+__all__ = ["LongTextEmbedding", "StableWindowMemory", "TokseamTokenizer"]

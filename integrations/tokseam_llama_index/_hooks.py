@@ -1,11 +1,12 @@
 """What tokseam uses of LlamaIndex's private names. `_patches.py` replaces one method more."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tokseam import InvalidInput
-from tokseam.extension import require
+from tokseam.extension import is_stock_encode, require
 
 _ENCODING, _VARIABLE = "cl100k_base", "TIKTOKEN_CACHE_DIR"
 
@@ -23,3 +24,25 @@ def default_encoding() -> Any:
         return tiktoken.get_encoding(_ENCODING)
     finally:
         os.environ.pop(_VARIABLE, None)
+
+
+def is_default_tokenizer(function: Any) -> bool:
+    """Whether it is LlamaIndex's own, which gives the ids of `TokseamTokenizer()`."""
+    if type(function) is not partial or function.keywords != {"allowed_special": "all"}:
+        return False
+    return is_stock_encode(function.func) and function.func.__self__ is default_encoding()  # type: ignore[attr-defined]
+
+
+def step_context() -> Any:
+    """The context of the workflow step that is running, or None. Older versions do not say."""
+    from llama_index.core.workflow import Context, WorkflowRuntimeError
+
+    try:
+        return Context.get_step_context() if hasattr(Context, "get_step_context") else None
+    except WorkflowRuntimeError:
+        return None
+
+
+def workflow_of(context: Any) -> Any:
+    """The agent or `AgentWorkflow` whose step this is, or None."""
+    return getattr(getattr(context, "_face", None), "_workflow", None)

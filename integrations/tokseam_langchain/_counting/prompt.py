@@ -5,15 +5,16 @@ and their counts get added. Each is therefore counted as the conversation that i
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
-from langchain_core.messages import get_buffer_string
-from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.messages import convert_to_messages, get_buffer_string
 
 from tokseam import InputTooLarge, InvalidInput, StatefulTokenizer
+from tokseam.extension import tokens_beside_messages, tokens_of
 from tokseam_langchain._counting.trimming import untrimmed_view
-from tokseam_langchain._messages import to_openai
+from tokseam_langchain._messages import to_openai, tool_schemas
 
 Chat = list[dict[str, Any]]
 _SYSTEM = ("system", "developer")
@@ -58,8 +59,14 @@ def count_text_prompt(tokenizer: StatefulTokenizer, messages: Iterable[Any]) -> 
     return max(tokenizer.count(get_buffer_string(order) + "\n") for order in (given, given[::-1]))
 
 
-def tool_schemas(tools: Sequence[Any] | None) -> list[dict[str, Any]]:
-    return [convert_to_openai_tool(tool) for tool in tools or ()]
+def estimate_prompt(
+    tokenizer: StatefulTokenizer, messages: Iterable[Any], tools: Sequence[Any] | None
+) -> int:
+    """For a tokenizer with no template. It is a sum, so the messages' order makes no difference."""
+    chat = to_openai(convert_to_messages(messages))
+    count = partial(tokenizer.count, add_special_tokens=False)
+    beside = tokens_beside_messages(tool_schemas(tools), count) if chat else 0
+    return beside + sum(tokens_of(message, count) for message in chat)
 
 
 def template_arguments(extra_body: Mapping[str, Any] | None) -> dict[str, Any]:

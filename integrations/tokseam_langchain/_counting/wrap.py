@@ -32,9 +32,13 @@ from tokseam.extension import (
     watched,
 )
 from tokseam_langchain import _hooks as hooks
-from tokseam_langchain._counting.estimate import estimate_prompt
 from tokseam_langchain._counting.memo import count_messages
-from tokseam_langchain._counting.prompt import count_prompt, count_text_prompt, template_arguments
+from tokseam_langchain._counting.prompt import (
+    count_prompt,
+    count_text_prompt,
+    estimate_prompt,
+    template_arguments,
+)
 from tokseam_langchain._counting.providers import remembering
 
 Model = TypeVar("Model", bound=Runnable[Any, Any])
@@ -189,8 +193,7 @@ def _true_counts(stock: Any, tokenizer: StatefulTokenizer, template: str | None)
         self: Any,
         messages: Sequence[Any],
         tools: Sequence[Any] | None = None,
-        *,
-        allow_fetching_images: bool = False,  # ChatOpenAI's argument. None is ever fetched.
+        **unused: Any,  # Such as ChatOpenAI's allow_fetching_images. None is ever fetched.
     ) -> int:
         if not is_chat:
             return count_text_prompt(tokenizer, messages)

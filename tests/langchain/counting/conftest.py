@@ -25,3 +25,11 @@ def smol():
 @pytest.fixture(scope="package")
 def tok(smol):
     return StatefulTokenizer(smol)
+
+
+@pytest.fixture
+def provider(cold):
+    from tests.support import providers
+
+    with providers.serve() as server:
+        yield server

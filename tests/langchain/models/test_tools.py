@@ -6,13 +6,20 @@ import operator
 import pytest
 from langchain.agents import create_agent
 from langchain_core.exceptions import OutputParserException
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, trim_messages
+from langchain_core.messages import (
+    AIMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    trim_messages,
+)
 from langchain_core.tools import tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
 from tests.langchain.models.scripted import reference
 from tokseam import InvalidInput
+from tokseam_langchain import ChatTokseam
 
 ANALYSIS = "<|channel|>analysis<|message|>Look it up.<|end|><|start|>assistant"
 THINK = "<think>\nLook it up.\n</think>\n\n"
@@ -231,3 +238,48 @@ def test_a_history_trimmed_by_the_models_count_fits(chat, server, family):
     sent = model.invoke(kept).usage_metadata["input_tokens"]
     assert sent == model.get_num_tokens_from_messages(kept) <= 400
     assert 20 < len(kept) < len(turns)
+
+
+@families
+@pytest.mark.parametrize("choice", [None, "none", "any", "weather"])
+def test_a_bound_model_counts_what_it_sends(chat, server, family, choice):
+    bound = chat(family).bind_tools([weather, City], tool_choice=choice)
+    bound = bound.bind(chat_template_kwargs={"enable_thinking": False}).with_config(tags=["a"])
+    server.say("Snow.", family)
+    bound.invoke("Weather?")
+    counted = bound.get_num_tokens_from_messages([HumanMessage("Weather?")])
+    assert counted == len(server.requests[0]["prompt"])
+
+
+@families
+def test_tools_work_over_a_bare_tokenizer(server, family):
+    stock = reference(family)
+    options = {"chat_template": stock.chat_template, "bos_token": stock.bos_token}
+    model = ChatTokseam(
+        model="served",
+        base_url=server.url,
+        tokenizer=stock.backend_tokenizer,
+        chat_template_kwargs=options,
+    )
+    server.say(CALLS[family], family)
+    (call,) = model.bind_tools([weather]).invoke("Weather?").tool_calls
+    assert (call["name"], call["args"]) == ("weather", {"city": "Oslo"})
+    text = stock_text(family, [{"role": "user", "content": "Weather?"}], [weather])
+    assert server.requests[0]["prompt"] == stock_ids(family, text)
+
+
+def test_tools_that_the_template_would_leave_out_are_refused_and_counting_warns(chat):
+    calls_only = reference("qwen3").chat_template.replace("if tools", "if false")
+    model = chat("qwen3", chat_template_kwargs={"chat_template": calls_only})
+    with pytest.raises(InvalidInput, match="no place for tools"):
+        model.bind_tools([weather])
+    with pytest.warns(RuntimeWarning, match="no place for tools"):
+        model.get_num_tokens_from_messages([HumanMessage("Weather?")], [weather])
+
+
+def test_a_tools_json_reaches_the_model(chat, server):
+    call = AIMessage("", tool_calls=[{"name": "weather", "args": {}, "id": "c"}])
+    result = ToolMessage([{"type": "json", "json": {"sky": "overcast"}}], tool_call_id="c")
+    server.say("Grey.", "qwen3")
+    chat("qwen3").invoke([HumanMessage("Weather?"), call, result])
+    assert '{"sky": "overcast"}' in reference("qwen3").decode(server.requests[0]["prompt"])
