@@ -133,7 +133,7 @@ def encode(stock: Method, lookup: Lookup) -> Method:
             and type(text) is str
             and len(text) <= message
             and disallowed_special == "all"
-            and (allowed_special is _NOTHING or allowed_special == "all")
+            and (allowed_special == "all" or (type(allowed_special) is set and not allowed_special))
             and entry[1].opening not in text
             and entry[1].core is getattr(self, core)
         ):
