@@ -1,6 +1,6 @@
 """The first trim of 100K tokens in a new process, with tiktoken and a store that is filled.
 
-    python -m benchmarks.restart
+    python -m benchmarks.restart [APP ...]
 
 Loading the vocabulary, which a first short count does, is timed apart. Redis is reached through a
 relay that holds each request back for 2 ms.
@@ -8,6 +8,7 @@ relay that holds each request back for 2 ms.
 
 import gc
 import socket
+import sys
 import tempfile
 import threading
 import time
@@ -23,10 +24,10 @@ from benchmarks.harness import table
 from benchmarks.sharing import apart
 from tests.support import servers
 
-ROUNDS = 3
+ROUNDS = 5
 
 
-def prepared(app: str, door: str, store: str, turn: int) -> tuple[Callable[[], Any], ...]:
+def prepared(app: str, door: str, store: str | None, turn: int) -> tuple[Callable[[], Any], ...]:
     """A first short count, and the trim. The history has one message that is new."""
     history = [*setting.chat(200), ("user", setting.question(turn))]
     if app == "trim_messages":
@@ -60,7 +61,7 @@ def prepared(app: str, door: str, store: str, turn: int) -> tuple[Callable[[], A
     return load, lambda: len(kept.get())
 
 
-def restarted(app: str, door: str, store: str, turn: int) -> tuple[float, float, int]:
+def restarted(app: str, door: str, store: str | None, turn: int) -> tuple[float, float, int]:
     setting.work_offline()
     if door == "install":
         tokseam.install(store=store)
@@ -96,7 +97,8 @@ def distant(url: str) -> str:
 
 
 def row(app: str, folder: str, redis: str) -> list[Any]:
-    ways = [("stock", ""), ("explicit", folder), ("install", folder), ("explicit", redis)]
+    ways = [("stock", None), ("explicit", folder), ("install", folder), ("explicit", redis)]
+    ways.append(("explicit", None))
     for store in (folder, redis):
         apart(restarted, app, "explicit", store, 0)
     rounds = [
@@ -111,13 +113,13 @@ def row(app: str, folder: str, redis: str) -> list[Any]:
     return [app, trims[0], *(trims[0] / ms for ms in trims[1:]), *loads[:3]]
 
 
-def main() -> None:
-    header = ["First trim", "Stock, ms", "Folder", "Folder, install", "Redis"]
+def main(apps: list[str]) -> None:
+    header = ["First trim", "Stock, ms", "Folder", "Folder, install", "Redis", "No store"]
     header += ["Load: stock, ms", "Folder", "Folder, install"]
     with tempfile.TemporaryDirectory() as folder, servers.Redis() as server:
-        url, apps = distant(server.url), ("trim_messages", "ChatMemoryBuffer", "Memory")
+        url = distant(server.url)
         table("After a restart, faster by", header, (row(app, folder, url) for app in apps))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or ["trim_messages", "ChatMemoryBuffer", "Memory"])

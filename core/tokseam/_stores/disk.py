@@ -157,7 +157,7 @@ class _Segments:
         self.table = Table(folder / "segments", size_limit=limit, timeout=SEGMENT_TIMEOUT)
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        return self._healing(lambda: self.table.view(lambda view: view.get(keys)))
+        return self._healing(lambda: self.table.get(keys))
 
     def add(self, items: Items) -> None:
         self._healing(lambda: self.table.edit(lambda edit: edit.set(items)))

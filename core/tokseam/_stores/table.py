@@ -176,6 +176,10 @@ class Table:
         except OSError as error:
             raise StoreError(str(error)) from error
 
+    def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """One statement is one consistent view, so it is spared the cost of a transaction."""
+        return self._reader.run(lambda connection: View(connection, self._padding).get(keys))
+
     def view(self, read: Callable[[View], T]) -> T:
         """Run `read` in one transaction."""
 
