@@ -8,6 +8,7 @@ It runs on `corpus.real_transcripts()`, one after another, or else on generated 
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from statistics import mean, median
 from typing import Any
@@ -21,7 +22,7 @@ from llama_index.core.llms import ChatMessage
 
 from benchmarks.harness import table
 from tests.support import corpus, servers, templates, zoo
-from tokseam import StatefulTokenizer
+from tokseam import InputTooLarge, StatefulTokenizer
 from tokseam._messages import read, texts_of
 from tokseam_langchain import StableWindowMiddleware, wrap
 from tokseam_llama_index import StableWindowMemory, TokseamTokenizer
@@ -50,8 +51,8 @@ def ways(chat: Chat, budget: int, tok: StatefulTokenizer, template: str) -> dict
     both = [*zip(for_langchain, chat, strict=True), *zip(for_llama_index, chat, strict=True)]
     original = {id(message): given for message, given in both}
 
-    def trim(end: int) -> list[Any]:
-        options: dict[str, Any] = {"include_system": True, "start_on": "human"}
+    def trim(end: int, start_on: Any = ("human", "ai")) -> list[Any]:
+        options: dict[str, Any] = {"include_system": True, "start_on": start_on}
         return trim_messages(for_langchain[:end], max_tokens=budget, token_counter=model, **options)
 
     def middleware(end: int) -> list[Any]:
@@ -71,6 +72,7 @@ def ways(chat: Chat, budget: int, tok: StatefulTokenizer, template: str) -> dict
 
     return {
         "trim_messages": as_given(trim),
+        "trim_messages, whole turns": as_given(partial(trim, start_on="human")),
         "fit_chat": fit_chat,
         "StableWindowMiddleware": as_given(middleware),
         "StableWindowMemory": as_given(memory),
@@ -89,8 +91,10 @@ def shared() -> None:
     chat, rows = [{"role": "system", "content": system}, *conversation()], []
     options = {"chat_template": template, "normalize": True, "add_generation_prompt": True}
     for budget in (32_000, 80_000):
-        ends, usual = calls(chat, budget, tok.count), None
-        for name, way in ways(chat, budget, tok, template).items():
+        each, every, usual = ways(chat, budget, tok, template), calls(chat, budget, tok.count), None
+        ends = [end for end in every if _has_window(each["fit_chat"], end)]
+        print(f"At {budget:,}, no window fits in {len(every) - len(ends)} calls.", file=sys.stderr)
+        for name, way in each.items():
             windows = [way(end) for end in ends]
             prompts = [np.asarray(tok.encode_chat(window, **options)) for window in windows]
             common = [_common(old, new) for old, new in pairwise(prompts)]
@@ -103,6 +107,14 @@ def shared() -> None:
             rows.append([budget, name, len(ends), *percents, new, usual / new, empty])
     header = ["Budget", "Way", "Calls", "Shared", "Used", "Most", "New", "Fewer by", "Empty"]
     table("Each prompt against the one before", header, rows)
+
+
+def _has_window(way: Way, end: int) -> bool:
+    """One message may be larger than the budget. Such calls are left out for every way."""
+    try:
+        return bool(way(end))
+    except InputTooLarge:
+        return False
 
 
 def _common(old: Any, new: Any) -> int:
@@ -125,14 +137,14 @@ def _first_token(url: str, chat: Chat) -> tuple[float, int, int]:
 
 def server() -> None:
     """SmolLM2 has a small context and no tools, so it gets the start of what each message says."""
-    budget, tok = 3500, StatefulTokenizer(zoo.transformers("smollm2"))
+    budget, tok = 2000, StatefulTokenizer(zoo.transformers("smollm2"))
     said = [text[:250] for message in conversation() if (text := " ".join(texts_of(message)))]
     chat = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(said)]
     chat.insert(0, {"role": "system", "content": corpus.prose(0, 1000)})
     each = ways(chat, budget, tok, tok.reference.chat_template)
     results: dict[str, list[Any]] = {"trim_messages": [], "StableWindowMiddleware": []}
     with _Llama() as first, _Llama() as second:
-        for end in calls(chat, budget, tok.count)[:25]:
+        for end in calls(chat, budget, tok.count)[:21]:
             for name, each_server in zip(results, (first, second), strict=True):
                 results[name].append(_first_token(each_server.url, each[name](end)))
     rows = []

@@ -26,9 +26,10 @@ class App(NamedTuple):
 
 def work_offline() -> None:
     """Use the vocabularies that LlamaIndex ships, trace nothing, and keep to one core."""
-    package = find_spec("llama_index").submodule_search_locations[0]
+    if spec := find_spec("llama_index"):  # A stack without it needs TIKTOKEN_CACHE_DIR set.
+        package = spec.submodule_search_locations[0]
+        os.environ["TIKTOKEN_CACHE_DIR"] = f"{package}/core/_static/tiktoken_cache"
     os.environ.update(
-        TIKTOKEN_CACHE_DIR=f"{package}/core/_static/tiktoken_cache",
         LANGSMITH_TRACING="false",
         LANGCHAIN_TRACING_V2="false",
         HF_HUB_DISABLE_TELEMETRY="1",
