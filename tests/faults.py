@@ -9,6 +9,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -21,6 +23,14 @@ EDITS = "engine/test_splices.py", ""
 SESSIONS = "sessions/test_sessions.py", "not process"
 DOORS = "test_doors.py", "as_it_stands or in_place"
 REUSE = "engine/test_reuse.py", "restarted or monotonous"
+TRAPS = "render/test_traps.py", "not generated"
+CONVERSATIONS = "render/test_conversations.py", "not limit and not interleaved"
+
+
+def trap(words):
+    """The tests for one rule of rendering."""
+    return TRAPS[0], " or ".join(f"({' and '.join(each.split())})" for each in words.split(", "))
+
 
 # By file: the text to replace, the fault to put there, and the tests to run.
 FAULTS = {
@@ -113,6 +123,107 @@ FAULTS = {
         (" + self.texts[-1][0])", ")", EDITS),
         ("not (i or has_front)", "False", EDITS),
     ],
+    "_render/values.py": [
+        ("spelled((keys, sizes, [", "spelled((sorted(keys), sizes, [", CONVERSATIONS),
+        (" or math.isnan(value)", "", trap("number")),
+        ("kind not in _SCALARS and", "kind is set and", CONVERSATIONS),
+    ],
+    "_render/exits.py": [
+        ("loop.test or loop.else_ or", "loop.test or", trap("scan else")),
+        (
+            "isinstance(loop.target, nodes.Name) and",
+            "setattr(loop.target, 'name', getattr(loop.target, 'name', '')) is None and",
+            trap("unpacks"),
+        ),
+        ("if branch.body and (branch.elif_ or branch.else_):", "if False:", trap("scan else")),
+        ("while branch.body and isinstance", "while isinstance", trap("waits")),
+        (
+            "isinstance(test, nodes.And):",
+            "isinstance(test, nodes.And | nodes.Or):",
+            trap("scan with"),
+        ),
+        (" or not _is_fixed(test.node, stored)", "", trap("flag")),
+        ('nodes.And(is_done, hook("may_stop", loop.iter, False))', "is_done", trap("lazy")),
+        (
+            "elif not is_slice(loop.iter) and not range_arguments(loop.iter)",
+            "elif False",
+            trap("lazy"),
+        ),
+        (" and is_number(statement.node)", "", trap("scan raises")),
+        ("isinstance(statement.target, nodes.Name) and ", "", trap("scan assigns")),
+        ("node=nodes.Const())", "node=_)", trap("latch")),
+        ("not (if_.elif_ or if_.else_) and ", "", trap("latch")),
+        (" and _is_safe_on_a_dict(if_.test, item)", "", trap("latch")),
+        ("items, True)", "items, False)", trap("latch")),
+    ],
+    "_render/rewriting.py": [
+        (" if defined.count(macro.name) == 1", "", trap("macros")),
+        ("[*loop.body, *macros])", "[*loop.body, *macros[:0]])", trap("macro")),
+        ("_Reporting(unwatched, owns_loop=False).generic_visit(macro)", "pass", trap("macro")),
+        (
+            'nodes.Scope([nodes.ExprStmt(hook("enter", number, nodes.List(names)))])',
+            'nodes.ExprStmt(hook("enter", number, nodes.List(names)))',
+            trap("afterwards"),
+        ),
+        (
+            "loop.test or loop.else_ or loop.recursive",
+            "loop.else_ or loop.recursive",
+            trap("filtered"),
+        ),
+        (
+            "loop.test or loop.else_ or loop.recursive:",
+            "loop.test or loop.recursive:",
+            trap("else"),
+        ),
+        ("if any(map(_hands_loop_on, loop.body))", "if False", trap("handed")),
+        ("_Reporting(self._unwatched, owns_loop=False)", "self", trap("inner")),
+    ],
+    "_render/loops.py": [
+        (
+            'self.need("prefix", ITEMS, self.index + 1)',
+            'self.need("prefix", ITEMS, self.index)',
+            trap("strict"),
+        ),
+        ("(*self._written, *(", "(*[], *(", trap("first value")),
+        ("in self._loop.unwatched)", "in ())", trap("shadowed")),
+        (" and not isinstance(owner, Undefined):", ":", trap("defined")),
+        ('self.need("whole", (name, ""))', "pass", trap("attribute")),
+        ("self._spaces[name][attribute] = value", "pass", trap("namespace")),
+        ("< len(self._spaces)", "< 0", trap("alias")),
+        ("type(value) is range and place != ITEMS", "False", trap("range")),
+        ("if at <= end)", "if at <= end + 1)", trap("last")),
+    ],
+    "_render/keys.py": [("Items(type(value), keys, ", "Items(list, keys, ", trap("tuple"))],
+    "_render/needs.py": [
+        ("bisect_left(iterations, end)", "bisect_left(iterations, end - 1)", TRAPS)
+    ],
+    "_render/compared.py": [
+        ('"at least", limit + 1', '"at least", limit', trap("length")),
+        ("-(limit - 1)", "-limit", trap("length")),
+        ("limit = other - self._added", "limit = other", trap("length")),
+        ('self._bound("at most", -self._value)', "pass", trap("length")),
+    ],
+    "_render/run.py": [
+        ('"prefix", place, index + 1', '"prefix", place, index', trap("ahead")),
+        ('self._pass.need("length at most", place, -index)', "pass", trap("ahead")),
+        ("type(index) is not int or index < 0", "type(index) is not int", trap("last item")),
+        ("type(first) is not int or first < 0", "type(first) is not int", trap("scan end")),
+        ('"length at least", place, index + 1', '"length at least", place, index', trap("scan")),
+        ("-max(first, len(items))", "-max(first, len(items)) - 1", trap("scan")),
+        ("indices.start + MAX_RANGE", "indices.start + 2 * MAX_RANGE", trap("long")),
+        ('self._pass.need("dicts", place)', "pass", trap("latch")),
+    ],
+    "_render/program.py": [
+        (', "random": self._random', "", trap("seeded")),
+        (', "sameas": self._sameas', "", trap("identity")),
+        ('("self", "lipsum")', '("self",)', trap("drawn")),
+    ],
+    "_render/renderer.py": [
+        (' or options.get("continue_final_message"))', ")", CONVERSATIONS),
+        ("not (sanitizes or", "not (False or", CONVERSATIONS),
+        (" and prepares_messages_apart()", "", CONVERSATIONS),
+    ],
+    "_render/intercepting.py": [("if not was_used:", "if False:", CONVERSATIONS)],
     "_sessions/history.py": [
         ("r.fingerprint == base.fingerprint != NO_IDS", "r.fingerprint != NO_IDS", SESSIONS),
         ("    if own is not base.latest:", "    if False:", SESSIONS),
@@ -148,13 +259,16 @@ if __name__ == "__main__":
     chosen = [
         (f, *fault) for f in FAULTS for fault in FAULTS[f] if any(w in f + fault[0] for w in words)
     ]
-    for tests in {fault[-1] for fault in chosen}:
-        if is_noticed("__init__.py", "__all__", "__all__", tests):
-            raise SystemExit(f"{tests[0]} fails with no fault planted.")
-    missed = 0
-    for file, old, new, tests in chosen:
-        noticed = is_noticed(file, old, new, tests)
-        missed += not noticed
-        print("noticed" if noticed else "MISSED ", file, repr(old), flush=True)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        # Rendering's faults each name a few tests of one file, which is tried once for them all.
+        selections = list({TRAPS if tests[0] == TRAPS[0] else tests for *_, tests in chosen})
+        unplanted = partial(is_noticed, "__init__.py", "__all__", "__all__")
+        for tests, fails in zip(selections, pool.map(unplanted, selections), strict=True):
+            if fails:
+                raise SystemExit(f"{tests[0]} fails with no fault planted.")
+        missed, results = 0, pool.map(lambda fault: is_noticed(*fault), chosen)
+        for (file, old, *_), noticed in zip(chosen, results, strict=True):
+            missed += not noticed
+            print("noticed" if noticed else "MISSED ", file, repr(old), flush=True)
     print(f"{len(chosen) - missed} of {len(chosen)} faults were noticed.")
     sys.exit(bool(missed))

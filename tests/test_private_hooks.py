@@ -4,6 +4,7 @@ import diskcache
 import openai_harmony
 import pytest
 import torch
+from jinja2.utils import Namespace
 from langchain_anthropic import ChatAnthropic
 from langchain_openai import ChatOpenAI
 from llama_index.core.memory import ChatMemoryBuffer, ChatSummaryMemoryBuffer
@@ -43,6 +44,7 @@ HOOKS = {
     lambda: ChatAnthropic: "_client",
     lambda: ChatMemoryBuffer: "_token_count_for_messages",
     lambda: ChatSummaryMemoryBuffer: "_token_count_for_messages",
+    Namespace: "_Namespace__attrs",
     lambda: diskcache.Cache: "_con _sql_retry",
 }
 NAMED = [(make, name) for make, names in HOOKS.items() for name in names.split()]
@@ -60,7 +62,7 @@ def test_the_variables_of_trim_messages():
 
 def test_every_point_that_install_patches_fits():
     tokseam.install()
-    assert tokseam.stats().patches_skipped == () and len(tokseam.stats().patches_applied) == 14
+    assert tokseam.stats().patches_skipped == () and len(tokseam.stats().patches_applied) == 15
 
 
 @pytest.mark.parametrize("name", HOOKS[samples.encoding].split()[1:3])

@@ -49,7 +49,9 @@ def test_no_file_excuses_itself_from_the_rule_on_private_attributes():
     assert [file.name for file in source if "SLF001" in file.read_text()] == []
 
 
-@pytest.mark.parametrize("name", ["_chat.fitting", "_engine.encoded_text", "_sessions.content"])
+@pytest.mark.parametrize(
+    "name", ["_chat.fitting", "_render.needs", "_engine.encoded_text", "_sessions.content"]
+)
 def test_the_worked_examples(name):
     results = doctest.testmod(importlib.import_module(f"tokseam.{name}"))
     assert results.attempted and not results.failed

@@ -17,6 +17,7 @@ from tokseam._exports import on_first_use
 
 if TYPE_CHECKING:
     from tokseam import placeholders
+    from tokseam._chat.chat_map import ChatMap
     from tokseam._counters import Stats
     from tokseam._dropins import accelerate
     from tokseam._ids import TokenIds
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 else:
     __getattr__, __dir__ = on_first_use(
         globals(),
+        ChatMap="_chat.chat_map",
         Patch="_sessions.content",
         Session="_sessions.session",
         StatefulTokenizer="_tokenizer",
@@ -40,6 +42,7 @@ else:
     )
 
 __all__ = [
+    "ChatMap",
     "InputTooLarge",
     "InvalidInput",
     "MissingExtra",

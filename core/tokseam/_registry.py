@@ -3,6 +3,7 @@
 Every way into tokseam but an explicit `StatefulTokenizer` is a `Client` of this module.
 """
 
+import functools
 import os
 import weakref
 from collections.abc import Callable, Hashable
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from tokseam._engine.bound import BoundEngine
     from tokseam._engine.engine import Engine
     from tokseam._references.base import Reference
+    from tokseam._render import Renderer
     from tokseam._stores.contract import Store
 
 _ENGINE_BYTES = 256 * 1024  # An engine's cut rule, and the verdicts that it remembers.
@@ -86,6 +88,7 @@ class Client:
                         cache.discard(_slot_of(engine))
             for each in list(_memos.values()):
                 each.clear()
+            shared_renderer().clear()
 
 
 class _Ledger:
@@ -127,6 +130,14 @@ def totals() -> Stats:
 def shared_memo(name: Hashable, weigh: Callable[[K, V], int]) -> Memo[K, V]:
     """The process's one memo of this name, for what is cached apart from an engine."""
     return _memos.get(name) or _memos.setdefault(name, Memo(cache, weigh, object()))
+
+
+@functools.cache
+def shared_renderer() -> "Renderer":
+    """The drop-ins' one renderer. Rendering needs no engine, and they may not have one yet."""
+    from tokseam._render import Renderer
+
+    return Renderer(cache)
 
 
 def open_shared_store(location: str | None) -> "Store | None":

@@ -239,7 +239,16 @@ class StatefulTokenizer:
 
     def render_chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> str:
         """The text that `apply_chat_template` gives. Takes `encode_chat`'s options."""
-        return _chat.render(self.reference, messages, **options)
+        return _chat.render(self._bound, messages, **options)
+
+    def map_chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> _chat.ChatMap:
+        """`encode_chat`'s ids, with each one's message and an assistant mask. Takes its options.
+
+        Where the template does not show which is which, it raises `InvalidInput` with the reason.
+        """
+        from tokseam._chat.maps.ids import map_chat
+
+        return map_chat(self._bound, messages, **options)
 
     def fit_chat(
         self,

@@ -25,7 +25,15 @@ from tokseam._engine.pieces import PieceEncoder
 
 def test_the_public_names():
     assert sorted(tokseam.__all__) == [
-        *("InputTooLarge", "InvalidInput", "MissingExtra", "ModelError", "Patch", "Session"),
+        *(
+            "ChatMap",
+            "InputTooLarge",
+            "InvalidInput",
+            "MissingExtra",
+            "ModelError",
+            "Patch",
+            "Session",
+        ),
         *("SessionConflict", "SessionNotFound", "StatefulTokenizer", "Stats", "StoreError"),
         *(
             "TokenIds",

@@ -1,5 +1,6 @@
 """Messages to text and ids, through the reference's chat template."""
 
+from tokseam._chat.chat_map import ChatMap
 from tokseam._chat.fitting import Message, Window
 from tokseam._chat.rendering import (
     NoSuchText,
@@ -7,10 +8,12 @@ from tokseam._chat.rendering import (
     encode,
     exact_text,
     render,
+    rendering_route,
     shows_tools,
 )
 
 __all__ = [
+    "ChatMap",
     "Message",
     "NoSuchText",
     "Window",
@@ -18,5 +21,6 @@ __all__ = [
     "encode",
     "exact_text",
     "render",
+    "rendering_route",
     "shows_tools",
 ]

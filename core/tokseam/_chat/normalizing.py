@@ -11,20 +11,25 @@ from tokseam._messages import Json, as_json, media_of, read, read_tools
 from tokseam._messages.form import text_part
 
 _USUAL_ROLES = ("system", "user", "assistant", "tool")
+_SOURCES = "\0sources"  # The key under which a message carries them while it is adapted.
+# The given messages that one was made from: each one's index and, if several, its first text.
+Sources = tuple[tuple[int, str], ...]
 
 
 class Normalized(NamedTuple):
     messages: list[Json]
     tools: list[Any] | None
     losses: list[str]  # The kinds of things in them for which the template has no place.
+    sources: list[Sources]  # For each message.
 
 
 def normalized(
     messages: Iterable[Any], tools: Iterable[Any] | None, template: Capabilities
 ) -> Normalized:
     """The inputs are not changed."""
-    chat = read(messages).chat
-    for message in chat:
+    chat, origins = read(messages)
+    for message, origin in zip(chat, origins, strict=True):
+        message[_SOURCES] = ((origin, ""),)
         if message["role"] == "developer" and template.lacks_developer:
             message["role"] = "system"
     offered = _tools(tools, template)
@@ -46,7 +51,8 @@ def normalized(
     ]
     if template.needs_parts:
         chat = [{**message, "content": _parts(message["content"])} for message in chat]
-    return Normalized(chat, offered or ([] if template.needs_tool_list else None), losses)
+    sources = [message.pop(_SOURCES, ()) for message in chat]
+    return Normalized(chat, offered or ([] if template.needs_tool_list else None), losses, sources)
 
 
 def _tools(given: Iterable[Any] | None, template: Capabilities) -> list[Any]:
@@ -115,7 +121,7 @@ def _with_calls_adapted(chat: list[Json], template: Capabilities) -> list[Json]:
                 thought = _joined([message["reasoning_content"], message["content"]])
                 message.update(reasoning_content=thought, content="")
             elif template.lacks_text_beside_calls and template.takes_text_before_calls:
-                adapted.append({"role": "assistant", "content": message["content"]})
+                adapted.append({key: message[key] for key in ("role", "content", _SOURCES)})
                 message["content"] = ""
         adapted.append(message)
     return list(_with_single_calls(adapted)) if template.needs_single_calls else adapted
@@ -161,7 +167,7 @@ def _with_single_calls(chat: list[Json]) -> Iterator[Json]:
             yield {**message, "tool_calls": [call]}
             if answers := results.get(call.get("id")):
                 yield answers.pop(0)
-            message = {"role": message["role"], "content": ""}
+            message = {"role": message["role"], "content": "", _SOURCES: message[_SOURCES]}
         for unclaimed in results.values():
             yield from unclaimed
 
@@ -216,9 +222,19 @@ def _merged(chat: list[Json], roles: tuple[str, ...]) -> list[Json]:
 
 def _as_one(run: list[Json]) -> Json:
     message = {**run[-1], "content": _joined([each["content"] for each in run])}
+    message[_SOURCES] = tuple(source for each in run for source in _sources_of(each))
     if thought := _joined([each.get("reasoning_content") or "" for each in run]):
         message["reasoning_content"] = thought
     return message
+
+
+def _sources_of(message: Json) -> Sources:
+    sources: Sources = message.get(_SOURCES, ())
+    if len(sources) != 1:
+        return sources
+    return (
+        (sources[0][0], next((part.get("text", "") for part in _parts(message["content"])), "")),
+    )
 
 
 def _joined(contents: list[Any]) -> str | list[Json]:

@@ -3,17 +3,20 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tokseam._chat.capabilities import blank_tokenizer, capabilities_of
-from tokseam._chat.normalizing import normalized
-from tokseam._chat.sandbox import with_fast_lookups
+from tokseam._chat.normalizing import Sources, normalized
 from tokseam._checks import check_text
 from tokseam._engine.bound import BoundEngine
 from tokseam._errors import InvalidInput, InvalidType, TokseamError
 from tokseam._hooks import transformers as hooks
 from tokseam._ids import TokenIds
-from tokseam._stock import warn
+from tokseam._render.intercepting import interceptor_of
+from tokseam._stock import stock_of, warn
+
+if TYPE_CHECKING:
+    from tokseam._render.program import Program
 
 Messages = Sequence[Mapping[str, Any]]
 # Options that shape the ids after rendering, each with the value at which it does nothing.
@@ -33,17 +36,25 @@ class NoSuchText(InvalidInput):
     """The conversation's ids are not those of any one text."""
 
 
-def render(source: Any, messages: Messages, /, **options: Any) -> str:
+class ForMap(NamedTuple):
+    text: str
+    ids: TokenIds
+    program: "Program | None"  # None if transformers' own code does not render it.
+    variables: dict[str, Any]
+    sources: list[Sources] | None  # With `normalize`, for each message that the template sees.
+
+
+def render(bound: BoundEngine, messages: Messages, /, **options: Any) -> str:
     """The text of `apply_chat_template`."""
     with _explained(options):
-        return _Chat(source, messages, **options).text()
+        return _Chat(bound, messages, **options).text()
 
 
 def encode(bound: BoundEngine, messages: Messages, /, **options: Any) -> TokenIds:
     """The ids of `apply_chat_template`."""
     source = bound.reference.source
     with _explained(options):
-        chat = _Chat(source, messages, **options)
+        chat = _Chat(bound, messages, **options)
         if hooks.has_own_chat(chat.tokenizer):
             return chat.own_ids()
         if chat.sanitized:
@@ -59,24 +70,33 @@ def encode(bound: BoundEngine, messages: Messages, /, **options: Any) -> TokenId
 def exact_text(bound: BoundEngine, messages: Messages, /, **options: Any) -> str:
     """The text whose ids, without BOS or EOS, are those of `encode`. Raises `NoSuchText`."""
     with _explained(options):
-        chat = _Chat(bound.reference.source, messages, **options)
-        if hooks.has_own_chat(chat.tokenizer):
-            text = chat.text()
-            if chat.own_ids() != _encode_text(bound, text):
-                raise NoSuchText(
-                    f"{type(chat.tokenizer).__name__} has its own apply_chat_template, whose ids "
-                    "are not those of its text. Use encode_chat."
-                )
-            return text
-        if not chat.sanitized:
-            return chat.text()
-        text = chat.marked_text()
-        if any(marker in text for marker in hooks.control_markers()):
-            raise NoSuchText(
-                "sanitize_control_tokens is on and a message holds a control token, so no one "
-                "text has the right ids. Use encode_chat, or pass sanitize_control_tokens=False."
-            )
-        return text
+        return _exact_text(bound, _Chat(bound, messages, **options))
+
+
+def prepared_for_map(bound: BoundEngine, messages: Messages, /, **options: Any) -> ForMap:
+    with _explained(options):
+        chat = _Chat(bound, messages, **options)
+        text = _exact_text(bound, chat)
+        program, variables = chat.program_and_variables()
+    return ForMap(text, _encode_text(bound, text), program, variables, chat.sources)
+
+
+def rendering_route(bound: BoundEngine, template: str | None) -> tuple[str, str] | None:
+    """How much of this template, or else the tokenizer's own, a turn runs. None without one."""
+    source = bound.reference.source
+    if template is None and not getattr(source, "chat_template", None):
+        return None
+    from tokseam._render.route import route_of
+
+    tokenizer = source if hasattr(source, "apply_chat_template") else blank_tokenizer()
+    if hooks.has_own_chat(tokenizer):
+        return "in full", f"{type(tokenizer).__name__} has its own apply_chat_template"
+    if not bound.engine.reuses:
+        return "in full", bound.engine.route.reason
+    ends = {f"{name}_token": getattr(tokenizer, f"{name}_token") or "" for name in ("bos", "eos")}
+    apply = partial(_stock_apply, tokenizer, **ends)
+    with _explained({"normalize": True}):
+        return route_of(apply, tokenizer.get_chat_template(template, [{}]))
 
 
 def shows_tools(source: Any, template: str | None) -> bool:
@@ -88,6 +108,31 @@ def shows_tools(source: Any, template: str | None) -> bool:
     return not capabilities.lacks_tools
 
 
+def _exact_text(bound: BoundEngine, chat: "_Chat") -> str:
+    if hooks.has_own_chat(chat.tokenizer):
+        text = chat.text()
+        if chat.own_ids() != _encode_text(bound, text):
+            raise NoSuchText(
+                f"{type(chat.tokenizer).__name__} has its own apply_chat_template, whose ids "
+                "are not those of its text. Use encode_chat."
+            )
+        return text
+    if not chat.sanitized:
+        return chat.text()
+    text = chat.marked_text()
+    if any(marker in text for marker in hooks.control_markers()):
+        raise NoSuchText(
+            "sanitize_control_tokens is on and a message holds a control token, so no one "
+            "text has the right ids. Use encode_chat, or pass sanitize_control_tokens=False."
+        )
+    return text
+
+
+def _stock_apply(tokenizer: Any, messages: Any, /, **options: Any) -> Any:
+    """transformers' own method, even under `install`."""
+    return stock_of(type(tokenizer).apply_chat_template)(tokenizer, messages, **options)
+
+
 def _encode_text(bound: BoundEngine, text: str) -> TokenIds:
     return bound.encoder().encode(check_text(text, bound.max_chars))
 
@@ -96,9 +141,11 @@ class _Chat:
     """The checked arguments of one call."""
 
     def __init__(
-        self, source: Any, messages: Any, /, *, normalize: bool = False, **options: Any
+        self, bound: BoundEngine, messages: Any, /, *, normalize: bool = False, **options: Any
     ) -> None:
         check_messages(messages)
+        self._bound, source = bound, bound.reference.source
+        self.sources: list[Sources] | None = None
         for name, neutral in _NEUTRAL.items():
             if name in options and options.pop(name) not in (neutral, {}):
                 raise InvalidInput(
@@ -108,6 +155,7 @@ class _Chat:
                 )
         native = hasattr(source, "apply_chat_template")
         self.tokenizer = source if native else blank_tokenizer()
+        self._stock = partial(_stock_apply, self.tokenizer)
         sanitize = options.pop("sanitize_control_tokens", None)
         default = getattr(self.tokenizer, "sanitize_control_tokens", False)
         self.sanitized = bool(default if sanitize is None else sanitize)
@@ -122,11 +170,13 @@ class _Chat:
             options["tools"] = options.get("tools") or None
         tools, template = options.get("tools"), options.pop("chat_template", None)
         if template is not None or getattr(self.tokenizer, "chat_template", None):
-            template = with_fast_lookups(self.tokenizer.get_chat_template(template, tools))
+            template = self.tokenizer.get_chat_template(template, tools)
             options["chat_template"] = template
             if normalize:
                 capabilities = capabilities_of(template, tools is not None)
-                messages, options["tools"], losses = normalized(messages, tools, capabilities)
+                messages, options["tools"], losses, self.sources = normalized(
+                    messages, tools, capabilities
+                )
                 for kind in losses:
                     warn(f"The chat template has no place for {kind}, so the prompt lacks that.")
         elif not hooks.has_own_chat(self.tokenizer):  # Mistral's needs no template.
@@ -139,7 +189,26 @@ class _Chat:
 
     def text(self) -> str:
         """The plain text. Sanitizing changes only how a text is encoded."""
-        return str(self._apply(tokenize=False))
+        bound, tokenizer = self._bound, self.tokenizer
+        if hooks.has_own_chat(tokenizer):
+            return str(self._apply(tokenize=False))
+        options = {**self._options, "tokenize": False}
+        if not bound.engine.reuses:
+            return str(self._stock(self._messages, **options))
+        checking = bound.options.verify, bound.counters
+        renderer = bound.engine.renderer
+        return str(renderer.apply(tokenizer, self._stock, self._messages, options, *checking))
+
+    def program_and_variables(self) -> "tuple[Program | None, dict[str, Any]]":
+        """The template, and what transformers hands it."""
+        interceptor = (
+            None
+            if hooks.has_own_chat(self.tokenizer)
+            else interceptor_of(self._options["chat_template"])
+        )
+        options = {**self._options, "tokenize": False}
+        variables = interceptor and interceptor.variables(self._stock, self._messages, options)
+        return (interceptor.program, variables) if interceptor and variables else (None, {})
 
     def own_ids(self) -> TokenIds:
         """The ids from the tokenizer's own `apply_chat_template`."""

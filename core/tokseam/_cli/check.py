@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from tokseam._chat import rendering_route
+from tokseam._cli import files
 from tokseam._cli.terminal import MODEL_HELP, AsJson, EngineOption, print_fields
 from tokseam._counters import Stats
 from tokseam._cuts import PROBE
@@ -20,8 +22,12 @@ def check(
     model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
     engine: EngineOption = "reference",
     as_json: AsJson = False,
+    chat_template: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A Jinja template, if not the model's own.")
+    ] = None,
 ) -> None:
-    """Say which route a tokenizer takes and why, and try it on a short conversation."""
+    """Say which routes a tokenizer and its template take and why, and try a short conversation."""
+    template = None if chat_template is None else files.read_text(chat_template)
     with warnings.catch_warnings(action="ignore"):  # The report says why the fast engine declined.
         tok = StatefulTokenizer.load(model, engine=engine, verify=1.0)
     inside = bound_engine_of(tok).engine
@@ -34,6 +40,8 @@ def check(
     }
     if tok.engine != engine:
         fields["fast_declined"] = inside.fast_declined or inside.route.reason
+    if route := rendering_route(bound_engine_of(tok), template):
+        fields["rendering"], fields["rendering_reason"] = route
     stats = _converse(tok)
     fields["trial_calls"] = stats.calls
     fields["trial_chars_reused"] = stats.chars_reused

@@ -114,14 +114,14 @@ def _subclass(cls: type, base: type) -> type:
     return type(cls.__name__, bases, same_name_namespace(cls) | new)
 
 
-def _base(library: type, methods: _Methods, lookup: Any, **copying: Any) -> type:
+def _base(library: type, methods: _Methods, lookup: Any, **others: Any) -> type:
     """A subclass of the library's class, with each method that has the parameters we expect."""
     replaced = {}
     for name, (wrap, parameters) in methods.items():
         stock: Any = getattr(library, name, None)
         if parameters_of(stock) == parameters:
             replaced[name] = watched(replacing(stock_of(stock), wrap(stock_of(stock), lookup)))
-    return type("Accelerated", (library,), replaced | copying)
+    return type("Accelerated", (library,), replaced | others)
 
 
 def _no_client(encoding: object) -> None:
@@ -171,4 +171,10 @@ def _pretrained_base() -> type:
 
     copying = {"__reduce_ex__": reduce, "__copy__": shallow_copy, "__deepcopy__": deep_copy}
     methods = transformers.methods_of(hooks.series())
-    return _base(hooks.backend_class(), methods, _attached_to, **copying)
+    stock = stock_of(hooks.backend_class().apply_chat_template)
+    chat = {
+        "apply_chat_template": replacing(
+            stock, transformers.apply_chat_template(stock, _attached_to)
+        )
+    }
+    return _base(hooks.backend_class(), methods, _attached_to, **copying, **chat)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from tokseam._dropins import policy
 from tokseam._dropins.attachments import Attachments, built_or_none, chars_in, counted
 from tokseam._hooks import transformers as hooks
-from tokseam._registry import Client
-from tokseam._stock import Method
+from tokseam._registry import Client, shared_renderer
+from tokseam._stock import Method, origin_of
 from tokseam._threads import ProcessLock
 from tokseam._verifying import is_due, report_mismatch
 
@@ -195,6 +195,24 @@ def tokenize(stock: Method, lookup: Lookup) -> Method:
         return right
 
     return tokenize
+
+
+def apply_chat_template(stock: Method, lookup: Lookup) -> Method:
+    """Only transformers' own method may be handed just the new messages of a conversation."""
+    if origin_of(stock) != ".".join(hooks.CHAT):
+        return stock
+
+    @wraps(stock)
+    def apply_chat_template(self: Any, *args: Any, **options: Any) -> Any:
+        attached = lookup(self) if len(args) + ("conversation" in options) == 1 else None
+        if attached is None or attached.client.is_disabled:
+            return stock(self, *args, **options)
+        messages, client = args[0] if args else options.pop("conversation"), attached.client
+        return shared_renderer().apply(
+            self, partial(stock, self), messages, options, client.options.verify, client.counters
+        )
+
+    return apply_chat_template
 
 
 def read_state(stock: Method) -> Method:

@@ -13,6 +13,7 @@ from tokseam._engine import layout
 from tokseam._engine.fast import Declined, FastEngine
 from tokseam._engine.recent_texts import RecentTexts
 from tokseam._references.base import Pipeline, Reference
+from tokseam._render import Renderer
 
 if TYPE_CHECKING:
     from tokseam._stores.contract import Store
@@ -59,6 +60,7 @@ class Engine:
         self.cache, self.store = cache, store
         self.owner = object()  # Names this engine's entries in the cache.
         self.reuses = reference.is_repeatable and not disabled
+        self.renderer = Renderer(cache)
         self.cuts: Cuts | None = None
         self.fast: FastEngine | None = None
         self.fast_declined = ""  # Why the fast engine was asked for and does not serve.
@@ -92,6 +94,7 @@ class Engine:
     def forget(self) -> None:
         """Drop all that is cached in memory."""
         self.cache.discard_all(self.owner)
+        self.renderer.clear()
         for known in list(self._known.values()):
             known.short_texts.clear()
             known.segments.clear()

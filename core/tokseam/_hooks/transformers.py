@@ -19,6 +19,7 @@ OPTIONS = (
     "return_attention_mask return_overflowing_tokens return_special_tokens_mask "
     "return_offsets_mapping return_length verbose split_special_tokens"
 )
+CHAT = _BASE_MODULE, "PreTrainedTokenizerBase.apply_chat_template"
 ENCODE, ENCODE_BATCH = "_encode_plus", "_batch_encode_plus"
 _PARAMETERS = {ENCODE: f"text text_pair {OPTIONS}", "tokenize": "text pair add_special_tokens"}
 # A class that replaces one of these changes what comes of the call to the backend.
@@ -223,11 +224,11 @@ def control_markers() -> tuple[str, ...]:
     return tuple(getattr(utils, f"_CONTROL_TOKEN_{end}", "") for end in ("START", "END"))
 
 
-def sandbox_of(template: str) -> Any:
-    """The Jinja environment in which transformers renders this very `str`, or None."""
+def compiled_template(template: str) -> Any:
+    """The Jinja template with which transformers renders this source, or None."""
     utils = import_module("transformers.utils.chat_template_utils")
     compile_cached = getattr(utils, "_compile_jinja_template", None)
-    return compile_cached and compile_cached(template).environment
+    return compile_cached and compile_cached(template)
 
 
 def _version() -> str:

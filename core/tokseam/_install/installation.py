@@ -97,6 +97,8 @@ class Installation:
         yield PatchPoint(
             "tokenizers", "Tokenizer.__setstate__", None, transformers.read_state, is_watched=False
         )
+        chat = partial(transformers.apply_chat_template, lookup=self._tokenizers.of)
+        yield PatchPoint(*transformers_hooks.CHAT, None, chat, is_watched=False)
         for series in (transformers_hooks.V4, transformers_hooks.V5):
             methods = transformers.methods_of(series)
             points = [

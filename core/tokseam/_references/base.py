@@ -85,6 +85,10 @@ class Reference(ABC):
     def decode(self, ids: list[int], *, skip_special_tokens: bool) -> str:
         return str(self.source.decode(ids, skip_special_tokens=skip_special_tokens))
 
+    def locate(self, text: str) -> tuple[Sequence[int], Sequence[int]] | None:
+        """The text's ids, and the character at which each ends. None if the library cannot say."""
+        return None
+
     def serialized(self) -> str | None:
         """The tokenizer.json that another engine could load in its place."""
         return None

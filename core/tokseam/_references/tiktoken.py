@@ -4,6 +4,7 @@ import os
 from array import array
 from collections.abc import Sequence
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import tiktoken
@@ -17,6 +18,7 @@ from tokseam._stock import stock_of
 from tokseam._threads import map_texts
 
 _CHARS_PER_THREAD = 50_000  # For fewer, starting a thread costs more than it saves.
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
 _BUFFER_FROM = 200  # Characters. Below it, a list of ids is cheaper than a buffer.
 _NONE: set[str] = set()  # The core takes a set faster than a frozenset.
 
@@ -85,6 +87,13 @@ class TiktokenReference(base.Reference):
             return array("I", self._chunk(text, split=split))
 
         return encode
+
+    def locate(self, text: str) -> tuple[Sequence[int], Sequence[int]] | None:
+        ids = array("I", self._chunk(text, split=False))
+        # Each character has one byte that continues no other.
+        tokens = map(self.source.decode_single_token_bytes, ids)
+        ends = list(accumulate(len(token.translate(None, _CONTINUATIONS)) for token in tokens))
+        return (ids, ends) if ends[-1:] in ([], [len(text)]) else None
 
     def ask(self, text: str, *, split: bool, special: bool) -> bytes:
         cls = type(self.source)

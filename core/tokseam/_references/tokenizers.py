@@ -94,6 +94,10 @@ class TokenizersReference(base.Reference):
     def ask(self, text: str, *, split: bool, special: bool) -> bytes:
         return pack(self._copy(split=split).encode(text, add_special_tokens=special).ids)
 
+    def locate(self, text: str) -> tuple[Sequence[int], Sequence[int]] | None:
+        found = self._copy(split=self.default_split).encode(text, add_special_tokens=False)
+        return found.ids, [end for _, end in found.offsets]
+
     def serialized(self) -> str:
         return str(self._plain.to_str())
 

@@ -36,6 +36,9 @@ class TransformersReference(base.Reference):
         options = {"add_special_tokens": special, "split_special_tokens": split, "verbose": False}
         return pack(self._unpatched[split].encode(text, **options))
 
+    def locate(self, text: str) -> tuple[Sequence[int], Sequence[int]] | None:
+        return self.backend.locate(text)
+
     def serialized(self) -> str:
         return self.backend.serialized()
 

@@ -3,10 +3,14 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
+import pytest
 from tokenizers import pre_tokenizers
 
+from tests.core.render.traps import each
 from tests.support import zoo
+from tests.support.templates import template
 from tokseam._engine import fast
 from tokseam._engine.encoder import Encoder
 from tokseam._ids import TokenIds
@@ -62,3 +66,22 @@ def test_the_table_of_commands_loads_no_heavy_library():
         "print({'transformers', 'torch', 'fastapi', 'uvicorn', 'redis'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "route", "reason"),
+    [
+        (template("gemma4"), "incremental", "four new messages took"),
+        (each("{{ messages|length }}"), "in full", "line 1 reads messages, which changes"),
+        (each("{{ m.content }}", each("", items="messages[::-1]")), "partly incremental", "items"),
+        (each("{{ loop.cycle(1, 2) }}"), "in full", "uses `loop`"),
+        (each("{{ [1]|random }}"), "in full", "at random"),
+        ("{{ messages|tojson }}", "in full", "no top-level loop"),
+    ],
+    ids=range(6),
+)
+def test_it_says_how_a_template_is_rendered(command, source, route, reason):
+    Path("t.jinja").write_text(source, "utf-8")
+    report = json.loads(command("check", zoo.path("gpt2"), "--chat-template=t.jinja", "--json").out)
+    assert report["rendering"] == route
+    assert reason in report["rendering_reason"]

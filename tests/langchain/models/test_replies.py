@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import zoo
-from tokseam import InvalidInput, _chat
+from tokseam import InvalidInput
 from tokseam.extension import resolve
 from tokseam_langchain._models.formats import ReplyFormat
 from tokseam_langchain._models.replies import BrokenCall, Call, Text
@@ -44,17 +44,22 @@ def source():
     return tokenizer
 
 
+@cache
+def resolved():
+    return resolve(source())
+
+
 def options(name):
     return {"chat_template": (FOLDER / f"{name}.jinja").read_text(encoding="utf-8")}
 
 
 @cache
 def format_of(name):
-    return ReplyFormat.find(resolve(source()), None, options(name))
+    return ReplyFormat.find(resolved(), None, options(name))
 
 
 def render(name, messages, **more):
-    return _chat.render(source(), messages, tools=TOOLS, normalize=True, **options(name), **more)
+    return resolved().render_chat(messages, tools=TOOLS, normalize=True, **options(name), **more)
 
 
 @cache

@@ -1,37 +1,16 @@
 """Spares transformers' Jinja sandbox from reaching the same verdict for every message.
 
-Once encoding is incremental, its attribute lookups are half of a turn. What a template may touch
+Its attribute lookups are much of a render in full, as at first sight. What a template may touch
 is still the sandbox's own decision.
 """
 
 from typing import Any
 
-from tokseam._hooks.transformers import sandbox_of
-
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _VERDICTS = 4096  # A template can make up names without end.
 
 
-class _Ours(str):
-    """transformers compiles it apart from the equal `str`, so others' renders stay untouched."""
-
-    __slots__ = ()
-
-
-def with_fast_lookups(template: str) -> str:
-    """The same template, to pass to transformers in its place."""
-    if type(template) is not str:
-        return template
-    ours = _Ours(template)
-    sandbox = sandbox_of(ours)
-    if not hasattr(sandbox, "is_safe_attribute"):
-        return template
-    if "getattr" not in vars(sandbox):
-        _add_shortcuts(sandbox)
-    return ours
-
-
-def _add_shortcuts(sandbox: Any) -> None:
+def add_shortcuts(sandbox: Any) -> None:
     look_up, judge = sandbox.getattr, sandbox.is_safe_attribute
     verdicts: dict[tuple[type, str], bool] = {}
 
