@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,16 @@ from tokseam._messages import Json, as_json, texts_of
 from tokseam._tokenizer import StatefulTokenizer
 
 _TOOLS, _TEMPLATE = "(tool schemas)", "(template)"
+
+
+@dataclass
+class Sized:
+    """One message of a log."""
+
+    tokens: int
+    place: str  # Of its conversation.
+    index: int
+    role: str
 
 
 class ChatCounter:
@@ -58,6 +69,16 @@ class ChatCounter:
             tokens[_TOOLS] = total - self._rendered(chat.messages, [])
         tokens[_TEMPLATE] = total - tokens.total()
         return tokens
+
+    def sized(self, chat: Conversation) -> list[Sized]:
+        if not self.has_template or not chat.messages:
+            counts = [sum(map(self._count, texts_of(message))) for message in chat.messages]
+        else:
+            try:
+                counts = self._tok.map_chat(chat.messages, tools=chat.tools, **self._options).counts
+            except InvalidInput as error:
+                raise InvalidInput(f"{chat.place}: {error}") from error
+        return [Sized(n, chat.place, at, chat.messages[at]["role"]) for at, n in enumerate(counts)]
 
     def _rendered(self, messages: list[Json], tools: list[Any]) -> int:
         return len(self._tok.encode_chat(messages, tools=tools, **self._options)) if messages else 0

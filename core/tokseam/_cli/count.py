@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from heapq import nlargest
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, BinaryIO, Literal
 
@@ -14,7 +16,7 @@ import typer
 
 from tokseam._checks import check_size
 from tokseam._cli import chat_logs, files
-from tokseam._cli.chat_counts import ChatCounter
+from tokseam._cli.chat_counts import ChatCounter, Sized
 from tokseam._cli.terminal import (
     MODEL_HELP,
     AsJson,
@@ -41,6 +43,7 @@ class Count:
     conversations: int | None = None
     messages: int | None = None
     roles: dict[str, int] | None = None
+    largest: list[Sized] | None = None
 
 
 def count(
@@ -66,6 +69,9 @@ def count(
     by_role: Annotated[
         bool, typer.Option("--by-role", help="Break a chat log's count down by role.")
     ] = False,
+    largest: Annotated[
+        int, typer.Option(min=0, metavar="N", help="List a chat log's N largest messages.")
+    ] = 0,
 ) -> None:
     """Count the tokens in text files and chat logs."""
     template = None if chat_template is None else files.read_text(chat_template)
@@ -81,7 +87,9 @@ def count(
                 with files.reading(name) as stream:
                     chunks = files.chunks(stream, encoding)
                     if form == "chat" or by_name:
-                        result = _count_chat(counter, name, chunks, report, by_role=by_role)
+                        result = _count_chat(
+                            counter, name, chunks, report, largest, by_role=by_role
+                        )
                     else:
                         chunks = _with_hint(chunks) if (name, form) == ("-", "auto") else chunks
                         chunks = _reported(chunks, stream, name, report)
@@ -100,6 +108,8 @@ def count(
         rows = [{"file": name, **asdict(result)} for name, result in counts]
         for row in () if by_role else rows:
             del row["roles"]
+        for row in () if largest else rows:
+            del row["largest"]
         print_json({"model": model, "tokens": total, "files": rows, "errors": errors})
     else:
         _print_table(counts, total)
@@ -115,14 +125,23 @@ def _count_text(tok: StatefulTokenizer, chunks: Iterator[str], special: bool) ->
 
 
 def _count_chat(
-    counter: ChatCounter, name: str, chunks: Iterator[str], report: Report, *, by_role: bool
+    counter: ChatCounter,
+    name: str,
+    chunks: Iterator[str],
+    report: Report,
+    largest: int,
+    *,
+    by_role: bool,
 ) -> Count:
     tokens = conversations = messages = others = 0
     roles: Counter[str] = Counter()
+    sized: list[Sized] = []
     with warnings.catch_warnings(record=True, action="default") as caught:
         for chat in chat_logs.conversations("".join(chunks)):
             total = counter.total(chat)
             roles.update(counter.by_role(chat, total) if by_role else ())
+            if largest:
+                sized = nlargest(largest, [*sized, *counter.sized(chat)], attrgetter("tokens"))
             tokens, conversations = tokens + total, conversations + 1
             messages, others = messages + len(chat.messages), others + chat.others
             report(chat.done)
@@ -131,7 +150,7 @@ def _count_chat(
     if others:
         complain(f"{name}: records that hold no message were not counted: {others:,}.")
     kind: Kind = "chat" if counter.has_template else "chat content"
-    return Count(kind, tokens, conversations, messages, dict(roles) if by_role else None)
+    return Count(kind, tokens, conversations, messages, dict(roles) if by_role else None, sized)
 
 
 def _with_hint(chunks: Iterator[str]) -> Iterator[str]:
@@ -192,5 +211,9 @@ def _print_table(counts: list[tuple[str, Count]], total: int) -> None:
         print(f"{result.tokens:{width}}  {shown(name)}{note}")
         for role, tokens in (result.roles or {}).items():
             print(f"{tokens:{width}}    {shown(role)}")
+        for each in result.largest or ():
+            print(
+                f"{each.tokens:{width}}    {each.place}, message {each.index}: {shown(each.role)}"
+            )
     if len(counts) > 1:
         print(f"{total}  total")

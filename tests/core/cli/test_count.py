@@ -233,3 +233,17 @@ def test_a_count_by_role_adds_up(command, counted, stock):
     assert roles["user"] == 2 * len(stock.encode(CHAT[1]["content"]))
     assert 500 < roles["assistant"] < 520 and roles["(tool schemas)"] > 100
     assert f"{roles['user']}    user\n" in command(*options).out
+
+
+def test_the_largest_messages(command, counted, stock):
+    chat = [*CHAT[:2], {"role": "assistant", "content": WORDS}, CHAT[1]]
+    Path("a.json").write_text(json.dumps(chat))
+    (row,) = json.loads(command("count", "a.json", "--largest=2", "--json").out)["files"]
+    first, second = row["largest"]
+    whole = len(stock.encode(f"<|im_start|>assistant\n{WORDS}<|im_end|>\n"))
+    assert (first["index"], first["role"], first["tokens"]) == (2, "assistant", whole)
+    assert second["tokens"] < 50
+    assert "message 2: assistant\n" in command("count", "a.json", "--largest=1").out
+    Path("t.jinja").write_text("{{ messages|map(attribute='content')|join }}")
+    status, _, error = command("count", "a.json", "--largest=1", "--chat-template=t.jinja")
+    assert status == 1 and "cannot be mapped" in error
