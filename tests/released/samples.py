@@ -16,6 +16,7 @@ TEMPLATE = (
     "{% endfor %}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+WITH_TOOLS = {"chat_template": "{{ tools | tojson }}" + TEMPLATE}
 NOWHERE = "http://127.0.0.1:9/v1"
 TOOL = {"name": "count", "description": "Count.", "parameters": {"type": "object"}}
 
@@ -103,7 +104,12 @@ def picklable():
         "report": (lambda: follow(lc.TokseamCallbackHandler(stateful())), vars),
         "chat_model": (
             lambda: served(lc.ChatTokseam),
-            lambda model: (count(model), model.bind_tools([TOOL]).kwargs),
+            # TEMPLATE writes calls and never shows the tools, so binding them to it is refused.
+            lambda model: (
+                count(model),
+                caught(lambda: model.bind_tools([TOOL])),
+                model.bind_tools([TOOL], chat_template_kwargs=WITH_TOOLS).kwargs,
+            ),
         ),
         "llm": (lambda: served(lc.TokseamLLM), lambda model: model.get_token_ids(TEXT)),
         "langchain_embeddings": (

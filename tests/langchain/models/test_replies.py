@@ -84,7 +84,7 @@ def test_a_forced_call_is_finished_as_the_template_writes_it_and_read_back(name)
     function = {"name": "run", "arguments": ARGUMENTS}
     call = {"id": "a1b2c3d4e", "type": "function", "function": function}
     whole = render(name, [*ASKED, {"role": "assistant", "content": "", "tool_calls": [call]}])
-    for chosen in ("run", None):
+    for chosen in (["run"], ["run", "other"]):
         begun = format_of(name).with_call_begun(prompt_of(name), chosen)
         tail = begun[begun.rindex("Run it.") :]
         reply = whole[whole.index(tail) + len(tail) :]
