@@ -8,7 +8,7 @@ from unittest import mock
 
 from tokseam._engine import layout
 
-TINY = layout.Sizes(least=3, gap=6, most=30, short=4)
+TINY = layout.Sizes(least=3, gap=6, most=30, short=4, context=2)
 _SEAMS = (Path(__file__).parents[1] / "data/seams.jsonl").read_bytes().splitlines()
 _PARTS = [part for line in _SEAMS for part in json.loads(line)["parts"]]
 ATOMS = [
@@ -16,6 +16,7 @@ ATOMS = [
     *"中文。，、！각あカΣİßſKй٣²▁",
     *"\u0301\u0338\u3099\u0085\u00a0\u180e\u166d\u2028\u3000\u200b\u200d\ufeff\u088f\x00\x0b\x1c",
     *("  ", "    ", "\n\n", "\r\n", " \n", "'s", "'LL", "123", "4567", " the", "ing", "😀", "🫨"),
+    *("✅ ", "❤\ufe0f", "\u0e01", "\u0e31", "\u0e38", "\u0e48", "\u0e33"),
     *("WORD", "end of turn", "\nUser:", "café!", "<a>", "<b>", "<L>", "<R>"),
     *(
         part

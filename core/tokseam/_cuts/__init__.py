@@ -12,7 +12,7 @@ PROBE = (
     "It's 12345 o'clock, isn't it?  We'LL see...\n\n\tdef f(x1, y_2):\r\n    return {\"a\":[1.5e3,"
     "null]}/2\n/usr/bin x=y<z> $9; caf\u00e9 cafe\u0301 \u0301 =\u0338 Stra\u00dfe \u0130s "
     "ΟΔΟΣ. Привет, мир! 你好，世界。第3章、完？ テスト です 한국어 가\u11a8 مرحبا नमस्ते "
-    "\U0001f600 \ufb01n ▁ ▁a a\u00a0b a\x00 b\x85 c QmFzZTY0+/9= end \n"
+    "ที่นี่ มัน \u2764\ufe0f \U0001f600 \ufb01n ▁ ▁a a\u00a0b a\x00 b\x85 c QmFzZTY0+/9= end \n"
 )
 
 

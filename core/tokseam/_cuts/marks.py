@@ -2,6 +2,7 @@
 
 WINDOW = 8
 _BLOCK = 1 << 15  # Characters hashed at a time, so that the work stays in the CPU's cache.
+_DENSEST = 8  # Marks are thinned out in a block that has so many times its share.
 _MIX = 0x9E3779B97F4A7C15
 
 
@@ -17,9 +18,13 @@ def marks(text: str, start: int, end: int, gap: int) -> list[int]:
     for low in range(max(start, WINDOW), end, _BLOCK):
         block = text[low - WINDOW : min(low + _BLOCK, end) - 1]
         if block.isascii():
-            data = block.encode("ascii")
-        else:
-            data = block.encode("utf-32-le", "surrogatepass")[::4]
+            data = np.frombuffer(block.encode("ascii"), np.uint8)
+        else:  # The low byte of each character, after the byte order mark.
+            data = np.frombuffer(block.encode("utf-32", "surrogatepass"), np.uint32, offset=4)
+            data = data.astype(np.uint8)
         windows = np.ndarray(len(data) - WINDOW + 1, "<u8", data, 0, (1,))
-        found += [low + at for at in (windows * mix >= threshold).nonzero()[0].tolist()]
+        hits = (windows * mix >= threshold).nonzero()[0]
+        if len(hits) * gap > _DENSEST * _BLOCK:  # As where a few characters repeat.
+            hits = hits[:: len(hits) * gap // _BLOCK]
+        found += [low + at for at in hits.tolist()]
     return found

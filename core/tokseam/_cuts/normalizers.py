@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
-from tokseam._cuts.characters import is_blank, kind
+from tokseam._cuts.characters import MARK, SYMBOL, is_blank, kind
 
 Pairs = list[tuple[str, str]]
 Step = Callable[[str, str], Pairs]
@@ -23,8 +23,10 @@ def step(spec: dict[str, Any], normalize: Callable[[str], str]) -> Step | None:
             return partial(_unicode, form)
         case "Lowercase":
             return _lowercase
-        case "StripAccents" | "Prepend" | "Strip":
+        case "Prepend" | "Strip":
             return _untouched
+        case "StripAccents":
+            return _never_removed
         case "BertNormalizer":
             return partial(_bert, spec)
         case "Precompiled":
@@ -44,8 +46,15 @@ def _untouched(a: str, b: str) -> Pairs:
     return [(a, b)] if kind(a) and not is_blank(a) and (kind(b) or b == "▁") else []
 
 
+def _never_removed(a: str, b: str) -> Pairs:
+    """For normalizers that drop marks, or characters that their version of Unicode lacks."""
+    return [] if {kind(a), kind(b)} & {MARK, SYMBOL} else _untouched(a, b)
+
+
 def _unicode(form: Literal["NFC", "NFD", "NFKC", "NFKD"], a: str, b: str) -> Pairs:
     if not _untouched(a, b) or b in "<=>":  # These three compose with U+0338.
+        return []
+    if unicodedata.combining(a) or unicodedata.combining(b):  # Such marks are put in order.
         return []
     lead = unicodedata.normalize("NFKD", a)[0]
     if not kind(lead) or "\u1160" <= lead <= "\u11ff":  # It may compose with what precedes it.
@@ -58,7 +67,7 @@ def _lowercase(a: str, b: str) -> Pairs:
 
 
 def _bert(spec: dict[str, Any], a: str, b: str) -> Pairs:
-    if not _untouched(a, b):
+    if not _never_removed(a, b):
         return []
     if spec["clean_text"] and b == "\n":
         b = " "
@@ -72,7 +81,7 @@ def _bert(spec: dict[str, Any], a: str, b: str) -> Pairs:
 
 def _precompiled(normalize: Callable[[str], str], a: str, b: str) -> Pairs:
     """It maps a grapheme at a time, and a blank always begins one. The table is asked the rest."""
-    if not (_untouched(a, b) and is_blank(b)):
+    if not (_never_removed(a, b) and is_blank(b)):
         return []
     left, both = normalize(a), normalize(a + b + "x")
     if not left or not both.startswith(left) or len(both) != len(left) + 2:

@@ -1,86 +1,217 @@
-r"""The regular expressions that we can reason about: those made of known branches alone.
+r"""What a split pattern can do at a cut, worked out from its syntax.
 
-No branch here can match across one of the `_BOUNDARIES`, look behind, or look ahead from anything
-but whitespace. So the matches on each side of such a pair are those of that side alone.
+A regex engine learns about a text only by testing characters. Cut the text between `a` and `b`,
+and two kinds of test may come out otherwise than in the whole:
+
+- On the left, one that would have read `b` straight after `a`, and now finds the end. It may belong
+  to the match, to a lookahead or to `$`.
+- On the right, one that would have looked back at `a`, and now finds the start.
+
+If the pattern has no such test that the pair could pass, the engine takes the same steps on the
+two sides as on the whole, whatever is greedy, lazy or possessive. So it finds the same matches.
+
+>>> pattern = read(r" ?\p{L}+|\s+(?!\S)|\s")
+>>> pattern.crosses("a", " "), pattern.crosses(" ", "a"), pattern.crosses("\n", ",")
+(False, True, True)
 """
 
 import re
-import unicodedata
 from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
-from tokseam._cuts.characters import DIGIT, LETTER, NEWLINE, PUNCTUATION, SPACE, is_blank, kind
+from tokseam._cuts import classes
+from tokseam._cuts.classes import YES, CharClass, Undecidable
 
+Classes = frozenset[CharClass]
 Test = Callable[[str], bool]
 
-_BOUNDARIES = {
-    *((a, SPACE) for a in (LETTER, DIGIT, PUNCTUATION)),
-    *((a, b) for a in (LETTER, DIGIT) for b in (NEWLINE, PUNCTUATION)),
-    (LETTER, DIGIT),
+_GROUP = re.compile(r"\((?:\?(?:(i?:|>|<?[=!])|P?<[A-Za-z_]\w*>))?(?![?*])")
+_QUANTIFIER = re.compile(r"([?*+])([?+]?)|\{(?=,?\d)(\d{0,5})(,\d{0,5})?\}")
+_ASSERTION = re.compile(r"[$^]|\\[AzbB]")
+_LONGEST = 10_000  # Characters in a pattern.
+_REMEMBERED = 256  # Characters whose verdicts a pattern keeps.
+_NONE: Classes = frozenset()
+_ANY: Classes = frozenset([classes.anything])
+_WORD: Classes = frozenset([classes.word])
+# What each anchor tests ahead and behind. Under tokenizers, `^` is false at the end of a text.
+_LOOKS = {
+    **dict.fromkeys(["$", r"\z"], (_ANY, _NONE)),
+    **dict.fromkeys([r"\b", r"\B"], (_WORD, _WORD)),
+    r"\A": (_NONE, _ANY),
+    "^": (_ANY, _ANY),
 }
-_SUFFIXES = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_OTHER = r" ?[^\s\p{L}\p{N}]+"
-
-
-def _of(wanted: str) -> Test:
-    return lambda char: kind(char) == wanted
-
-
-def _in(*categories: str) -> Test:
-    return lambda char: kind(char) == LETTER and unicodedata.category(char) in categories
 
 
 def _never(char: str) -> bool:
     return False
 
 
-def _han_or_kana(char: str) -> bool:
-    return "一" <= char <= "龥" or "\u3040" <= char <= "\u30ff"
+@dataclass(frozen=True)
+class _Part:
+    """What matters at a cut about a pattern, or a part of one. The default is the empty pattern."""
+
+    # These may say too much.
+    first: Classes = _NONE  # What may test the character at which it starts.
+    last: Classes = _NONE  # What may have taken the character before its end.
+    steps: tuple[tuple[Classes, Classes], ...] = ()  # What may be tested straight after what.
+    behind: Classes = _NONE  # What may test the character before its start,
+    far_behind: Classes = _NONE  # and any character further back.
+    may_be_empty: bool = True
+    has_assertion: bool = False
+    # These may say too little.
+    always_matches: bool = True
+    takes: Test = _never  # Whether it is sure to match from this character on.
+    skips: Test = lambda char: True  # Whether it will try matching nothing before this character.
 
 
-# Each branch, with a test for characters that it is sure to match if no earlier match took them.
-_BRANCHES: dict[str, Test] = {
-    **dict.fromkeys(["'s", "'t", "'re", "'ve", "'m", "'ll", "'d", _SUFFIXES], _never),
-    **dict.fromkeys(["'(?i:[sdmt]|ll|ve|re)", "'(?:[sdmt]|ll|ve|re)"], _never),
-    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+""": _never,
-    r" ?\p{L}+": _of(LETTER),
-    _LEAD + r"\p{L}+": _of(LETTER),
-    _LEAD + r"[\p{L}\p{M}]+": _of(LETTER),
-    r"[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+": _of(LETTER),
-    **{f"{_LEAD}{_UPPER}*{_LOWER}+{end}": _in("Ll", "Lm", "Lo") for end in ("", _SUFFIXES + "?")},
-    **{f"{_LEAD}{_UPPER}+{_LOWER}*{end}": _in("Lu", "Lt") for end in ("", _SUFFIXES + "?")},
-    "[一-龥\u3040-ゟ゠-ヿ]+": _han_or_kana,
-    **dict.fromkeys([r"\p{N}", r"\p{N}+", r" ?\p{N}+", r"\p{N}{1,3}"], _of(DIGIT)),
-    **dict.fromkeys([_OTHER, _OTHER + r"[\r\n]*", _OTHER + r"[\r\n/]*"], _of(PUNCTUATION)),
-    r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*": _of(PUNCTUATION),
-    r" ?[\p{P}\p{S}]+[\r\n]*": _of(PUNCTUATION),
-    **dict.fromkeys([r"\s+\z", r"\s+$", r"\s*[\r\n]", r"\s*[\r\n]+", r"\s+(?!\S)"], _never),
-    **dict.fromkeys([r"\s+", r"\s"], is_blank),
-}
-_ATOM = re.compile(r"\\[pP]\{\w+\}|\\.|\[(?:\\.|[^\]\\])*\]|\{[\d,]+\}|.", re.DOTALL)
+class Pattern:
+    """A whole pattern. `takes` says whether a character is sure to lie in a match."""
+
+    def __init__(self, whole: _Part) -> None:
+        self._whole = whole
+        self.takes = lru_cache(_REMEMBERED)(whole.takes)
+        self._tested_after = lru_cache(_REMEMBERED)(self._find_tested_after)
+
+    def crosses(self, a: str, b: str) -> bool:
+        """Whether anything that happens on one side of the pair may depend on the other."""
+        return _holds(self._tested_after(a), b)
+
+    def may_end_with(self, char: str) -> bool:
+        return _holds(self._whole.last, char)
+
+    def _find_tested_after(self, char: str) -> Classes:
+        whole = self._whole
+        if _holds(whole.behind | whole.far_behind, char):
+            return _ANY
+        passed = {test for test in _NONE.union(*(x for x, _ in whole.steps)) if test(char)}
+        return _NONE.union(*(y for x, y in whole.steps if x & passed))
 
 
-def read(pattern: str) -> Test | None:
-    """A test for the characters that always lie in a match. None if a branch is unknown."""
-    branches = _branches(pattern.replace("\r", r"\r").replace("\n", r"\n"))
-    if not all(branch in _BRANCHES for branch in branches):
+@lru_cache(32)
+def read(source: str) -> Pattern | None:
+    """None for syntax that is not understood, and for a pattern that may match nothing."""
+    if len(source) > _LONGEST:
         return None
-    return lambda char: any(_BRANCHES[branch](char) for branch in branches)
+    ignore_case = source.startswith("(?i)")
+    try:
+        whole, end = _branches(source, 4 * ignore_case, ignore_case=ignore_case)
+    except (Undecidable, RecursionError):
+        return None
+    return None if end < len(source) or whole.may_be_empty else Pattern(whole)
 
 
-def is_boundary(a: str, b: str) -> bool:
-    return (kind(a), kind(b)) in _BOUNDARIES and b != "'"
+def _holds(tests: Classes, char: str) -> bool:
+    return any(test(char) for test in tests)
 
 
-def _branches(pattern: str) -> list[str]:
-    """Drops a `+` after a quantifier. Possessive or a repeat, it adds no new pair to a match."""
-    branches, depth, previous = [""], 0, ""
-    for atom in _ATOM.findall(pattern):
-        depth += (atom == "(") - (atom == ")")
-        if atom == "|" and depth == 0:
-            branches.append("")
-        elif atom != "+" or not (previous in ("?", "*", "+") or previous.startswith("{")):
-            branches[-1] += atom
-        previous = atom
-    return branches
+def _branches(source: str, at: int, *, ignore_case: bool) -> tuple[_Part, int]:
+    branches: list[list[_Part]] = [[]]
+    while at < len(source) and source[at] != ")":
+        if source[at] == "|":
+            branches.append([])
+            at += 1
+            continue
+        part, at = _atom(source, at, ignore_case=ignore_case)
+        if quantifier := _QUANTIFIER.match(source, at):
+            part, at = _quantified(part, quantifier, source[quantifier.end() :][:1])
+        branches[-1].append(part)
+    return _either(list(map(_sequence, branches))), at
+
+
+def _atom(source: str, at: int, *, ignore_case: bool) -> tuple[_Part, int]:
+    if assertion := _ASSERTION.match(source, at):
+        ahead, behind = _LOOKS[assertion[0]]
+        return replace(_ASSERTS, first=ahead, behind=behind), assertion.end()
+    if group := _GROUP.match(source, at):
+        inner, end = _branches(source, group.end(), ignore_case=ignore_case or group[1] == "i:")
+        if end == len(source):
+            raise Undecidable
+        return _grouped(inner, group[1]), end + 1
+    if source[at] in "(?*+{":
+        raise Undecidable
+    test, end = classes.read(source, at, ignore_case=ignore_case)
+    only = frozenset([test])
+    return replace(_ONE, first=only, last=only, takes=lambda char: test(char) == YES), end
+
+
+_ASSERTS = _Part(has_assertion=True, always_matches=False, skips=_never)
+_ONE = _Part(may_be_empty=False, always_matches=False, skips=_never)
+
+
+def _grouped(inner: _Part, opening: str | None) -> _Part:
+    if opening in ("=", "!"):
+        looks = replace(_ASSERTS, first=inner.first, steps=inner.steps)
+        return replace(looks, behind=inner.behind, far_behind=inner.far_behind)
+    if opening in ("<=", "<!"):
+        if inner.has_assertion:
+            raise Undecidable
+        if not inner.steps:  # It is one character long.
+            return replace(_ASSERTS, behind=inner.first)
+        return replace(_ASSERTS, far_behind=inner.first.union(*(y for _, y in inner.steps)))
+    return _possessive(inner) if opening == ">" else inner
+
+
+def _possessive(part: _Part) -> _Part:
+    """It never gives back what it took, so it matches nothing only where it can take nothing."""
+    return replace(part, skips=lambda char: part.skips(char) and not _holds(part.first, char))
+
+
+def _quantified(part: _Part, found: re.Match[str], following: str) -> tuple[_Part, int]:
+    sign, mode, low, high = found.groups()
+    if sign:
+        part = _repeated(part, least=int(sign == "+"), loops=sign != "?")
+        return _possessive(part) if mode == "+" else part, found.end()
+    most = low if high is None else high[1:]
+    least = int(low or 0)
+    if most and int(most) < max(least, 1):
+        raise Undecidable
+    part = _repeated(part, least=least, loops=most != "1")
+    # One engine reads a sign after braces as lazy or possessive, and the other as a quantifier.
+    if following == "+":
+        return _possessive(_repeated(part, least=1, loops=True)), found.end() + 1
+    if following == "?" and high is None:
+        raise Undecidable
+    return part, found.end() + (following == "?")
+
+
+def _repeated(part: _Part, *, least: int, loops: bool) -> _Part:
+    if loops:
+        part = replace(part, steps=(*part.steps, (part.last, part.first)))
+    if least == 0:
+        return replace(part, may_be_empty=True, always_matches=True, skips=lambda char: True)
+    return part if least == 1 else replace(part, takes=_never)
+
+
+def _either(branches: list[_Part]) -> _Part:
+    return _Part(
+        first=_NONE.union(*(each.first for each in branches)),
+        last=_NONE.union(*(each.last for each in branches)),
+        steps=tuple(step for each in branches for step in each.steps),
+        behind=_NONE.union(*(each.behind for each in branches)),
+        far_behind=_NONE.union(*(each.far_behind for each in branches)),
+        may_be_empty=any(each.may_be_empty for each in branches),
+        has_assertion=any(each.has_assertion for each in branches),
+        always_matches=any(each.always_matches for each in branches),
+        takes=lambda char: any(each.takes(char) for each in branches),
+        skips=lambda char: any(each.skips(char) for each in branches),
+    )
+
+
+def _sequence(parts: list[_Part]) -> _Part:
+    if len(parts) < 2:
+        return parts[0] if parts else _Part()
+    middle = len(parts) // 2  # By halves, so that a long literal nests no deeper than its log.
+    x, y = _sequence(parts[:middle]), _sequence(parts[middle:])
+    return _Part(
+        first=x.first | y.first if x.may_be_empty else x.first,
+        last=x.last | y.last if y.may_be_empty else y.last,
+        steps=(*x.steps, (x.last, y.first), *y.steps),
+        behind=x.behind | y.behind if x.may_be_empty else x.behind,
+        far_behind=x.far_behind | y.far_behind,
+        may_be_empty=x.may_be_empty and y.may_be_empty,
+        has_assertion=x.has_assertion or y.has_assertion,
+        always_matches=x.always_matches and y.always_matches,
+        takes=lambda c: (x.takes(c) and y.always_matches) or (x.skips(c) and y.takes(c)),
+        skips=lambda char: x.skips(char) and y.skips(char),
+    )

@@ -9,7 +9,9 @@ from tokseam._cuts.added import AddedTokens
 from tokseam._cuts.characters import CANDIDATE, is_blank, kind
 from tokseam._references.base import Pipeline
 
-_LAST = re.compile(f"(?s).*(?:{CANDIDATE.pattern})")  # Jumps to the end, then steps back.
+_LAST = re.compile(f"(?s:.*)(?={CANDIDATE.pattern})")  # Jumps to the end, then steps back.
+NEAR = 256  # Characters that are searched one by one. Ordinary text has a cut in so many.
+_SAMPLE, _SKIP = 32, 1024  # Past those, so many are searched and then up to so many skipped.
 _ANCHORS = "qxzjQXZJ"
 _REMEMBERED_PAIRS = 1024
 
@@ -34,7 +36,7 @@ class Cuts:
         self._raw = AddedTokens(raw, str, anchored=anchored)
         self._normalized = AddedTokens(normalized, pipeline.normalize, anchored=anchored)
         self._normalizers = _normalizer_steps(pipeline)
-        self._splitters, obstacle = _splitter_steps(pipeline)
+        self._splitters, obstacle = _splitter_steps(pipeline, anchored=anchored)
         # An added token may rule a letter out, so take the one that allows the most.
         allowed = {a: [bool(self._stages(a, b)) for b in " \n,1"] for a in _ANCHORS}
         best = max(allowed, key=allowed.__getitem__)
@@ -47,32 +49,51 @@ class Cuts:
         self.safe = lru_cache(_REMEMBERED_PAIRS)(self._judge)
 
     def after(self, text: str, start: int, end: int) -> int | None:
-        """The first cut in `range(start, end)`. Neither end of a text is a cut."""
-        while match := CANDIDATE.search(text, start - 1, end):
-            start = match.end()
-            if self.safe(text[start - 1 : start + 1]):
-                return start
-            start += 1
+        """The first cut in `range(start, end)` if one is `NEAR`, or else some later one.
+
+        Searching all of a text with no cuts would take longer than encoding it, so it is sampled:
+        at intervals, and at blanks. Neither end of a text is a cut.
+        """
+        stop = min(start + NEAR, end)
+        while start < end:
+            if match := CANDIDATE.search(text, start, stop):
+                start = match.start()
+                if self.safe(text[start - 1 : start + 1]):
+                    return start
+                start += 1
+            else:
+                far = stop + _SKIP
+                blank = max(text.rfind(" ", stop, far), text.rfind("\n", stop, far))
+                start = max(blank - _SAMPLE // 2, stop) if blank >= 0 else far
+                stop = min(start + _SAMPLE, end)
         return None
 
     def before(self, text: str, start: int, end: int) -> int | None:
         """The last cut in `range(start, end)`."""
-        while end > start and (match := _LAST.match(text, start - 1, end)):
+        while end > start and (match := _LAST.match(text, start, end)):
             end = match.end()
             if self.safe(text[end - 1 : end + 1]):
                 return end
         return None
 
+    def near_end(self, text: str, start: int) -> int | None:
+        """A cut from `start` on that leaves little after it: as a rule, the last space."""
+        end = len(text)
+        at = text.rfind(" ", end - _SAMPLE if end - _SAMPLE > start else start)
+        if at > 0 and self.safe(text[at - 1 : at + 1]):
+            return at
+        return self.before(text, max(start, end - NEAR), end)
+
     def between(self, text: str, start: int, end: int) -> Iterator[int]:
         """Every cut in `range(start, end)`."""
-        for match in CANDIDATE.finditer(text, start - 1, end):
-            at = match.end()
+        for match in CANDIDATE.finditer(text, start, end):
+            at = match.start()
             if self.safe(text[at - 1 : at + 1]):
                 yield at
 
     def _judge(self, pair: str) -> bool:
         a, b = pair[0], pair[1]
-        if not CANDIDATE.match(pair):
+        if not CANDIDATE.match(pair, 1):
             return False
         stages = self._stages(a, b)
         # The same steps must part `b` from the anchor as from `a`, for what follows to be the same.
@@ -115,14 +136,14 @@ def _normalizer_steps(pipeline: Pipeline) -> list[normalizers.Step]:
     return steps
 
 
-def _splitter_steps(pipeline: Pipeline) -> tuple[list[splitters.Step], str]:
+def _splitter_steps(pipeline: Pipeline, *, anchored: bool) -> tuple[list[splitters.Step], str]:
     """The steps up to the first unknown one, and what to blame if they part nothing.
 
     Once a step has parted a pair, the later ones see each side alone, whatever they are.
     """
     steps: list[splitters.Step] = []
     for spec in pipeline.pre_tokenizers:
-        step = splitters.step(spec)
+        step = splitters.step(spec, anchored=anchored)
         if step is None:
             return steps, f"no cut is known to be safe under its {spec['type']} pre-tokenizer"
         steps.append(step)

@@ -10,28 +10,29 @@ from functools import partial
 from typing import Any
 
 from tokseam._cuts import patterns
-from tokseam._cuts.characters import DIGIT, PUNCTUATION, is_blank, kind
+from tokseam._cuts.characters import PUNCTUATION, is_blank, kind
 
 Verdict = bool | tuple[str, str]
 Step = Callable[[str, str], Verdict]
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
+_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
 
-def step(spec: dict[str, Any]) -> Step | None:
+def step(spec: dict[str, Any], *, anchored: bool) -> Step | None:
     """None for a pre-tokenizer that we cannot reason about."""
     match spec["type"]:
         case "ByteLevel" if spec.get("use_regex", True):
-            # GPT-2's pattern is made of known branches, and matches every character.
-            return patterns.is_boundary
+            return _regex(_GPT2, keeps_gaps=False, anchored=anchored)  # It leaves none.
         case "Split" if "Regex" in spec["pattern"]:
-            covers = patterns.read(spec["pattern"]["Regex"])
-            keeps_matches = spec["behavior"] == "Removed" and spec["invert"]
-            if covers and (spec["behavior"] == "Isolated" or keeps_matches):
-                return partial(_regex, covers)
+            keeps_gaps = spec["behavior"] != "Removed" or not spec["invert"]
+            if spec["behavior"] in ("Isolated", "Removed"):
+                return _regex(spec["pattern"]["Regex"], keeps_gaps=keeps_gaps, anchored=anchored)
         case "Split" if len(spec["pattern"]["String"]) == 1 and not spec["invert"]:
             return partial(_delimiter, spec["pattern"]["String"], spec["behavior"])
         case "Digits":
-            return partial(_regex, lambda char: kind(char) == DIGIT)
+            return _regex(r"\p{N}+", keeps_gaps=True, anchored=anchored)
+        case "Punctuation" if spec["behavior"] in ("Isolated", "Removed", "Contiguous"):
+            return _regex(r"[\p{P}$+<=>^`|~]+", keeps_gaps=True, anchored=anchored)
         case "WhitespaceSplit":
             return lambda a, b: is_blank(a) or is_blank(b) or (a, b)
         case "Whitespace":
@@ -67,10 +68,21 @@ def model_step(model: dict[str, Any]) -> Step | None:
     return lambda a, b: a + b not in joined and bool(spells_all or (a in known and b in known))
 
 
-def _regex(covers: patterns.Test, a: str, b: str) -> Verdict:
-    if not patterns.is_boundary(a, b):
-        return False
-    return covers(a) or covers(b) or (a, b)
+def _regex(source: str, *, keeps_gaps: bool, anchored: bool) -> Step | None:
+    """A split into matches and, with `keeps_gaps`, the text between them."""
+    pattern = patterns.read(source)
+    if pattern is None:
+        return None
+
+    def split(a: str, b: str) -> Verdict:
+        if not (kind(a) and (kind(b) or b == "▁")) or pattern.crosses(a, b):
+            return False
+        if not keeps_gaps or pattern.takes(a) or pattern.takes(b):
+            return True
+        # Text further left may decide whether `b` starts a piece, which an anchor cannot stand for.
+        return False if anchored and pattern.may_end_with(a) else (a, b)
+
+    return split
 
 
 def _delimiter(delimiter: str, behavior: str, a: str, b: str) -> Verdict:

@@ -5,8 +5,6 @@ show it. In this model a character's id tells whether it begins a piece, and whe
 """
 
 import json
-from itertools import product
-from random import Random
 
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models
@@ -14,29 +12,8 @@ from tokenizers import normalizers as n
 from tokenizers import pre_tokenizers as p
 
 from tests.support import zoo
-from tests.support.revealing import ATOMS, revealing
+from tests.support.revealing import check_cuts, revealing
 from tokseam import StatefulTokenizer
-from tokseam._engine.pieces import Piece
-
-
-def check(reference, atoms=ATOMS):
-    """Every pair of atoms between random neighbours, cut wherever the rule allows."""
-    tok, random = StatefulTokenizer(reference), Random(0)
-    assert tok.incremental, tok.route
-    cuts = 0
-    for a, b in product(atoms, repeat=2):
-        if not tok._bound.engine.cuts.safe(a[-1] + b[0]):
-            continue
-        cuts += 1
-        texts = [(c + a, b + random.choice(atoms)) for c in atoms]
-        texts += [(random.choice(atoms) + a, b + c) for c in atoms] + [(a, b)]
-        expected = reference.encode_batch_fast(["".join(parts) for parts in texts])
-        encoder = tok._bound.encoder(split=False)
-        lefts = encoder.pieces.encode([Piece(left, True) for left, _ in texts])
-        rights = encoder.pieces.encode([Piece(right, False) for _, right in texts])
-        for parts, left, right, whole in zip(texts, lefts, rights, expected, strict=True):
-            assert memoryview(left + right).cast("I").tolist() == whole.ids, ascii(parts)
-    assert cuts > 3
 
 
 def part_of(name, part):
@@ -67,6 +44,7 @@ PRE_TOKENIZERS = {
     "prefix": p.ByteLevel(add_prefix_space=True),
     "digits, prefix": p.Sequence([p.Digits(), p.ByteLevel(add_prefix_space=True)]),
     "digits, whitespace": p.Sequence([p.Digits(individual_digits=True), p.WhitespaceSplit()]),
+    "punctuation": p.Sequence([p.Punctuation("contiguous"), p.ByteLevel(add_prefix_space=True)]),
     "whitespace": p.Whitespace(),
     "bert": p.BertPreTokenizer(),
     "metaspace": p.Metaspace(),
@@ -81,11 +59,11 @@ PRE_TOKENIZERS = {
 @pytest.mark.parametrize("name", NORMALIZERS)
 @pytest.mark.parametrize("pre_tokenizer", ["gpt2", "bert"])
 def test_each_normalizer(name, pre_tokenizer):
-    check(revealing(NORMALIZERS[name], PRE_TOKENIZERS[pre_tokenizer]))
+    check_cuts(revealing(NORMALIZERS[name], PRE_TOKENIZERS[pre_tokenizer]))
 
 
 def test_a_normalizer_with_two_outcomes_needs_both_to_be_safe():
-    check(revealing(NORMALIZERS["squeeze"], part_of("llama3", "pre_tokenizer")))
+    check_cuts(revealing(NORMALIZERS["squeeze"], part_of("llama3", "pre_tokenizer")))
 
 
 def test_no_cut_follows_a_letter_that_an_older_normalizer_or_regex_may_not_know():
@@ -95,17 +73,17 @@ def test_no_cut_follows_a_letter_that_an_older_normalizer_or_regex_may_not_know(
 
 
 def test_the_precompiled_normalizer():
-    check(revealing(part_of("t5", "normalizer"), GPT2))
+    check_cuts(revealing(part_of("t5", "normalizer"), GPT2))
 
 
 @pytest.mark.parametrize("name", PRE_TOKENIZERS)
 def test_each_pre_tokenizer(name):
-    check(revealing(None, PRE_TOKENIZERS[name]))
+    check_cuts(revealing(None, PRE_TOKENIZERS[name]))
 
 
 @pytest.mark.parametrize("name", ["llama3", "qwen", "o200k", "tekken", "deepseek", "cl100k"])
 def test_each_real_pattern(name):
-    check(revealing(None, part_of(name, "pre_tokenizer")))
+    check_cuts(revealing(None, part_of(name, "pre_tokenizer")))
 
 
 @pytest.mark.parametrize("flag", ["special", "lstrip", "rstrip", "single_word"])
@@ -123,4 +101,4 @@ def test_each_kind_of_added_token(flag, normalized, normalizer, pre_tokenizer):
     contents += [",é"] if flag == "lstrip" else []
     added = [AddedToken(content, normalized=normalized, **{flag: True}) for content in contents]
     atoms = [*"aZzｚs12 ,，.-_\n\t中가\u11a8カﾞ", *contents]
-    check(revealing(normalizer, pre_tokenizer, added), atoms)
+    check_cuts(revealing(normalizer, pre_tokenizer, added), atoms)

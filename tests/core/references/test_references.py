@@ -83,7 +83,8 @@ def test_stored_truncation_and_padding_apply_to_encode_alone(truncation, padding
     ("part", "value", "blamed"),
     [
         ("normalizer", normalizers.Replace(Regex(r"\w+ the"), "x"), "Replace normalizer"),
-        ("pre_tokenizer", pre_tokenizers.Split(Regex(r"\s+|\p{L}+|\d.{5}"), "isolated"), "Split"),
+        ("pre_tokenizer", pre_tokenizers.Split(Regex(r"\s+|\w[\s\S]{5}"), "isolated"), "WordPiece"),
+        ("pre_tokenizer", pre_tokenizers.Split(Regex(r"\s+|(\w)\1"), "isolated"), "Split"),
         ("pre_tokenizer", pre_tokenizers.FixedLength(7), "FixedLength pre-tokenizer"),
         ("pre_tokenizer", None, "WordPiece model"),
     ],
