@@ -15,6 +15,7 @@ EngineName = Literal["reference", "fast"]
 Preload = str | Iterable[str]
 
 DEFAULT_MEMORY_LIMIT = 256 * 2**20
+_DEFAULT_CACHE_LIMIT = 512 * 2**20
 MAX_CHARS = 2**28
 _REDIS_SCHEMES = ("redis", "rediss", "unix")
 
@@ -74,6 +75,14 @@ def check_location(store: Location) -> str:
             "unix:// URL."
         )
     return text.strip()
+
+
+def cache_limit() -> int:
+    """Bytes for a store's segment cache, as `TOKSEAM_CACHE_LIMIT` sets them."""
+    setting = os.environ.get("TOKSEAM_CACHE_LIMIT", "").strip()
+    if setting and not setting.isdecimal():
+        raise InvalidInput(f"TOKSEAM_CACHE_LIMIT must be a number of bytes, not {setting!r}.")
+    return int(setting) if setting else _DEFAULT_CACHE_LIMIT
 
 
 def is_disabled() -> bool:

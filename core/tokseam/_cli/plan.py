@@ -4,13 +4,9 @@ import json
 import os
 from typing import NamedTuple
 
-from tokseam import _meter
 from tokseam._cli import files
 from tokseam._errors import InvalidInput
-from tokseam._install import stats
-from tokseam._install.installation import installation
 from tokseam._options import Options
-from tokseam._stock import warn
 
 VARIABLE = "TOKSEAM_RUN"
 
@@ -27,6 +23,12 @@ class Plan(NamedTuple):
 
 def carry_out(setting: str) -> None:
     """Install tokseam in this process, as the variable says."""
+    # Here, as the process that only makes the plan needs none of it.
+    from tokseam import _meter
+    from tokseam._install import stats
+    from tokseam._install.installation import installation
+    from tokseam._stock import warn
+
     plan = Plan(*json.loads(setting))
     if plan.meter_folder:
         _meter.meter = _meter.Meter(plan.meter_folder, stats)

@@ -20,9 +20,8 @@ from typing import get_args
 
 from tokseam._cli import files, plan
 from tokseam._errors import InvalidInput
-from tokseam._install.installation import integrations
-from tokseam._options import EngineName, Options
-from tokseam._registry import open_shared_store
+from tokseam._options import EngineName, Options, cache_limit
+from tokseam._plugins import integrations
 
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 _PYTHON = re.compile(r"python[\d.]*")
@@ -76,8 +75,12 @@ def _python_arguments(program: str | None, command: list[str]) -> list[str]:
 def _plan(given: argparse.Namespace) -> plan.Plan:
     """Whatever would fail in the middle of the app fails here."""
     options = Options.of(given.store, given.engine, given.verify, given.memory_limit)
-    if store := open_shared_store(options.store):
-        store.close()
+    if options.store and os.path.isdir(options.store):
+        cache_limit()  # Nothing else keeps a folder from opening, which would slow every start.
+    elif options.store:
+        from tokseam._stores import open_store
+
+        open_store(options.store).close()
     preload_files = list(map(os.path.abspath, given.preload))
     for name in preload_files:
         if os.path.exists(name) and not os.path.isfile(name):

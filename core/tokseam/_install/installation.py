@@ -117,13 +117,6 @@ class Installation:
         return tokenize
 
 
-def integrations() -> list[str]:
-    """The modules that hold the integrations' `PATCHES`."""
-    from importlib.metadata import entry_points
-
-    return [entry.module for entry in entry_points(group="tokseam.patches")]
-
-
 def _each(
     module: str, cls: str, methods: Mapping[str, tuple[Callable[..., Method], str]], lookup: object
 ) -> Iterator[PatchPoint]:
