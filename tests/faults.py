@@ -17,9 +17,13 @@ ROOT = Path(__file__).resolve().parents[1]
 ADDED = "cuts/test_rules.py", "added_token"
 NORMALIZERS = "cuts/test_rules.py", "normalizer and not added"
 SPLITTERS = "cuts/test_rules.py", "pre_tokenizer and not added and not normalizer or pattern"
+PATTERNS = "cuts/test_patterns.py", "generated_pattern or real_pattern"
+CLASSES = "cuts/test_patterns.py", "both_engines"
+DECLINED = "cuts/test_patterns.py", "declined"
 REFERENCES = "references/test_references.py", "not transformers and not before and not its_own"
 GUARD = "engine/test_fast.py", "guard or cl100k or mistake"
 EDITS = "engine/test_splices.py", ""
+SHORT_WAY = "engine/test_splices.py", "short_way"
 SESSIONS = "sessions/test_sessions.py", "not process"
 DOORS = "test_doors.py", "as_it_stands or in_place"
 REUSE = "engine/test_reuse.py", "restarted or monotonous"
@@ -49,6 +53,8 @@ FAULTS = {
     ],
     "_cuts/normalizers.py": [
         (' or b in "<=>"', "", NORMALIZERS),
+        (" or unicodedata.combining(b)", "", NORMALIZERS),
+        ("[] if {kind(a), kind(b)} & {MARK, SYMBOL} else ", "", NORMALIZERS),
         (' or "\\u1160" <= lead <= "\\u11ff"', "", ADDED),
         ("unicodedata.normalize(form, a)[-1]", "a", ADDED),
         ("unicodedata.normalize(form, b)[0]", "b", ADDED),
@@ -60,16 +66,36 @@ FAULTS = {
         ("[(a, b), (a, new[0])] if", "[(a, b)] if", NORMALIZERS),
         (' or spec.get("strip_left")', "", NORMALIZERS),
     ],
-    "_cuts/patterns.py": [
+    "_cuts/classes.py": [
         (
-            "for a in (LETTER, DIGIT) for b",
-            "for a in (LETTER, DIGIT, PUNCTUATION) for b",
-            SPLITTERS,
+            "return new.startswith(name) + old.startswith(name)",
+            "return 2 * (old[0] == name)",
+            CLASSES,
         ),
-        ("if not all(branch in _BRANCHES", "if not any(branch in _BRANCHES", REFERENCES),
+        ("char.casefold() + char.upper() + char.upper().lower()", "''", CLASSES),
+        ("if any(syntax in", "if False and any(syntax in", DECLINED),
+        ("return min([max(", "return max([max(", PATTERNS),
+        ("_negated(test) if is_negated else test", "test", PATTERNS),
+    ],
+    "_cuts/patterns.py": [
+        ("whole.behind | whole.far_behind", "whole.behind", PATTERNS),
+        ("whole.behind | whole.far_behind", "whole.far_behind", PATTERNS),
+        (" or whole.may_be_empty", "", DECLINED),
+        ('["$", r"\\z"], (_ANY, _NONE)', '["$", r"\\z"], (_NONE, _NONE)', PATTERNS),
+        ("(_WORD, _WORD)", "(_NONE, _WORD)", PATTERNS),
+        ("first=inner.first, steps=inner.steps", "steps=inner.steps", PATTERNS),
+        ("first=inner.first, steps=inner.steps", "first=inner.first", PATTERNS),
+        (" and not _holds(part.first, char)", "", PATTERNS),
+        ("    if loops:", "    if False:", PATTERNS),
+        ("part if least == 1 else", "part if least else", PATTERNS),
+        ("x.first | y.first if x.may_be_empty else", "x.first if x.may_be_empty else", PATTERNS),
+        ("x.last | y.last if y.may_be_empty else", "y.last if y.may_be_empty else", PATTERNS),
+        ("x.behind | y.behind if x.may_be_empty", "x.behind if x.may_be_empty", PATTERNS),
+        (" and y.always_matches) or", ") or", PATTERNS),
     ],
     "_cuts/splitters.py": [
-        ("covers(a) or covers(b) or (a, b)", "True", SPLITTERS),
+        ("not keeps_gaps or pattern.takes(a) or pattern.takes(b)", "True", SPLITTERS),
+        ("False if anchored and pattern.may_end_with(a) else ", "", (PATTERNS[0], "anchor")),
         ('behavior != "MergedWithPrevious" if', "True if", SPLITTERS),
         ("    if a == delimiter:", "    if False:", SPLITTERS),
         ("(split and b == replacement) or (a, b)", "split or (a, b)", SPLITTERS),
@@ -80,12 +106,12 @@ FAULTS = {
         ("stages == self._stages(self.anchor, b)", "True", SPLITTERS),
         ("stages if all(stages) else", "stages if any(stages) else", NORMALIZERS),
     ],
-    "_engine/fast.py": [
+    "_engine/guard.py": [
         ("if not self._verified(text):", "if False:", GUARD),
         ("return not self._composes or ", "return True or ", GUARD),
         ("if flagged or ", "if ", GUARD),
         (" or overlaps(content)", "", GUARD),
-        ("len(text) > _LONGEST or ", "", GUARD),
+        ("if len(text) > _LONGEST:", "if False:", GUARD),
         ("\\u017f", "", GUARD),
     ],
     "_references/signatures.py": [
@@ -108,6 +134,11 @@ FAULTS = {
             ("engine/test_reuse.py", "one-char"),
         ),
     ],
+    "_engine/growth.py": [
+        ("bisect_left(old.ends, same)", "bisect_left(old.ends, same + 1)", SHORT_WAY),
+        ("same == length == len(old.text)", "same == length", SHORT_WAY),
+        ("chunks.pop() + new[0]", "new[0] + chunks.pop()", SHORT_WAY),
+    ],
     "_engine/encoded_text.py": [
         ("min(bisect_left(ends, end)", "min(bisect_right(ends, end)", EDITS),
         ("bisect_right(ends, start)", "bisect_left(ends, start)", EDITS),
@@ -118,6 +149,7 @@ FAULTS = {
         ("min(bisect_left(ends, start)", "min(bisect_right(ends, start)", EDITS),
         ("bisect_right(ends, end) + 1", "bisect_left(ends, end) + 1", EDITS),
         ("max(same - 1, 0)", "same", EDITS),
+        ("self.chunks[low] + chunks[0]", "chunks[0]", SHORT_WAY),
         ("start <= self.front.chars", "start < self.front.chars", EDITS),
         ("first=not (low or has_front)", "first=not low", EDITS),
         (" + self.texts[-1][0])", ")", EDITS),

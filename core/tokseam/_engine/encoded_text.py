@@ -8,25 +8,46 @@ that holds the piece together with one more character on each side. `reusable_pi
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tokseam._cuts.rule import Cuts
+from tokseam._cuts.rule import NEAR, Cuts
 from tokseam._engine.layout import Sizes, boundaries
 from tokseam._engine.pieces import Piece
 
 
+@dataclass(slots=True, eq=False)
 class EncodedText:
     """A text, cut into pieces, with the ids of each. Once built it never changes."""
 
-    __slots__ = ("chunks", "closed", "ends", "landmarks", "size", "text")
+    text: str
+    ends: "array[int]"  # Where each piece ends in the text.
+    chunks: list[bytes]  # The packed ids of each piece.
+    closed: int = 0  # How many of the pieces no more text can change. The rest are loose.
+    size: int = 0  # Bytes in all the chunks,
+    filed: int = 0  # and in those that the segment cache holds too.
 
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.ends = array("q")  # Where each piece ends in the text.
-        self.chunks: list[bytes] = []  # The packed ids of each piece.
-        self.closed = 0  # How many of the pieces are closed segments. The rest are loose.
-        self.size = 0  # Bytes in all the chunks.
-        self.landmarks: dict[str, int] = {}  # Stretches of text to find it by, and where they end.
+    def size_of(self, low: int, high: int) -> int:
+        """Bytes in a range of the chunks, at the cost of that range or of the rest."""
+        if 2 * (high - low) <= len(self.chunks):
+            return sum(map(len, self.chunks[low:high]))
+        return self.size - sum(map(len, self.chunks[:low] + self.chunks[high:]))
+
+
+NOTHING = EncodedText("", array("q"), [])
+
+
+@dataclass(slots=True, eq=False)
+class Recent:
+    """A remembered text. One that continues it takes its place here, and so in the indexes."""
+
+    encoded: EncodedText = NOTHING
+    is_pinned: bool = False
+    keys: list[int] = field(default_factory=list)
+    landmarks: list[int] = field(default_factory=list)
+    marked: tuple[int, int] = (0, 0)  # The stretch that has landmarks.
+    offset: int = 0  # How far the text has moved since it was first remembered.
+    astray: int = 0  # Characters whose landmarks are no longer where the index says.
 
 
 class Match(NamedTuple):
@@ -81,7 +102,7 @@ class EncodedTextBuilder:
 
     def __init__(self, text: str, cuts: Cuts | None, sizes: Sizes, *, first: bool = True) -> None:
         self.wanted: list[Piece] = []
-        self._new = EncodedText(text)
+        self._new = EncodedText(text, array("q"), [])
         self._places: list[int] = []  # Which piece of the text each wanted one is.
         self._cuts, self._sizes, self._first = cuts, sizes, first
         self._at = 0  # How far the text is laid out. It is always a cut, or an end of the text.
@@ -105,10 +126,9 @@ class EncodedTextBuilder:
         if low:  # Lay out what lies between our last piece and the first that is taken.
             self.close(ends[low - 1] + shift)
         new.ends += _shifted(ends[low:high], shift) if shift else ends[low:high]
-        taken = old.chunks[low:high]
-        taken[:0] = new.chunks  # This way round, the long list is copied once.
-        new.chunks = taken
-        new.size += old.size - sum(map(len, old.chunks[:low] + old.chunks[high:]))
+        new.chunks += old.chunks[low:high]
+        size = old.size_of(low, high)
+        new.size, new.filed = new.size + size, new.filed + max(size - (old.size - old.filed), 0)
         loose_taken = max(high - old.closed, 0)
         new.closed = len(new.ends) - loose_taken
         self._at = new.ends[-1] if new.ends else 0
@@ -134,17 +154,20 @@ class EncodedTextBuilder:
         for end in self._boundaries(length):
             self._add(end, keep=True)
         new.closed = len(new.ends)
-        last = self._cuts.before(new.text, self._at + 1, length) if self._cuts else None
+        start = max(self._at + 1, length - NEAR)
+        last = self._cuts.before(new.text, start, length) if self._cuts else None
         if last is not None:
             self._add(last, keep=keep_loose)
         self._add(length, keep=keep_loose)
 
     def build(self, chunks: list[bytes]) -> EncodedText:
         """Complete the text with the ids of the wanted pieces."""
-        for place, chunk in zip(self._places, chunks, strict=True):
-            self._new.chunks[place] = chunk
-        self._new.size += sum(map(len, chunks))
-        return self._new
+        new = self._new
+        for place, piece, chunk in zip(self._places, self.wanted, chunks, strict=True):
+            new.chunks[place] = chunk
+            new.size += len(chunk)
+            new.filed += len(chunk) if piece.keep else 0
+        return new
 
     def _boundaries(self, end: int) -> list[int]:
         if self._cuts is None:

@@ -10,7 +10,9 @@ from tokseam._cache.tiered import TieredCache
 from tokseam._counters import Counters
 from tokseam._engine.encoded_text import EncodedText, EncodedTextBuilder, Match
 from tokseam._engine.engine import Engine
+from tokseam._engine.growth import grown
 from tokseam._engine.pieces import Encode, Piece, PieceEncoder
+from tokseam._engine.recent_texts import Found
 from tokseam._ids import WIDTH, TokenIds, from_array, from_chunks, joined, to_bytes
 from tokseam._options import Options
 from tokseam._references.base import Frame, Reference
@@ -46,7 +48,7 @@ class Encoder:
         self._frame = reference.frame if special and reference.frame != _NO_FRAME else None
         self._inner_special = special and reference.frame is None
         known = engine.known_ids(split=split, special=self._inner_special)
-        self.fingerprint, self.cuts, self._sizes = known.fingerprint, known.cuts, known.sizes
+        self.fingerprint, self.cuts, self.sizes = known.fingerprint, known.cuts, known.sizes
         self._short, self._recent = known.short_texts, known.recent_texts
         self._preloaded = known.preloaded
         self._encode: Encode = partial(reference.encode, split=split, special=self._inner_special)
@@ -56,14 +58,19 @@ class Encoder:
         )
         if engine.fast and self.is_fast:
             fast = self._encode = engine.fast.encoder(self._encode, counters, split=split)
-            self._encode_short = lambda text: array("I", fast([text])[0])
+            if not reference.is_quick:  # Else a word would take longer to guard than to encode.
+                self._encode_short = lambda text: array("I", fast([text])[0])
         # A longer text may cost less than the reference even if this process has never seen it.
         store, self._helps_in_memory = engine.store, bool(options.preload or self.is_fast)
         stored = store.lookup_ms * reference.chars_per_ms if store else math.inf
-        self.longest_direct = max(self._sizes.short, 0 if self._helps_in_memory else stored)
+        self.longest_direct = max(self.sizes.short, 0 if self._helps_in_memory else stored)
         # Cutting a message up would take a quick reference as long as encoding it.
-        self._stores_whole = reference.chars_per_ms > Reference.chars_per_ms
+        self._stores_whole = reference.is_quick
         anchor = self.cuts.anchor if self.cuts else ""
+        is_quick = self.is_fast or reference.is_quick
+        self._takes_short_way = is_quick and not anchor and store is None  # See `growth.py`.
+        # With no segment cache behind it, a match that the search misses is encoded again.
+        self._searches_all = self._takes_short_way and not self.is_fast
         cache = TieredCache(known.segments, engine.store, counters)
         self.pieces = PieceEncoder(
             self._encode, anchor, self.fingerprint, cache, reference.chars_per_ms
@@ -80,16 +87,15 @@ class Encoder:
         # Asked first: the library leaves a UTF-8 copy in the str, which the cache must count.
         right = self._ask(text) if self._verify and is_due(self._verify) else None
         started = perf_counter()
-        if len(text) <= self._sizes.short:
+        if len(text) <= self.sizes.short:
             short, encoded = self._short.get(text), 0
             if short is None:
                 short, encoded = self._encode_short(text), len(text)
                 self._short.put(text, short)
             ids = from_array(short)
         else:
-            builder, matches = self._plan(text)
-            chunks, encoded = self.pieces.ids(builder.wanted)
-            ids = self._remembered(builder.build(chunks), matches)
+            result, encoded = self._encode_long(text)
+            ids = from_chunks(result.chunks, result.size // WIDTH)
         if self._frame:
             ids = with_frame(ids, self._frame)
         self.counters.count(len(text), encoded, started)
@@ -104,8 +110,9 @@ class Encoder:
         done: dict[str, TokenIds] = {}
         new, planned = [], []
         for text in dict.fromkeys(texts):
-            if len(text) > self._sizes.short:
-                planned.append(self._plan(text))
+            if len(text) > self.sizes.short:
+                found = self._matches(text)
+                planned.append((self._plan(text, found), found))
             elif (short := self._short.get(text)) is None:
                 new.append(text)
             else:
@@ -113,11 +120,13 @@ class Encoder:
         for text, chunk in zip(new, self._encode(new) if new else (), strict=True):
             self._short.put(text, array("I", chunk))
             done[text] = from_chunks([chunk])
-        found, encoded = self.pieces.ids([p for builder, _ in planned for p in builder.wanted])
-        chunks = iter(found)
-        for builder, matches in planned:
+        wanted, encoded = self.pieces.ids([p for builder, _ in planned for p in builder.wanted])
+        chunks = iter(wanted)
+        for builder, found in planned:
             result = builder.build([next(chunks) for _ in builder.wanted])
-            done[result.text] = self._remembered(result, matches)
+            if self._recent:
+                self._recent.add(result, found)
+            done[result.text] = from_chunks(result.chunks, result.size // WIDTH)
         batch = [
             with_frame(done[text], self._frame) if self._frame else done[text] for text in texts
         ]
@@ -164,7 +173,7 @@ class Encoder:
     def encode_stretch(self, text: str, *, first: bool) -> TokenIds:
         """The ids of a stretch between cuts that will not be asked for again as a whole."""
         started = perf_counter()
-        if len(text) <= self._sizes.short:
+        if len(text) <= self.sizes.short:
             chunks, encoded = self.pieces.encode([Piece(text, first)]), len(text)
         else:
             builder = self.builder(text, first=first)
@@ -173,12 +182,26 @@ class Encoder:
         self.counters.count(len(text), encoded, started, calls=0)
         return from_chunks(chunks)
 
+    def appended(self, tail: str, more: str) -> tuple[list[str], list[bytes]] | None:
+        """The pieces and ids of a session's last piece and a turn, if they take the short way.
+
+        A session finds moved text by its segments, so what takes that way is encoded again if it
+        moves. Only the fast engine is quick enough for that not to matter.
+        """
+        is_turn = 0 < len(more) <= self.sizes.most - len(tail)
+        if not (is_turn and self.is_fast and self._takes_short_way and self.cuts):
+            return None
+        text = tail + more
+        cut = self.cuts.near_end(text, 1)
+        texts = [text[:cut], text[cut:]] if cut else [text]
+        return texts, self._encode(texts)
+
     def preload(self, text: str) -> None:
         """Encode a text now, and keep its ids for good."""
         if not self.reuses or text in self._preloaded:
             return
         started, encoded = perf_counter(), len(text)
-        if len(text) <= self._sizes.short:
+        if len(text) <= self.sizes.short:
             self._short.pin(text, array("I", self._encode([text])[0]))
         else:
             builder = self.builder(text)
@@ -191,7 +214,7 @@ class Encoder:
 
     def builder(self, text: str, *, first: bool = True) -> EncodedTextBuilder:
         """`first` says whether the text starts a whole one, and does not follow a cut."""
-        return EncodedTextBuilder(text, self.cuts, self._sizes, first=first)
+        return EncodedTextBuilder(text, self.cuts, self.sizes, first=first)
 
     def is_due(self) -> bool:
         """Whether `verify` checks this call, for callers that put ids together themselves."""
@@ -215,31 +238,55 @@ class Encoder:
             return self._reference.short_encoder(split=self.split, special=False)(text), len(text)
         if len(text) <= self.longest_direct:
             ids, encoded = self._encode_short(text), len(text)
+        elif self._takes_short_way and not self._preloaded:
+            ids, encoded = array("I", self._encode([text])[0]), len(text)
         elif self._stores_whole and not self._helps_in_memory:
             chunks, encoded = self.pieces.ids([Piece(text, first=True)])
             ids = array("I", chunks[0])
         else:
-            builder, _ = self._plan(text)
+            builder = self._plan(text, self._matches(text))
             chunks, encoded = self.pieces.ids(builder.wanted)
             ids = array("I", b"".join(builder.build(chunks).chunks))
         self._short.put(text, ids)
         return ids, encoded
 
-    def _plan(self, text: str) -> tuple[EncodedTextBuilder, list[Match]]:
-        builder = self.builder(text)
-        matches = self._recent.matches(text) if self._recent else []
-        self.counters.fallbacks += self.cuts is None
-        for match in matches:
-            builder.reuse(match)
-        # The end of a text that has just grown will be outgrown again, so it is not worth caching.
-        has_grown = bool(matches) and matches[-1].end == len(matches[-1].old.text)
-        builder.finish(keep_loose=not has_grown)
-        return builder, matches
+    def _encode_long(self, text: str) -> tuple[EncodedText, int]:
+        """The text's pieces, which are now remembered, and the characters encoded."""
+        recents, cuts, found = self._recent, self.cuts, []
+        if recents and cuts:
+            recent, old, same = recents.likeliest(text)
+            found = recents.moved(text, same, recent, thorough=self._searches_all)
+            may_hold_preload = self._preloaded and same < len(text) // 2
+            if self._takes_short_way and not (found or may_hold_preload):
+                result, encoded = grown(old, same, text, cuts, self.sizes, self._encode)
+                recents.add_grown(result, recent, old, same)
+                return result, encoded
+            if recent:
+                found.insert(0, (recent, Match(old, 0, same, 0)))
+        builder = self._plan(text, found)
+        chunks, encoded = self.pieces.ids(builder.wanted)
+        result = builder.build(chunks)
+        if recents:
+            recents.add(result, found)
+        return result, encoded
 
-    def _remembered(self, result: EncodedText, matches: list[Match]) -> TokenIds:
-        if self._recent:
-            self._recent.add(result, matches)
-        return from_chunks(result.chunks, result.size // WIDTH)
+    def _matches(self, text: str) -> Found:
+        if self._recent is None:
+            return []
+        recent, old, same = self._recent.likeliest(text)
+        first = [(recent, Match(old, 0, same, 0))] if recent else []
+        return first + self._recent.moved(text, same, recent, thorough=self._searches_all)
+
+    def _plan(self, text: str, found: Found) -> EncodedTextBuilder:
+        builder = self.builder(text)
+        self.counters.fallbacks += self.cuts is None
+        has_grown = False
+        for _, match in found:
+            builder.reuse(match)
+            has_grown = match.end == len(match.old.text)
+        # The end of a text that has just grown will be outgrown again, so it is not worth caching.
+        builder.finish(keep_loose=not has_grown)
+        return builder
 
     def _ask(self, text: str) -> bytes:
         return self._reference.ask(text, split=self.split, special=self._special)

@@ -85,7 +85,7 @@ class Engine:
                 sizes,
                 Memo(self.cache, bytes_in, self.owner),
                 Memo(self.cache, bytes_in, self.owner),
-                RecentTexts(cuts, sizes, self.cache, self.owner) if cuts else None,
+                RecentTexts(sizes, self.cache, self.owner) if cuts else None,
                 set(),
             )
             known = self._known.setdefault((split, special), known)

@@ -1,4 +1,4 @@
-"""The split patterns on which fastokens and tokenizers are shown to agree.
+"""The split patterns on which fastokens is shown to agree with tokenizers, or with tiktoken.
 
 One pattern can mean different things to two regex engines: tokenizers' reads `{1,3}+` as a repeat
 and `$` as the end of a line. fastokens also has hand-written scanners for some whole patterns. So a
@@ -39,6 +39,15 @@ PATTERNS = {
     "DeepSeek's words": (
         r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
         rf"|[^\r\n\p{{L}}\p{{P}}\p{{S}}]?[\p{{L}}\p{{M}}]+| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_SPACES}"
+    ),
+}
+
+TIKTOKEN = {
+    **{name: PATTERNS[name] for name in ("GPT-2", "Llama 3", "Qwen 2", "o200k", "Tekken")},
+    "r50k": rf"'(?:[sdmt]|ll|ve|re)| ?\p{{L}}++| ?\p{{N}}++|{_OTHER}+|\s++$|\s+(?!\S)|\s",
+    "cl100k": (
+        rf"'(?i:[sdmt]|ll|ve|re)|{_LEAD}+\p{{L}}++|\p{{N}}{{1,3}}+|{_OTHER}+[\r\n]*+"
+        r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
     ),
 }
 

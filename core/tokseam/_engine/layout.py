@@ -19,6 +19,7 @@ class Sizes:
     gap: int = 768  # then runs about this far to a mark,
     most: int = 4096  # or this far in all, and ends at the next cut.
     short: int = 512  # A text up to this long is remembered whole.
+    context: int = 64  # So many stand for a place in a text, in an index. It is a power of two.
 
 
 SIZES = Sizes()

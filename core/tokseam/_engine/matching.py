@@ -1,5 +1,6 @@
 """How far two strings agree, at about the cost of one memcmp."""
 
+import sys
 from collections.abc import Callable
 from typing import AnyStr
 
@@ -7,28 +8,23 @@ _PROBE = 32
 _BLOCK = 1 << 16  # One side has to be sliced, and a slice of this size stays in the CPU's cache.
 
 
-def forward(old: AnyStr, i: int, new: AnyStr, j: int) -> int:
-    """A length for which `old[i:]` and `new[j:]` agree: the greatest, in all but odd cases."""
+def forward(old: AnyStr, i: int, new: AnyStr, j: int, limit: int = sys.maxsize) -> int:
+    """A length for which `old[i:]` and `new[j:]` agree: the greatest up to `limit`, as a rule."""
 
     def same(low: int, high: int) -> bool:
         return new.startswith(old[i + low : i + high], j + low)
 
-    limit = min(len(old) - i, len(new) - j)
+    limit = min(len(old) - i, len(new) - j, limit)
     if limit == len(new) and old.startswith(new, i):  # A text that was only cut needs no copy.
         return limit
     return _reach(same, limit)
 
 
 def backward(old: AnyStr, i: int, new: AnyStr, j: int, limit: int) -> int:
-    """The same for `old[:i]` and `new[:j]`, from their ends, up to `limit`."""
+    """The same for `old[:i]` and `new[:j]`, from their ends."""
     return _reach(
         lambda low, high: new.startswith(old[i - high : i - low], j - high), min(i, j, limit)
     )
-
-
-def guess(old: str, new: str) -> int:
-    """About where the two part, from a few probes. Nothing is confirmed."""
-    return _probe(lambda low, high: new.startswith(old[low:high], low), min(len(old), len(new)))
 
 
 def _reach(same: Callable[[int, int], bool], limit: int) -> int:

@@ -3,132 +3,156 @@
 import sys
 
 from tokseam._cache.budget import LOCK, Cache
-from tokseam._cuts.marks import marks
-from tokseam._cuts.rule import Cuts
 from tokseam._engine import matching
-from tokseam._engine.encoded_text import EncodedText, Match
+from tokseam._engine.encoded_text import NOTHING, EncodedText, Match, Recent
+from tokseam._engine.landmarks import CHARS_PER_BYTE, Landmarks
 from tokseam._engine.layout import Sizes
 
-_HEAD = 64  # Characters by which texts are filed.
-_PER_HEAD = 256  # Conversations that share a system prompt share a head.
-_RIVALS = 8  # How many of those are searched if none of them simply continues.
-_CONTEXT = 48  # Characters that identify a landmark.
-_LANDMARKS = (1, 3, 12, 48)  # Which boundaries, from the end, are landmarks.
-_SLACK = 256  # A text may lose this much of its end, such as a generation prompt, and continue.
-_INDEX = 3000  # Bytes for a text's head and landmarks.
+_PER_TEXT = 2000  # Bytes for a text's objects and keys.
+_AHEAD = 1 << 16  # Bytes by which the latest text may grow before it is filed again.
 _PER_PIECE = 16 + sys.getsizeof(b"")
+Found = list[tuple[Recent, Match]]
 
 
 class RecentTexts:
-    """Finds the cached texts that a new one resembles.
+    """Finds the cached texts that a new one resembles. Every match is confirmed by comparing text.
 
-    It only suggests: every match is confirmed by comparing text.
+    A key stands for a text's first characters, a position, and the characters before that. Each
+    text is filed under a position near its end, which tells it from the other conversations behind
+    its system prompt. It is also filed under the powers of two, for texts that share less of it.
     """
 
-    def __init__(self, cuts: Cuts, sizes: Sizes, cache: Cache, owner: object) -> None:
-        self._cuts, self._sizes, self._cache, self._owner = cuts, sizes, cache, owner
-        self._heads: dict[str, tuple[EncodedText, ...]] = {}
-        self._landmarks: dict[str, EncodedText] = {}
+    def __init__(self, sizes: Sizes, cache: Cache, owner: object) -> None:
+        self._cache, self._owner = cache, owner
+        self._context, self._step, self._most = sizes.context, sizes.least, sizes.most
+        self._keys: dict[int, Recent] = {}
+        self._landmarks = Landmarks(sizes)
+        self._latest, self._granted = Recent(), 0.0  # The bytes that it may come to hold.
 
-    def matches(self, text: str) -> list[Match]:
-        """What the text shares with recent ones: its beginning, and a stretch near its end."""
-        found = []
-        at = 0
-        known = self._likeliest(text)
-        if known is not None:
-            at = (
-                len(known.text)
-                if text.startswith(known.text)
-                else matching.forward(known.text, 0, text, 0)
-            )
-            found.append(Match(known, 0, at, 0))
-        if len(text) - at > self._sizes.most and (shifted := self._shifted(text, at)):
-            found.append(shifted)
-        for match in found:
-            self._cache.get((self._owner, match.old))
-        return found
+    def likeliest(self, text: str) -> tuple[Recent | None, EncodedText, int]:
+        """A text that begins like this one, and for how many characters the two agree."""
+        old = self._latest.encoded
+        if 0 <= len(text) - len(old.text) <= self._most and old.text and text.startswith(old.text):
+            return self._latest, old, len(old.text)
+        context, step, find = self._context, self._step, self._keys.get
+        head, end = hash(text[:context]), (len(text) // step - 1) * step
+        if not find(head):
+            return None, NOTHING, 0
+        for at in range(end, max(end - 2 * self._most, context), -step):
+            if recent := find(hash(text[at - context : at]) + head + at):
+                break
+        else:
+            keys = reversed(self._front_keys(text))
+            if not (recent := next(filter(None, map(find, keys)), None)):
+                return None, NOTHING, 0
+        old = recent.encoded
+        if text.startswith(old.text):
+            return recent, old, len(old.text)
+        return recent, old, matching.forward(old.text, 0, text, 0)
 
-    def add(self, known: EncodedText, matches: list[Match]) -> None:
+    def moved(self, text: str, same: int, akin: Recent | None, *, thorough: bool) -> Found:
+        """What the text shares with recent ones past its first `same` characters, in order."""
+        if len(text) - same <= self._landmarks.shortest:
+            return []
+        return self._landmarks.search(text, same, akin, thorough=thorough)[::-1]
+
+    def add(self, new: EncodedText, found: Found) -> None:
         """Remember a text, unless it only repeats parts of others, and drop those it continues."""
-        kept: dict[EncodedText, int] = {}
-        for old, start, end, _ in matches:
-            kept[old] = kept.get(old, 0) + end - start
-        if sum(kept.values()) >= len(known.text):
+        kept: dict[Recent, int] = {}
+        for recent, (_, start, end, _) in found:
+            kept[recent] = kept.get(recent, 0) + end - start
+            self._cache.get((self._owner, recent))
+        if sum(kept.values()) >= len(new.text):
             return
         with LOCK:
-            for old, _, end, _ in matches:
-                reaches_its_end = len(old.text) - end <= _SLACK
-                if reaches_its_end and kept[old] >= len(old.text) * 7 / 8:
-                    self._cache.discard((self._owner, old))
-            size = sys.getsizeof(known.text) + known.size + len(known.ends) * _PER_PIECE + _INDEX
-            in_segments = known.size - sum(map(len, known.chunks[-2:]))
-            key = self._owner, known
-            if self._cache.put(key, known, size, shared=in_segments, on_drop=self._forget):
-                self._index(known)
+            heir = None
+            for recent, match in reversed(found):
+                if self._continues(recent, match.old, match.end, kept[recent]):
+                    if heir is None:
+                        heir = recent
+                        self._landmarks.follow(recent, match)
+                    elif recent is not heir:
+                        self._cache.discard((self._owner, recent))
+            heir = heir or Recent()
+            heir.encoded = new
+            self._make_latest(heir)
 
-    def pin(self, known: EncodedText) -> None:
+    def add_grown(
+        self, new: EncodedText, recent: Recent | None, old: EncodedText, same: int
+    ) -> None:
+        """`add` for the usual text, which shares only the beginning that `likeliest` found."""
+        with LOCK:
+            latest = self._latest
+            has_grown = recent is latest and latest.encoded is old and same == len(old.text)
+            if has_grown and _size_of(new) <= self._granted:
+                latest.encoded = new  # It is found without its keys, so those can wait.
+                self._landmarks.note(latest)
+                self._cache.get((self._owner, latest))
+            elif recent is None:
+                self._make_latest(Recent(new))
+            else:
+                self.add(new, [(recent, Match(old, 0, same, 0))])
+
+    def pin(self, new: EncodedText) -> None:
         """Keep a text for good, outside the limit."""
         with LOCK:
-            self._index(known)
+            self._index(Recent(new, is_pinned=True))
 
-    def _likeliest(self, text: str) -> EncodedText | None:
-        texts = self._heads.get(text[:_HEAD], ())
-        if len(texts) < 2:
-            return texts[0] if texts else None
-        best, reach = texts[0], -1
-        for known in texts:
-            # A conversation is told from its neighbours by what stands near its end.
-            end = min(len(known.text) - _SLACK, len(text))
-            if len(known.text) >= reach and _agree(known.text, text, end):
-                agreed = matching.guess(known.text, text)
-                if agreed > reach or (agreed == reach and len(known.text) == len(text)):
-                    best, reach = known, agreed
-                if reach == len(text) == len(known.text):
-                    break
-        if reach < 0:
-            best = max(texts[:_RIVALS], key=lambda known: matching.guess(known.text, text))
-        return best
+    def _continues(self, recent: Recent, old: EncodedText, end: int, kept: int) -> bool:
+        """A text may lose a little of its end, such as a generation prompt, and be continued."""
+        chars = len(old.text)
+        is_replaceable = recent.encoded is old and not recent.is_pinned
+        return is_replaceable and chars - end <= self._step and kept >= chars * 7 / 8
 
-    def _shifted(self, text: str, floor: int) -> Match | None:
-        """Look for a landmark, from the end back. Past a point, the segment cache is cheaper."""
-        high, step, tries = len(text), self._sizes.most, 4
-        longest = min(max(len(text) // 4, step), step * 16)
-        while self._landmarks and high > floor and step <= longest:
-            low = max(floor, high - step)
-            for mark in reversed(marks(text, low, high, self._sizes.gap)):
-                cut = self._cuts.after(text, mark, min(mark + self._sizes.gap, len(text)))
-                context = text[max(cut - _CONTEXT, 0) : cut] if cut else ""
-                if cut and (known := self._landmarks.get(context)):
-                    old, at = known.text, known.landmarks[context]
-                    back = matching.backward(old, at, text, cut, cut - floor)
-                    ahead = matching.forward(old, at, text, cut)
-                    tries -= 1
-                    if back + ahead >= self._sizes.gap or not tries:
-                        return Match(known, at - back, at + ahead, cut - at)
-            high, step = low, step * 4
-        return None
+    def _make_latest(self, recent: Recent) -> None:
+        """The latest text, if it is long, is granted room to grow. The one before gives it back."""
+        former, self._latest, was_granted = self._latest, recent, self._granted
+        if was_granted and former is not recent and former.encoded is not NOTHING:
+            self._file(former, 0)
+        self._granted = 0
+        ahead = min(_AHEAD, self._cache.limit / 64) if len(recent.encoded.text) > self._most else 0
+        self._file(recent, int(ahead))
+        self._granted = ahead and _size_of(recent.encoded) + int(ahead)
 
-    def _index(self, known: EncodedText) -> None:
-        head = known.text[:_HEAD]
-        texts = self._heads[head] = (known, *self._heads.get(head, ()))
-        places = [known.ends[known.closed - back] for back in _LANDMARKS if back <= known.closed]
-        known.landmarks = {known.text[max(at - _CONTEXT, 0) : at]: at for at in places}
-        self._landmarks.update(dict.fromkeys(known.landmarks, known))
-        for stale in texts[_PER_HEAD:]:
-            self._cache.discard((self._owner, stale))
-
-    def _forget(self, known: EncodedText) -> None:
-        head = known.text[:_HEAD]
-        others = tuple(other for other in self._heads.get(head, ()) if other is not known)
-        if others:
-            self._heads[head] = others
+    def _file(self, recent: Recent, ahead: int) -> None:
+        key, new = (self._owner, recent), recent.encoded
+        size = _size_of(new) + ahead
+        if self._cache.put(key, recent, size, shared=new.filed, on_drop=self._forget):
+            self._index(recent)
         else:
-            self._heads.pop(head, None)
-        for context in known.landmarks:
-            if self._landmarks.get(context) is known:
-                self._landmarks.pop(context, None)
+            self._forget(recent)
+
+    def _index(self, recent: Recent) -> None:
+        text, context, step = recent.encoded.text, self._context, self._step
+        end = (len(text) // step - 1) * step
+        if recent.keys:
+            self._unfile(recent)
+        recent.keys = keys = self._front_keys(text)
+        keys.append(hash(text[end - context : end]) + keys[0] + end)
+        for key in keys:
+            self._keys[key] = recent
+        self._landmarks.note(recent)
+
+    def _front_keys(self, text: str) -> list[int]:
+        context = self._context
+        keys, at = [head := hash(text[:context])], 4 * context
+        while at <= len(text):
+            keys.append(hash(text[at - context : at]) + head + at)
+            at *= 2
+        return keys
+
+    def _unfile(self, recent: Recent) -> None:
+        for key in recent.keys:
+            if self._keys.get(key) is recent:
+                self._keys.pop(key, None)
+        recent.keys = []
+
+    def _forget(self, recent: Recent) -> None:
+        recent.encoded = NOTHING
+        self._unfile(recent)
+        self._landmarks.forget(recent)
 
 
-def _agree(old: str, new: str, end: int) -> bool:
-    start = max(end - _CONTEXT, 0)
-    return new.startswith(old[start : max(end, 0)], start)
+def _size_of(new: EncodedText) -> int:
+    index = len(new.text) // CHARS_PER_BYTE + _PER_TEXT
+    return new.text.__sizeof__() + new.size + len(new.ends) * _PER_PIECE + index

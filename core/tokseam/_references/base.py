@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -33,6 +33,15 @@ class Pipeline:
 
 
 @dataclass(frozen=True)
+class Ranks:
+    """A tiktoken encoding, as another engine could load it."""
+
+    pattern: str
+    tokens: Iterable[tuple[bytes, int]]
+    special: dict[str, int]
+
+
+@dataclass(frozen=True)
 class Frame:
     """The ids that `add_special_tokens` puts around a text's own."""
 
@@ -60,6 +69,7 @@ class Reference(ABC):
     frame: Frame | None = Frame()  # None: special tokens are more than a fixed prefix and suffix.
     limits: Limits | None = None
     chars_per_ms = 1000  # About how fast it encodes. It decides whether to ask a store.
+    is_quick = False  # Whether cutting and hashing a short text takes as long as encoding it.
     is_repeatable = True  # False if a text may get other ids next time: nothing is then reused.
     obstacle = ""  # Why there is no pipeline to read.
 
@@ -91,6 +101,10 @@ class Reference(ABC):
 
     def serialized(self) -> str | None:
         """The tokenizer.json that another engine could load in its place."""
+        return None
+
+    def ranks(self) -> Ranks | None:
+        """What another engine could load in its place, if it is tiktoken's."""
         return None
 
     def is_intact(self) -> bool:

@@ -58,6 +58,7 @@ class TiktokenReference(base.Reference):
     """Calls an encoding's compiled core, which never changes and which `install` does not patch."""
 
     chars_per_ms = 10_000
+    is_quick = True
 
     def __init__(self, encoding: tiktoken.Encoding, vocabulary: Vocabulary) -> None:
         self.source, self.vocabulary = encoding, vocabulary
@@ -87,6 +88,12 @@ class TiktokenReference(base.Reference):
             return array("I", self._chunk(text, split=split))
 
         return encode
+
+    def ranks(self) -> base.Ranks:
+        core = self._core  # The encoding's own dicts may have been changed since it was built.
+        tokens = ((token, core.encode_single_token(token)) for token in core.token_byte_values())
+        special = {token: core.encode(token, {token})[0] for token in self._special}
+        return base.Ranks(self.vocabulary.pattern, tokens, special)
 
     def locate(self, text: str) -> tuple[Sequence[int], Sequence[int]] | None:
         ids = array("I", self._chunk(text, split=False))

@@ -21,6 +21,7 @@ _FLAGS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 _TEMPLATES = {"TemplateProcessing", "BertProcessing", "RobertaProcessing", "ByteLevel"}
 _ESCAPE_OR_CLASS = re.compile(r"\\[pP]\{\w+\}|\\.|\[(?:\\.|[^\]\\])*\]")
 _CHARS_PER_THREAD = 4000
+_FEW_CHARS = 1500
 _OFF = ("", "off", "false", "f", "no", "n", "0")
 
 
@@ -82,7 +83,8 @@ class TokenizersReference(base.Reference):
 
     def encode(self, texts: Sequence[str], *, split: bool, special: bool = False) -> list[bytes]:
         tokenizer = self._copy(split=split)
-        if len(texts) < 2 or not _pool_may_be_dead():
+        # Waking the library's threads takes as long as encoding a few hundred characters.
+        if len(texts) < 2 or (sum(map(len, texts)) > _FEW_CHARS and not _pool_may_be_dead()):
             return _encode(tokenizer, texts, special=special)
         return map_texts(
             lambda text: _encode(tokenizer, [text], special=special)[0], texts, _CHARS_PER_THREAD

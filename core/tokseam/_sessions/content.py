@@ -92,6 +92,8 @@ class Content:
         low, high = touched_pieces(self.ends, self.closed, start, end)
         if low > _MOST_COPIED:
             return self.flat().sharing(self.front.pieces + low).replace(encoder, start, end, text)
+        if self.texts and start == self.chars and (added := encoder.appended(self.texts[-1], text)):
+            return self._with_tail(*added, encoder.sizes.least)
         offset = self._start_of(low)[0]
         old = "".join(self.texts[low:high])
         return self._rewrite(encoder, low, high, old[: start - offset] + text + old[end - offset :])
@@ -146,6 +148,15 @@ class Content:
             self.text_bytes,
             _Front(self, count, *self._start_of(count)),
         )
+
+    def _with_tail(self, texts: list[str], chunks: list[bytes], least: int) -> "Edited":
+        """Put these pieces in the place of the last, which they start with."""
+        count, encoded = len(self.texts), sum(map(len, texts))
+        low = count - 1
+        if low and len(texts) > 1 and len(self.texts[-2]) < least:  # Or each word would be a piece.
+            low -= 1
+            texts[0], chunks[0] = self.texts[low] + texts[0], self.chunks[low] + chunks[0]
+        return Edited(*self.splice(low, count, texts, chunks, low + len(texts) - 1), encoded)
 
     def _rewrite(
         self, encoder: Encoder, low: int, high: int, text: str, *, keep_loose: bool = False

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tests.support import corpus
 from tests.support.planting import FORMATS, planted
 from tests.support.templates import template
+from tests.support.versions import has
 from tokseam import InputTooLarge, InvalidInput, StatefulTokenizer
 from tokseam._chat import Window
 from tokseam._messages import read
@@ -112,6 +113,8 @@ def test_split_turns_keeps_the_task_and_the_newest_calls(tok, step):
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_no_format_has_a_call_parted_from_its_result(form):
+    if form == "llama_index" and not has("llama-index-core", "0.14"):
+        pytest.skip("Its messages have no blocks for calls.")
     turns = [planted(form, seed)[0] for seed in range(3)]
     system = form in ("openai", "sharegpt")
     # The first turn has the only question, and then the second opens another.

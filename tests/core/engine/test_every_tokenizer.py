@@ -15,6 +15,7 @@ from tokseam import StatefulTokenizer
 FAST = (
     *("smollm2", "gpt2", "roberta", "deepseek", "o200k"),
     *("llama3", "llama4", "qwen", "tekken", "x_flags"),
+    *zoo.TIKTOKEN,
 )
 MEMBERS = [
     *((name, "reference") for name in (*zoo.NAMES, *zoo.TIKTOKEN)),

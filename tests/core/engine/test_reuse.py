@@ -4,6 +4,8 @@ import gc
 import sys
 import tracemalloc
 from functools import cache
+from random import Random
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +13,8 @@ from tests.support import corpus, zoo
 from tests.support.hostile import stock
 from tests.support.stock_work import encoded_by
 from tokseam import StatefulTokenizer
+from tokseam._cuts import rule
+from tokseam._engine import matching
 from tokseam._engine.pieces import PieceEncoder
 
 KINDS = [corpus.transcript, corpus.chinese, corpus.minified_json, corpus.base64]
@@ -178,3 +182,50 @@ def test_monotonous_text(gpt2, unit):
     tok = StatefulTokenizer(gpt2)
     for text in (unit * 9000, unit * 9001, unit * 5000, "x" + unit * 9000):
         assert tok.encode(text) == stock(gpt2, text)
+
+
+@pytest.mark.reuse
+@pytest.mark.parametrize("units", [["✅ ", "❌ ", "⭐ ", "❤️ "], ["วัน", "นี้", "ดีมาก", "ที่", "สวน"]])
+def test_lists_of_emoji_and_thai_have_cuts(tok, cl100k, units):
+    text = "".join(Random(0).choices(units, k=10_000))
+    session = tok.session()
+    session.append(text)
+    tok.encode(text)
+    assert encoded_by(tok.encode, text + units[0]) < 50 > encoded_by(session.append, units[0])
+    assert session.ids == tok.encode(text + units[0]) == stock(cl100k, text + units[0])
+
+
+@pytest.mark.reuse
+def test_a_thousand_conversations_behind_one_prompt_are_not_compared_in_turn(tok, monkeypatch):
+    compared, forward = [], matching.forward
+    monkeypatch.setattr(matching, "forward", lambda *args: compared.append(1) or forward(*args))
+    texts = [corpus.prose(0, 1000) + corpus.prose(i + 1, 700) for i in range(1000)]
+    assert encoded_by(lambda: list(map(tok.encode, texts))) < 1000 * 900
+    assert encoded_by(lambda: [tok.encode(text + " Go on.") for text in texts]) < 1000 * 50
+    assert len(compared) <= 1000
+
+
+@pytest.mark.reuse
+def test_a_history_that_grew_by_turns_is_found_between_two_edits(tok, cl100k):
+    text = ""
+    for seed in range(150):
+        text += corpus.transcript(seed, 1400)
+        tok.encode(text)
+    for _ in range(3):
+        text = text[:20_000] + "[cleared]" + text[25_000:90_000] + "[cleared]" + text[95_000:]
+        assert encoded_by(tok.encode, text) < 2 * SEGMENTS
+        assert tok.encode(text) == stock(cl100k, text)
+
+
+@pytest.mark.parametrize("unit", ["7", "я", "∑ ", " "])
+def test_text_with_no_cuts_is_only_sampled_for_them(tok, monkeypatch, unit):
+    searched, candidate = [], rule.CANDIDATE
+
+    def search(text, start, end):
+        found = candidate.search(text, start, end)
+        searched.append((found.end() if found else end) - start)
+        return found
+
+    monkeypatch.setattr(rule, "CANDIDATE", SimpleNamespace(search=search, match=candidate.match))
+    tok.encode(unit * 50_000)
+    assert 0 < sum(searched) < 5000

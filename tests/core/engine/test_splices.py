@@ -3,9 +3,9 @@
 import pytest
 from tokenizers import pre_tokenizers
 
-from tests.support import hostile
+from tests.support import hostile, zoo
 from tests.support.hostile import stock
-from tests.support.revealing import revealing
+from tests.support.revealing import revealing, revealing_encoding
 from tokseam import StatefulTokenizer
 from tokseam._sessions import content
 
@@ -79,3 +79,20 @@ def test_growth_by_single_characters_in_the_first_segment(reference):
     for end, char in enumerate(TEXT, 1):
         session.append(char)
         assert session.ids == stock(reference, TEXT[:end])
+
+
+@pytest.mark.parametrize("engine", ["reference", "fast"])
+def test_the_short_way_with_a_text_changed_anywhere(engine):
+    reference = revealing_encoding(zoo.tiktoken("r50k_base")._pat_str, set(TEXT))
+    with hostile.tiny_segments():
+        tok = StatefulTokenizer(reference, engine=engine)
+    assert tok.engine == engine
+    for start, end, new in changes():
+        tok._bound.engine.forget()
+        old = TEXT[: start + 2] if end == len(TEXT) else TEXT
+        for text in (old, TEXT[:start] + new + TEXT[end:]):
+            assert tok.encode(text) == stock(reference, text), (start, end, new)
+    session = tok.session()
+    for end, char in enumerate(TEXT, 1):
+        session.append(char)
+        assert session.ids == tok.encode(TEXT[:end]) == stock(reference, TEXT[:end])
