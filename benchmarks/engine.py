@@ -1,23 +1,28 @@
 """The engine beside its peers, on an agent transcript of 1M characters with 1,400-character turns.
 
-python -m benchmarks.engine [whole] [limit] [append] [resume] [memory] [linear] [plot]
+python -m benchmarks.engine [PART ...], of: whole short real tiktoken limit append resume memory
+linear plot
 """
 
 import contextlib
 import gc
+import json
 import multiprocessing
 import sys
 import tempfile
 import tracemalloc
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
-from itertools import count
+from itertools import accumulate, count
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import numpy as np
 
+import tokseam
 from benchmarks import peers
 from benchmarks.harness import median_ms, table, timed
 from tests.support import corpus, zoo
@@ -25,7 +30,8 @@ from tokseam import StatefulTokenizer
 
 SIZE, TURN = 1_000_000, 1400
 ENGINES = ("reference", "fast")
-SEEDS = count(1)
+QUICK = ("gigatoken", "fastokens", "snaptokens", "tokseam, fast")
+SEEDS, ORDER = count(1), Random(0)
 SCRATCH = tempfile.TemporaryDirectory()
 stock = cache(peers.stock)
 toktier = cache(lambda: peers.toktier(Path(SCRATCH.name, "toktier")))
@@ -55,22 +61,45 @@ def contenders() -> dict[str, Callable[[str], Any]]:
         "tiktoken (o200k_base)": zoo.tiktoken("o200k_base").encode_ordinary,
         "gigatoken": peers.gigatoken(),
         "fastokens": peers.fastokens(),
+        "snaptokens": peers.snaptokens(),
         "TokTier": lambda text: toktier().encode(text).ids,
         **{f"tokseam, {e}": partial(ours(e).encode, add_special_tokens=False) for e in ENGINES},
     }
 
 
-def race(texts: Iterator[str], *, warm: bool) -> dict[str, float]:
-    """Median milliseconds. Each contender takes the texts in turn, each as a fresh string."""
-    series, expected, medians = list(texts), [], {}
-    for name, encode in contenders().items():
+@cache
+def warmed_up() -> dict[str, Callable[[str], Any]]:
+    """The quick contenders remember words, so each has seen other text of the kind."""
+    text = history(SIZE)
+    for encode in contenders().values():
+        encode(text)
+    return contenders()
+
+
+def seconds_of(series: list[str], *, quick: bool = False) -> dict[str, list[float]]:
+    """Each contender takes the texts in turn, each as a fresh string."""
+    names = list(QUICK if quick else warmed_up())
+    ORDER.shuffle(names)  # A library's threads spin on for a while, and slow whoever comes next.
+    expected, seconds = [], {}
+    for name in names:
+        encode = warmed_up()[name]
         calls = [timed(encode, (text + " ")[:-1]) for text in series]
-        medians[name] = median_ms(seconds for seconds, _ in calls[warm:])
-        results = [np.asarray(ids) for _, ids in calls]
-        expected = expected or results
-        if not name.startswith("tiktoken") and not all(map(np.array_equal, results, expected)):
-            raise SystemExit(f"{name} gave other ids than tokenizers.")
-    return medians
+        seconds[name] = [took for took, _ in calls]
+        if not name.startswith("tiktoken"):
+            results = [np.asarray(ids) for _, ids in calls]
+            expected = expected or results
+            if not all(map(np.array_equal, results, expected)):
+                raise SystemExit(f"{name} gave other ids than those before it in {names}.")
+    return {name: seconds[name] for name in contenders() if name in seconds}
+
+
+def race(texts: Iterator[str], *, warm: bool) -> dict[str, float]:
+    """Median milliseconds, without the first call if that only makes the others `warm`."""
+    return {name: median_ms(each[warm:]) for name, each in seconds_of(list(texts)).items()}
+
+
+def against_peers(row: dict[str, float]) -> float:
+    return min(ms for name, ms in row.items() if "tokseam" not in name) / row["tokseam, fast"]
 
 
 def turns(chars: int, rounds: int, drop: int = 0, *, emoji: bool = False) -> Iterator[str]:
@@ -92,11 +121,51 @@ def whole() -> None:
     table("Whole text passed, median ms", ["", *rows], lines)
     ratios = []
     for work, row in rows.items():
-        best = min(ms for name, ms in row.items() if not name.startswith("tokseam"))
         slow, fast = (row[f"tokseam, {engine}"] for engine in ENGINES)
-        ratios.append([work, row["tokenizers"] / slow, row["tokenizers"] / fast, best / fast])
+        ratios.append(
+            [work, row["tokenizers"] / slow, row["tokenizers"] / fast, against_peers(row)]
+        )
     header = ["", "reference : tokenizers", "fast : tokenizers", "fast : fastest peer"]
     table("Times faster", header, ratios)
+
+
+def short() -> None:
+    """Shorter histories, which a few turns would outgrow, so many conversations pass each size."""
+    rows = []
+    for chars, rounds in ((8_000, 5), (32_000, 11), (128_000, 11)):
+        start = chars - TURN * (rounds + 1) // 2
+        runs = [seconds_of(list(turns(start, rounds)), quick=True) for _ in range(40)]
+        row = {name: median_ms(s for run in runs for s in run[name][1:]) for name in QUICK}
+        rows.append([f"{chars:,}", *row.values(), against_peers(row)])
+    table("Next turn, median ms", ["History", *QUICK, "fast : fastest peer"], rows)
+
+
+def real() -> None:
+    """The transcripts in TOKSEAM_TRANSCRIPTS, each passed whole after each of its messages."""
+    totals: Counter[str] = Counter()
+    for transcript in corpus.real_transcripts():
+        said = (json.dumps(each, ensure_ascii=False) for each in transcript["messages"])
+        series = list(accumulate(f"<｜User｜>{each}<｜end▁of▁sentence｜>" for each in said))
+        totals.update({name: sum(each) * 1000 for name, each in seconds_of(series).items()})
+    if totals:
+        rows = [*totals.items(), ["fast : fastest peer", against_peers(totals)]]
+        table("Real transcripts from their first message on, total ms", ["", "ms"], rows)
+
+
+def tiktoken() -> None:
+    rows = []
+    for name in ("cl100k_base", "o200k_base"):
+        encoding = zoo.tiktoken(name)
+        calls = [encoding.encode, *(StatefulTokenizer(encoding, engine=e).encode for e in ENGINES)]
+        calls.append(tokseam.accelerate(encoding, engine="fast").encode)
+        for work, texts in ("First sight", map(history, [SIZE] * 8)), ("Next turn", turns(SIZE, 9)):
+            runs = [[timed(call, (text + " ")[:-1]) for call in calls] for text in texts]
+            if any(ids != run[0][1] for run in runs for _, ids in run):
+                raise SystemExit("The ids differ from those of tiktoken.")
+            base, *others = (median_ms(s for s, _ in each[1:]) for each in zip(*runs, strict=True))
+            rows.append([name, work, base, *(base / ms for ms in others)])
+    header = ["", "", "tiktoken, ms", "reference", "fast", "fast, through accelerate"]
+    table("Times faster than tiktoken", header, rows)
 
 
 def limit() -> None:
@@ -255,6 +324,7 @@ def check(ids: Any, text: str) -> float:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (whole, limit, append, resume, memory, linear, plot)}
+    every = whole, short, real, tiktoken, limit, append, resume, memory, linear, plot
+    parts = {part.__name__: part for part in every}
     for name in sys.argv[1:] or list(parts)[:-1]:
         parts[name]()

@@ -33,6 +33,13 @@ def fastokens() -> Callable[[str], Any]:
     return lambda text: memoryview(tokenizer.encode_batch_flat([text])[0]).cast("I")
 
 
+def snaptokens() -> Callable[[str], Any]:
+    from snaptokens import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(zoo.path(MODEL)))
+    return lambda text: memoryview(tokenizer.encode_batch_flat([text])[0]).cast("I")
+
+
 def toktier(home: Path) -> Any:
     """TokTier on its fast CPU route. It finds its files in its cache, and so fetches nothing."""
     os.environ.update(TOKTIER_HOME=str(home), TOKTIER_OFFLINE="1")
