@@ -17,7 +17,7 @@ Preload = str | Iterable[str]
 DEFAULT_MEMORY_LIMIT = 256 * 2**20
 _DEFAULT_CACHE_LIMIT = 512 * 2**20
 MAX_CHARS = 2**28
-_REDIS_SCHEMES = ("redis", "rediss", "unix")
+_REDIS_SCHEMES = ("redis", "rediss", "valkey", "valkeys", "unix")
 
 
 class Options(NamedTuple):
@@ -71,8 +71,8 @@ def check_location(store: Location) -> str:
         return folder if os.path.isabs(folder) else os.path.join(os.getcwd(), folder)
     if url[1].lower() not in _REDIS_SCHEMES:
         raise InvalidInput(
-            f"store cannot be a {url[1]}:// URL. Pass a folder, or a redis://, rediss:// or "
-            "unix:// URL."
+            f"store cannot be a {url[1]}:// URL. Pass a folder, or a redis://, rediss://, "
+            "valkey://, valkeys:// or unix:// URL."
         )
     return text.strip()
 

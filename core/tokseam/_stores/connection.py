@@ -8,8 +8,9 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TypeVar
+from urllib.parse import quote
 
 from tokseam._errors import StoreError
 from tokseam._stores.contract import is_system_error
@@ -88,7 +89,7 @@ class Connection:
         deadline = time.monotonic() + self._timeout
         while True:
             connection = sqlite3.connect(
-                f"{self._path.as_uri()}?mode=rw",
+                f"{uri_of(self._path)}?mode=rw",
                 uri=True,
                 timeout=self._timeout,
                 isolation_level=None,
@@ -104,6 +105,16 @@ class Connection:
                 if "is locked" not in str(error) or time.monotonic() > deadline:
                     raise
                 time.sleep(0.005)
+
+
+def uri_of(path: PurePath) -> str:
+    r"""SQLite takes no host in a URI, so that of a Windows share becomes part of the path.
+
+    >>> from pathlib import PureWindowsPath
+    >>> uri_of(PureWindowsPath(r"\\wsl.localhost\Debian\a b?.db"))
+    'file:////wsl.localhost/Debian/a%20b%3F.db'
+    """
+    return "file:///" + quote(os.fsencode(path.as_posix().removeprefix("/")), safe="/:")
 
 
 def _explain(error: sqlite3.Error | OSError) -> StoreError:

@@ -164,7 +164,11 @@ class _Segments:
 
     def clear(self) -> None:
         """Remove the files whole: quick at any size, and no page is left to hold a value."""
-        self.table.destroy()
+        try:
+            self.table.destroy()
+        except StoreError:  # Windows removes no file that another process has open.
+            self.table.edit(Edit.delete_all)
+            self.table.scrub()
 
     def usage(self) -> tuple[int, int]:
         return self._healing(lambda: self.table.view(lambda view: (view.count(), view.size())))

@@ -126,6 +126,9 @@ class Edit(View):
             ],
         )
 
+    def delete_all(self) -> None:
+        self._sql("DELETE FROM Cache")
+
     def delete_tag(self, tag: bytes) -> bool:
         return self._sql("DELETE FROM Cache WHERE tag = ?", (tag,)).rowcount > 0
 
@@ -141,6 +144,7 @@ class Table:
         self._cache: _Cache | None = None
         pragmas: dict[str, str | int] = {
             "synchronous": "FULL" if size_limit is None else "NORMAL",
+            "fullfsync": int(size_limit is None),  # On macOS, fsync stops at the drive's cache.
             "secure_delete": "ON",
             "cell_size_check": "ON",
             "mmap_size": 0,  # Reading a mapped file that was truncated kills the process.

@@ -199,3 +199,22 @@ def test_a_fork_holds_no_text_that_was_edited_out(tmp_path, worker):
 def test_only_the_owner_can_read_a_store(tmp_path, worker):
     save(worker(tmp_path / "store"), "chat", "text")
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in tmp_path.rglob("*")} == {0}
+
+
+def test_a_cache_whose_files_cannot_be_removed_is_emptied(tmp_path, opener, monkeypatch):
+    segments = opener(tmp_path).segments
+    segments.put([(b"key", b"a secret value")])
+    segments.flush()
+
+    def in_use(path, missing_ok):
+        raise PermissionError(13, "The file is being used by another process")
+
+    monkeypatch.setattr("pathlib.Path.unlink", in_use)
+    segments.clear()
+    assert segments.get([b"key"]) == [None]
+    assert not any(b"secret" in file.read_bytes() for file in (tmp_path / "segments").iterdir())
+
+
+def test_a_save_asks_macos_for_a_full_sync(tmp_path, opener):
+    connection = opener(tmp_path)._sessions.table._writer
+    assert connection.run(lambda sql: sql.execute("PRAGMA fullfsync").fetchone()) == (1,)

@@ -1,6 +1,10 @@
 """What is particular to Redis: moving between workers, restarts, outages and damage."""
 
 import signal
+import socket
+import threading
+import time
+from contextlib import contextmanager, suppress
 from random import Random
 
 import pytest
@@ -162,3 +166,140 @@ def test_a_password_is_never_printed(worker, warnings):
         with pytest.raises(InvalidInput) as unusable:
             worker(server.url.replace("//", "//:wrong-one@") + "?socket_timeout=soon")
     assert "wrong-one" not in f"{wrong.value} {unusable.value} {warnings()}"
+
+
+def fill_the_cache(tok, rounds=60):
+    """About 14 MB of ids."""
+    for seed in range(rounds):
+        tok.encode(corpus.base64(seed, 60_000))
+        tok._bound.engine.store.segments.flush()
+
+
+def cache_keys(admin):
+    return admin.keys("*tokseam:segments:*")
+
+
+@pytest.mark.parametrize("policy", ["volatile-lru", "allkeys-lru", "noeviction"])
+def test_on_a_small_server_the_cache_costs_no_session(worker, policy):
+    options = "--maxmemory", "8mb", "--maxmemory-policy", policy
+    with servers.Redis(*options) as server, redis.Redis.from_url(server.url) as admin:
+        tok, names = worker(server.url), [f"chat {number}" for number in range(55)]
+
+        def save_each(some):
+            for name in some:
+                with tok.session(name, ttl=3600) as session:
+                    session.append(corpus.base64(1000 + names.index(name), 16_000))
+
+        save_each(names[:20])
+        fill_the_cache(tok)
+        assert 0 < sum(map(admin.memory_usage, cache_keys(admin))) < 2.2 * 2**20
+        assert all(0 < admin.ttl(key) <= 1800 for key in cache_keys(admin))
+        save_each(names[20:])  # These fit only if the cache gives way.
+        assert admin.info("memory")["used_memory"] > 0.7 * 8 * 2**20
+        assert (admin.info("stats")["evicted_keys"], tok.sessions()) == (0, sorted(names))
+
+
+def test_a_user_who_may_not_ask_for_the_memory_still_saves_on_a_full_server(worker):
+    with servers.Redis("--maxmemory", "6mb") as server, redis.Redis.from_url(server.url) as admin:
+        rights = "on >secret ~myapp:* +@read +@write +@scripting"
+        admin.execute_command(f"ACL SETUSER app {rights}")
+        url = server.url.replace("redis://", "valkey://app:secret@") + "?prefix=myapp:"
+        tok = worker(url)
+        fill_the_cache(tok, 25)
+        admin.config_set("maxmemory", admin.info("memory")["used_memory"] - 100_000)
+        save(tok, TEXT)
+        assert (worker(url).session("chat").text, tok.sessions()) == (TEXT, ["chat"])
+        assert tok.store == f"valkey://{servers.HOST}:{server.port}/0?prefix=myapp:"
+
+
+def test_prefixes_keep_stores_apart_whatever_they_hold(redis_url, worker):
+    prefixes = ["", "a", "*", "%5Ba-z%5D", "%5C", "%C3%A9%20"]
+    for prefix in prefixes:
+        with worker(f"{redis_url}?prefix={prefix}").session(prefix or "none") as session:
+            session.append(prefix or "none")
+    listed = [worker(f"{redis_url}?prefix={prefix}").sessions() for prefix in prefixes]
+    assert listed == [[prefix or "none"] for prefix in prefixes]
+
+
+def test_the_released_keys_are_found_and_come_to_expire(redis_url, admin, worker, monkeypatch):
+    with worker(redis_url) as tok:
+        tok.encode(TEXT)
+    admin.rename("tokseam:segments:new", "tokseam:segments:old")
+    admin.persist("tokseam:segments:old")
+    tok = worker(redis_url)
+    assert (tok.encode(TEXT), tok.stats().chars_encoded) == (small.ids(TEXT), 0)
+    fill_the_cache(tok, 1)
+    assert [admin.ttl(key) > 0 for key in cache_keys(admin)] == [True, True]
+
+
+def test_the_cache_turns_over_and_is_cleared_on_a_cluster(tmp_path, worker, warnings, monkeypatch):
+    monkeypatch.setenv("TOKSEAM_CACHE_LIMIT", "1000000")
+    options = ["--cluster-enabled", "yes", "--cluster-port", str(servers.free_port())]
+    with (
+        servers.Redis(*options, "--dir", str(tmp_path)) as server,
+        redis.Redis.from_url(server.url) as admin,
+    ):
+        admin.execute_command("CLUSTER ADDSLOTSRANGE 0 16383")
+        while "cluster_state:ok" not in str(admin.execute_command("CLUSTER", "INFO")).replace(
+            "': '", ":"
+        ):
+            time.sleep(0.1)
+        tok = worker(server.url)
+        fill_the_cache(tok, 12)
+        save(tok, TEXT)
+        tok.close()
+        assert 0 < tok._bound.engine.store.usage().segment_bytes < 2_000_000
+        other = worker(server.url)
+        other.encode(TEXT)
+        assert other.stats().chars_encoded == 0
+        tok._bound.engine.store.segments.clear()
+        assert (cache_keys(admin), tok.sessions(), warnings()) == ([], ["chat"], [])
+
+
+@contextmanager
+def proxy(ports):
+    """Takes each new connection to the port that is first in the list at the time."""
+
+    def pump(source, sink):
+        with suppress(OSError), sink:
+            while data := source.recv(65536):
+                sink.sendall(data)
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                ends = listener.accept()[0], socket.create_connection((servers.HOST, ports[0]))
+                for pair in (ends, ends[::-1]):
+                    threading.Thread(target=pump, args=pair, daemon=True).start()
+
+    with socket.create_server((servers.HOST, 0)) as listener:
+        threading.Thread(target=accept, daemon=True).start()
+        yield f"redis://{servers.HOST}:{listener.getsockname()[1]}/0"
+
+
+def test_the_first_save_after_a_failover_reaches_the_new_primary(tmp_path, worker):
+    folders = [tmp_path / name for name in "ab"]
+    quick = [("--repl-diskless-sync-delay", "0", "--dir", str(f.mkdir() or f)) for f in folders]
+    with servers.Redis(*quick[0]) as old, servers.Redis(*quick[1]) as new:
+        ports = [old.port]
+        with proxy(ports) as url, redis.from_url(old.url) as a, redis.from_url(new.url) as b:
+            b.replicaof(servers.HOST, old.port)
+            session = save(worker(url), TEXT)
+            while not b.keys("tokseam:session:*"):
+                time.sleep(0.05)
+            b.replicaof("NO", "ONE")
+            a.replicaof(servers.HOST, new.port)
+            ports[0] = new.port
+            session.append(" More.")
+            session.save()
+            assert worker(new.url).session("chat").text == TEXT + " More."
+
+
+def test_a_long_timeout_in_the_url_is_not_the_caches(redis_url, opener):
+    def timeouts(query):
+        store = opener(redis_url + query)
+        clients = store._sessions.client, store._segments._reader
+        return [c._client.connection_pool.connection_kwargs["socket_timeout"] for c in clients]
+
+    assert timeouts("?socket_timeout=20") == [20, 1]
+    assert timeouts("?cache_timeout=3") == [5, 3]
