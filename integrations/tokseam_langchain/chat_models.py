@@ -34,8 +34,10 @@ _SHAPING = (
     *("chat_template", "response_template", "special_tokens_map"),
     *("sanitize_control_tokens", "chat_control_tokens"),
 )
+_NO_LENGTH = 10**9  # transformers gives a huge number where a tokenizer names none.
 _TAIL = 128  # Ids at the end of a prompt, among which the reply's turn begins.
-_COUNTED = ("tool_choice", "chat_template_kwargs")  # With the tools, they shape a prompt.
+# With the tools, these shape a prompt.
+_COUNTED = ("tool_choice", "chat_template_kwargs", "reasoning_effort", "extra_body")
 
 
 class _Binding(RunnableBinding[LanguageModelInput, AIMessage]):
@@ -70,6 +72,12 @@ class ChatTokseam(BaseChatModel, TakesIds):
         super().__init__(**options)
         self._connect()  # Not in a validator, where pydantic would wrap our errors in its own.
         self._format = self._find_format(self.chat_template_kwargs)
+        self._rendering(self._options({}))  # Refuses now what every call would.
+
+    def __getattribute__(self, name: str) -> Any:
+        """`profile` is found when it is read, since a server may be down when this is made."""
+        value = super().__getattribute__(name)
+        return self._found_profile() if name == "profile" and value is None else value
 
     def bind(self, **kwargs: Any) -> Any:
         return _Binding(bound=self, kwargs=kwargs, config={})
@@ -87,7 +95,7 @@ class ChatTokseam(BaseChatModel, TakesIds):
         `strict` has no effect, as nothing constrains decoding to a schema.
         """
         schemas = tool_schemas(tools)
-        self._offer(*self._rendering(kwargs.get("chat_template_kwargs")), schemas, tool_choice)
+        self._offer(*self._rendering(self._options(kwargs)), schemas, tool_choice)
         bound: _Binding = self.bind(tools=schemas, tool_choice=tool_choice, **kwargs)
         return bound
 
@@ -135,9 +143,13 @@ class ChatTokseam(BaseChatModel, TakesIds):
         *,
         tool_choice: Any = None,
         chat_template_kwargs: dict[str, Any] | None = None,
+        reasoning_effort: str | None = None,
+        extra_body: dict[str, Any] | None = None,
     ) -> int:
         """How many ids the model is handed for these messages. `trim_messages` can count by it."""
-        rendering, format_ = self._rendering(chat_template_kwargs)
+        call: dict[str, Any] = {"chat_template_kwargs": chat_template_kwargs}
+        call |= {"reasoning_effort": reasoning_effort} if reasoning_effort else {}
+        rendering, format_ = self._rendering(self._options({**call, "extra_body": extra_body}))
         schemas, begun = tool_schemas(tools), 0
         if tool_choice and messages:
             tools, forced = self._offer(rendering, format_, schemas, tool_choice)
@@ -224,8 +236,9 @@ class ChatTokseam(BaseChatModel, TakesIds):
         self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]
     ) -> tuple[Request, Turn]:
         options.pop("stream", None)  # LangChain's own switch, which it passes on.
+        options = self._options(options)
         session, one_call = self._session_of(options), not options.pop("parallel_tool_calls", True)
-        rendering, format_ = self._rendering(options.pop("chat_template_kwargs", None))
+        rendering, format_ = self._rendering(options)
         schemas = tool_schemas(options.pop("tools", None))
         tools, forced = self._offer(rendering, format_, schemas, options.pop("tool_choice", None))
         rendering = {"add_generation_prompt": True, **rendering, "tools": tools, "normalize": True}
@@ -248,12 +261,32 @@ class ChatTokseam(BaseChatModel, TakesIds):
         reader = format_.reader(text or tok.decode(ids[-_TAIL:]), tools) if format_ else None
         return request, Turn(options.get("model", self._backend.name), reader, one_call, record)
 
-    def _rendering(
-        self, changed: dict[str, Any] | None
-    ) -> tuple[dict[str, Any], ReplyFormat | None]:
-        """The template's options and the format of replies, with one call's changes."""
-        rendering = {**self.chat_template_kwargs, **(changed or {})}
-        return rendering, self._find_format(rendering) if changed else self._format
+    def _rendering(self, options: dict[str, Any]) -> tuple[dict[str, Any], ReplyFormat | None]:
+        """The template's options and the format of replies. It takes its part out of `options`."""
+        changed, effort = (
+            options.pop("chat_template_kwargs", {}),
+            options.pop("reasoning_effort", ""),
+        )
+        rendering = {**self.chat_template_kwargs, **changed}
+        if effort:
+            own = getattr(self.tokenizer.reference, "chat_template", "")
+            rendering |= _for_effort(effort, str(rendering.get("chat_template") or own))
+        return rendering, self._find_format(rendering) if changed or effort else self._format
+
+    def _found_profile(self) -> dict[str, Any] | None:
+        private = self.__pydantic_private__ or {}
+        if "_format" not in private:  # LangChain's validators ask before there is a backend.
+            return None
+        own = getattr(self.tokenizer.reference, "model_max_length", _NO_LENGTH)
+        context = self._backend.context() or (int(own) if own < _NO_LENGTH else None)
+        calls = bool(self._format and self._format.has_calls)
+        return {
+            **({"max_input_tokens": context} if context else {}),
+            **dict.fromkeys(["text_inputs", "text_outputs"], True),
+            **dict.fromkeys(["image_inputs", "audio_inputs", "video_inputs"], False),
+            **dict.fromkeys(["tool_calling", "tool_choice"], calls),
+            "structured_output": False,  # Nothing constrains decoding, so agents use a tool.
+        }
 
     def _find_format(self, rendering: dict[str, Any]) -> ReplyFormat | None:
         return ReplyFormat.find(self.tokenizer, self.response_template, rendering)
@@ -301,6 +334,18 @@ class ChatTokseam(BaseChatModel, TakesIds):
             f'tool_choice must be "auto", "none", "any" with tools, or one of {names}, '
             f"not {choice!r}."
         )
+
+
+def _for_effort(effort: str, template: str) -> dict[str, Any]:
+    """The variables through which this template takes `reasoning_effort`."""
+    if effort == "none" and "enable_thinking" in template:
+        return {"enable_thinking": False}
+    if "reasoning_effort" in template:
+        return {"reasoning_effort": effort}
+    raise InvalidInput(
+        f"reasoning_effort={effort!r} would have no effect, as the chat template does not read it. "
+        "Leave it out, or set the template's own variables in chat_template_kwargs."
+    )
 
 
 def _with_readable_call(reply: AIMessage) -> AIMessage:

@@ -98,6 +98,7 @@ class TokseamLLM(BaseLLM, TakesIds):
         return _result(replies)
 
     def _begin(self, prompt: str, stop: list[str] | None, options: dict[str, Any]) -> "_Completion":
+        options = self._options(options)
         session, name = self._session_of(options), options.get("model", self._backend.name)
         request = self._request(self.tokenizer.encode(prompt, truncate=False), stop, options)
         return _Completion(request, prompt, session, name)

@@ -106,14 +106,15 @@ class Redis(Server):
 class Llama(Server):
     """llama.cpp's server with SmolLM2-135M-Instruct. `url` is an OpenAI base URL, ending in /v1."""
 
-    def __init__(self) -> None:
+    def __init__(self, context: int = 4096) -> None:
         super().__init__()
+        self._context = context
         self.url = f"http://{HOST}:{self.port}/v1"
 
     def command(self) -> list[str]:
         address = ["--host", HOST, "--port", str(self.port)]
         # One thread: its workers spin, and crawl when they share cores with other tests.
-        size = ["--ctx-size", "4096", "--threads", "1"]
+        size = ["--ctx-size", str(self._context), "--threads", "1"]
         return [program("llama-server"), "--model", str(smol_gguf()), *address, *size]
 
     def is_ready(self) -> bool:

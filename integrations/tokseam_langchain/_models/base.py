@@ -12,6 +12,7 @@ from tokseam_langchain._models import local
 from tokseam_langchain._models.contract import Backend, Request
 from tokseam_langchain._models.server import Server
 
+_FOR_TEMPLATES = {"chat_template_kwargs", "reasoning_effort"}
 _SPLITTING = ("split_special_tokens", "encode_special_tokens")
 
 
@@ -73,6 +74,22 @@ class TakesIds(Sampling):
                 f"With base_url, model must be the served name, not {type(self.model).__name__}."
             )
 
+    def _options(self, call: Mapping[str, Any]) -> dict[str, Any]:
+        """`model_kwargs` and then a call's options as one, with ChatOpenAI's spellings read."""
+        options: dict[str, Any] = {}
+        for given in (self.model_kwargs, call):
+            for layer in (dict(given), dict(given.get("extra_body") or {})):
+                layer.pop("extra_body", None)
+                if (longest := layer.pop("max_completion_tokens", None)) is not None:
+                    layer["max_tokens"] = longest
+                if variables := layer.pop("chat_template_kwargs", None):
+                    earlier = options.get("chat_template_kwargs", {})
+                    layer["chat_template_kwargs"] = {**earlier, **variables}
+                options.update(layer)
+        if options.get("reasoning_effort", "") is None:
+            del options["reasoning_effort"]
+        return options
+
     def _request(
         self,
         ids: TokenIds,
@@ -80,11 +97,12 @@ class TakesIds(Sampling):
         options: Mapping[str, Any],
         markers: tuple[str, ...] | None = None,
     ) -> Request:
-        """Options of the call that are not `Sampling`'s go where `model_kwargs` go."""
+        """Takes what is left of `_options`. What is not `Sampling`'s goes to the backend."""
         if not ids:
             raise InvalidInput("The prompt has no tokens, so there is nothing to continue.")
-        extra = {**self.model_kwargs, **options, **({} if stop is None else {"stop": stop})}
-        extra.update(extra.pop("extra_body", None) or {})  # As callers of ChatOpenAI spell it.
+        extra = {**options, **({} if stop is None else {"stop": stop})}
+        for name in _FOR_TEMPLATES & extra.keys():
+            raise InvalidInput(f"{name} is for a chat template, and a plain prompt has none.")
         given = {name: extra.pop(name, getattr(self, name)) for name in Sampling.model_fields}
         try:
             sampling = Sampling(**given)

@@ -38,6 +38,9 @@ class Backend(Protocol):
 
     name: str
 
+    def context(self) -> int | None:
+        """How many tokens a prompt and its reply may have, if that can be found out now."""
+
     def stream(self, request: Request) -> Generator[str | Finish, None, None]: ...
 
     def astream(self, request: Request) -> AsyncGenerator[str | Finish, None]: ...

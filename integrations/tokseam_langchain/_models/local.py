@@ -64,6 +64,16 @@ class Local:
     def __reduce__(self) -> tuple[Any, ...]:
         return Local, (self._model, self._tokenizer, self._kv is not None)
 
+    def context(self) -> int | None:
+        config = self._model.config.get_text_config(decoder=True)
+        context = getattr(config, "max_position_embeddings", None)
+        rope = getattr(config, "rope_parameters", None) or {}
+        # Scaled positions reach further than the config says, where it gives the trained length.
+        if context and rope.get("rope_type") in ("yarn", "dynamic"):
+            trained = rope.get("original_max_position_embeddings") or context
+            return int(max(context, trained * (rope.get("factor") or 1)))
+        return int(context) if context else None
+
     def stream(self, request: Request) -> Generator[str | Finish, None, None]:
         inbox: queue.SimpleQueue[str | Finish | BaseException] = queue.SimpleQueue()
         closed = self._start(request, inbox.put)
@@ -154,15 +164,9 @@ class Local:
         return options
 
     def _room(self, prompt_tokens: int, wanted: int | None) -> int:
-        config = self._model.config.get_text_config(decoder=True)
-        context = getattr(config, "max_position_embeddings", None)
-        rope = getattr(config, "rope_parameters", None) or {}
+        context = self.context()
         if not context:
             return wanted or _DEFAULT_REPLY
-        # Scaled positions reach further than the config says, where it gives the trained length.
-        trained = rope.get("original_max_position_embeddings") or context
-        if rope.get("rope_type") in ("yarn", "dynamic"):
-            context = max(context, int(trained * (rope.get("factor") or 1)))
         if prompt_tokens >= context:
             raise Failure(
                 f"The prompt has {prompt_tokens:,} tokens, and the context of {self.name} holds "

@@ -2,32 +2,25 @@
 
 import asyncio
 import json
-import re
 import sys
 from collections.abc import AsyncGenerator, Generator, Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import urlsplit
 
 from tokseam import InvalidInput
 from tokseam.extension import require
+from tokseam_langchain._models.answers import Card, Reading, refusal
 from tokseam_langchain._models.contract import Failure, Finish, Request
 
-_DEFAULT_REPLY = 4096  # Tokens, where the server does not tell its context length.
-_SLACK = 16  # Tokens of the context that a server may keep for itself.
-_QUOTED = 500  # Characters of a server's complaint, which may echo the whole prompt.
-_OVERFLOW = re.compile(r"context[ _](length|size|window)|maximum model length|max_model_len", re.I)
+_GLANCE = {"timeout": 5.0, "max_retries": 0}  # For a question that can go unanswered.
+_LITTLE_ROOM = 256  # Tokens.
 _OURS = {"prompt", "stream", "n", "echo"}
 _HEADERS = {
     "Accept": "application/json",
     "Content-Type": "application/json",
     "User-Agent": "tokseam",
-}
-_MENDS = {
-    401: " Check api_key.",
-    403: " Check api_key.",
-    404: " Check model, and that base_url ends in /v1.",
 }
 
 
@@ -47,30 +40,54 @@ class Server:
             "timeout": timeout,
             "max_retries": max_retries,
         }
-        self._contexts: dict[str, int | None] = {}
+        self._cards: dict[str, Card] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Server, self._arguments
 
+    def context(self) -> int | None:
+        with suppress(self._openai.APIError):
+            return self._card(self.name, _GLANCE).context
+        return None
+
     def stream(self, request: Request) -> Generator[str | Finish, None, None]:
-        reading = _Reading(len(request.ids))
-        with self._explained(request):
-            call = self._call(request, self._openai.Stream)
-            with self._client.post("/completions", **call) as chunks:
-                for chunk in chunks:
-                    if text := reading.take(chunk):
-                        yield text
-        yield reading.finish(self.address)
+        while True:
+            with self._explained(request):
+                call, reading = self._call(request, self._openai.Stream)
+                try:
+                    with self._client.post("/completions", **call) as chunks:
+                        for chunk in chunks:
+                            if text := reading.take(chunk):
+                                yield text
+                            if reading.stops.met:
+                                break
+                except self._openai.APIError as error:
+                    if not reading.has_begun and self._has_shrunk(request, call, error):
+                        continue
+                    raise
+            break
+        yield from self._ended(reading)
 
     async def astream(self, request: Request) -> AsyncGenerator[str | Finish, None]:
-        reading = _Reading(len(request.ids))
-        with self._explained(request):
-            call = await asyncio.to_thread(self._call, request, self._openai.AsyncStream)
-            async with await self._async_client.post("/completions", **call) as chunks:
-                async for chunk in chunks:
-                    if text := reading.take(chunk):
-                        yield text
-        yield reading.finish(self.address)
+        while True:
+            with self._explained(request):
+                stream = self._openai.AsyncStream
+                call, reading = await asyncio.to_thread(self._call, request, stream)
+                try:
+                    async with await self._async_client.post("/completions", **call) as chunks:
+                        async for chunk in chunks:
+                            if text := reading.take(chunk):
+                                yield text
+                            if reading.stops.met:
+                                break
+                except self._openai.APIError as error:
+                    ask = partial(self._has_shrunk, request, call, error)
+                    if not reading.has_begun and await asyncio.to_thread(ask):
+                        continue
+                    raise
+            break
+        for item in self._ended(reading):
+            yield item
 
     @cached_property
     def _client(self) -> Any:
@@ -82,9 +99,11 @@ class Server:
         headers = {**_HEADERS, "Connection": "close"}
         return _with_only(self._openai.AsyncOpenAI, headers)(**self._options)
 
-    def _call(self, request: Request, stream: Any) -> dict[str, Any]:
+    def _call(self, request: Request, stream: Any) -> tuple[dict[str, Any], Reading]:
         if taken := _OURS.intersection(request.extra):
             raise InvalidInput(f"{min(taken)} cannot be set: each request streams one reply.")
+        name = request.extra.get("model", self.name)
+        own_stops = request.stop if request.stop and self._loses_held_text(name) else ()
         body = {
             "model": self.name,
             "prompt": request.ids.tolist(),
@@ -92,7 +111,8 @@ class Server:
             "temperature": request.temperature,
             "top_p": request.top_p,
             "seed": request.seed,
-            "stop": list(request.stop) or None,
+            "stop": None if own_stops else list(request.stop) or None,
+            "timings_per_token": bool(own_stops) or None,
             "stream": True,
             "stream_options": {"include_usage": True},
         }
@@ -101,27 +121,48 @@ class Server:
             body["skip_special_tokens"] = body["spaces_between_special_tokens"] = False
             body["preserved_tokens"] = list(request.markers)
         body = {key: value for key, value in {**body, **request.extra}.items() if value is not None}
-        return {"body": body, "cast_to": object, "stream": True, "stream_cls": stream[object]}
+        call = {"body": body, "cast_to": object, "stream": True, "stream_cls": stream[object]}
+        return call, Reading(len(request.ids), own_stops)
 
     def _room(self, request: Request) -> int:
-        """The rest of the context. Left to themselves, vLLM and SGLang stop after 16 tokens."""
-        name = request.extra.get("model", self.name)
-        if name not in self._contexts:
-            self._contexts[name] = self._context(name)
-        context = self._contexts[name]
-        return _DEFAULT_REPLY if context is None else max(context - len(request.ids) - _SLACK, 1)
+        name, used = request.extra.get("model", self.name), len(request.ids)
+        known = self._cards.get(name)
+        if known and known.room(used) < _LITTLE_ROOM:  # The server may have grown since.
+            self._cards.pop(name, None)
+        return self._card(name).room(used)
 
-    def _context(self, name: str) -> int | None:
-        try:
-            cards = self._client.get("/models", cast_to=object)["data"]
-            card = next((card for card in cards if card["id"] == name), cards[0])
-            return int(card.get("max_model_len") or card["meta"]["n_ctx"])
-        except self._openai.APIStatusError as error:
-            if error.status_code == 429 or error.status_code in (500, 502, 503, 504):
-                raise  # It may tell once it is up, so this must not be remembered as silence.
-        except (LookupError, TypeError, ValueError):
-            pass
-        return None
+    def _has_shrunk(self, request: Request, call: dict[str, Any], error: Exception) -> bool:
+        """Whether our own `max_tokens` overflowed a server that has restarted with less room."""
+        if request.max_tokens or refusal(error, "", 0).cause != "overflow":
+            return False
+        self._cards.clear()
+        return bool(self._room(request) < call["body"]["max_tokens"])
+
+    def _ended(self, reading: Reading) -> list[str | Finish]:
+        rest = reading.rest(self.address)
+        if isinstance(rest[-1], Finish) and rest[-1].reason == "length":
+            self._cards.clear()
+        return rest
+
+    def _loses_held_text(self, name: str) -> bool:
+        """llama.cpp holds back what may begin a stop, and drops it if `max_tokens` comes first."""
+        with suppress(self._openai.APIStatusError):
+            return self._card(name).server == "llamacpp"
+        return False
+
+    def _card(self, name: str, options: dict[str, Any] | None = None) -> Card:
+        card = self._cards.get(name)
+        if card is None:
+            try:
+                cards = self._client.get("/models", cast_to=object, options=options or {})
+            except self._openai.APIStatusError as error:
+                if error.status_code == 429 or error.status_code in (500, 502, 503, 504):
+                    raise  # It may tell once it is up, so this must not be remembered as silence.
+                cards = None
+            except ValueError:
+                cards = None
+            card = self._cards[name] = Card.among(cards, name)
+        return card
 
     @contextmanager
     def _explained(self, request: Request) -> Iterator[None]:
@@ -143,42 +184,7 @@ class Server:
                 "connection",
             ) from error
         except openai.APIError as error:
-            raise _refusal(error, server, len(request.ids)) from error
-
-
-class _Reading:
-    """One reply's chunks."""
-
-    def __init__(self, prompt_tokens: int) -> None:
-        self._prompt_tokens = prompt_tokens
-        self._reason: str | None = None
-        self._usage: dict[str, Any] = {}
-
-    def take(self, chunk: Any) -> str:
-        try:
-            self._usage = dict(chunk.get("usage") or self._usage)
-            if not chunk.get("choices"):
-                return ""
-            choice = chunk["choices"][0]
-            self._reason = choice.get("finish_reason") or self._reason
-            return "" + (choice["text"] or "")
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise Failure(
-                f"The server sent something other than a text completion ({error!r})."
-            ) from error
-
-    def finish(self, address: str) -> Finish:
-        if self._reason in (None, "abort", "error"):
-            raise Failure(
-                f"The server at {address} ended its stream before the reply was finished.",
-                "incomplete",
-            )
-        return Finish(
-            str(self._reason),
-            self._usage.get("prompt_tokens") or self._prompt_tokens,
-            self._usage.get("completion_tokens"),
-            (self._usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
-        )
+            raise refusal(error, server, len(request.ids)) from error
 
 
 def _from_httpx(name: str) -> list[type[Exception]]:
@@ -194,22 +200,6 @@ def _with_only(client: type, headers: dict[str, str]) -> type:
     """
     default_headers = property(lambda self: {**headers, "Authorization": f"Bearer {self.api_key}"})
     return type(client.__name__, (client,), {"default_headers": default_headers})
-
-
-def _refusal(error: Any, server: str, prompt_tokens: int) -> Failure:
-    body = error.body
-    said = str((body.get("message") if isinstance(body, dict) else body) or error.message)
-    said = repr(said[:_QUOTED])
-    status = getattr(error, "status_code", None)  # An error inside a stream has none.
-    if status == 413 or _OVERFLOW.search(said):
-        return Failure(
-            f"The prompt of {prompt_tokens:,} tokens and its reply do not fit the model's context. "
-            f"Trim the history or lower max_tokens. {server} said: {said}",
-            "overflow",
-        )
-    if status is None:
-        return Failure(f"{server} failed during the reply: {said}", 500)
-    return Failure(f"{server} answered HTTP {status}: {said}.{_MENDS.get(status, '')}", status)
 
 
 def _address(base_url: str) -> str:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core import exceptions as lc
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
@@ -22,9 +23,22 @@ from tokseam import InvalidInput, ModelError, StatefulTokenizer
 from tokseam_langchain import ChatTokseam, TokseamLLM
 
 TOO_LONG = "This model's maximum context length is 10 tokens. However, you requested 31 tokens."
+SGLANG = "Input length (31 tokens) exceeds the maximum allowed length (10 tokens)."
+FULL = "Context size has been exceeded."
 HALF = f"data: {json.dumps(piece('Half'))}\n\n"
 FAILURES = {
     "overflow": ((400, json.dumps({"message": TOO_LONG})), lc.ContextOverflowError, "Trim"),
+    "SGLang's overflow": (
+        [{"error": {"message": SGLANG, "code": 400}}],
+        lc.ContextOverflowError,
+        "Trim",
+    ),
+    "full pool": ((400, json.dumps({"error": {"message": FULL}})), lc.ModelAPIError, "Try again"),
+    "400 in stream": (
+        [{"error": {"message": "Bad", "code": 400}}],
+        lc.ModelInvalidRequestError,
+        "Bad",
+    ),
     "400": ((400, '{"error": {"message": "Bad seed"}}'), lc.ModelInvalidRequestError, "Bad seed"),
     "401": ((401, "{}"), lc.ModelAuthenticationError, "api_key"),
     "404": ((404, "<html>"), lc.ModelNotFoundError, "/v1"),
@@ -295,3 +309,96 @@ def test_a_served_model_needs_no_torch(server):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.stdout == "Hello.\n"
     assert "A local model needs PyTorch" in result.stderr
+
+
+def as_vllm(server, context):
+    """An adapter beside its model, on a server that refuses what its context cannot hold."""
+    adapter = {"id": "adapter", "parent": "served", "max_model_len": None, "owned_by": "vllm"}
+    server.cards = [adapter, {"id": "served", "max_model_len": context, "owned_by": "vllm"}]
+
+    def answer(body):
+        fits = len(body["prompt"]) + body["max_tokens"] <= context
+        return [piece("A", "stop")] if fits else (400, json.dumps({"message": TOO_LONG}))
+
+    server.script[:] = [answer] * 9
+
+
+@pytest.mark.parametrize("name", ["served", "adapter"])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_default_max_tokens_follows_a_server_through_restarts(build, server, name, is_async):
+    model = build(model=name)
+    ask = (lambda text: asyncio.run(model.ainvoke(text))) if is_async else model.invoke
+    for context, text in ((9000, "Hi"), (2000, "Hi"), (5000, "word " * 3000)):
+        as_vllm(server, context)
+        assert text_of(ask(text)) == "A"
+        assert server.requests[-1]["max_tokens"] + len(server.requests[-1]["prompt"]) == context
+    server.requests.clear()
+    with pytest.raises(lc.ContextOverflowError):
+        ask("word " * 6000)
+    assert len(server.requests) == 1
+
+
+def test_max_completion_tokens_limits_the_reply_however_it_is_given(build, server):
+    limit = {"max_completion_tokens": 5}
+    for options, call in (
+        ({"max_tokens": 9}, limit),
+        ({"model_kwargs": limit}, {}),
+        ({"model_kwargs": {"max_tokens": 9}}, {"extra_body": limit}),
+        ({"model_kwargs": {"max_completion_tokens": 9}}, {"max_tokens": 5}),
+    ):
+        server.say("A")
+        build(**options).invoke("Hi", **call)
+        assert server.requests[-1]["max_tokens"] == 5
+        assert "max_completion_tokens" not in server.requests[-1]
+
+
+NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+
+
+@pytest.mark.parametrize(
+    ("family", "given", "variables"),
+    [
+        ("qwen3", NO_THINKING, {"enable_thinking": False}),
+        ("qwen3", {"extra_body": NO_THINKING}, {"enable_thinking": False}),
+        ("qwen3", {"reasoning_effort": "none"}, {"enable_thinking": False}),
+        ("gptoss", {"reasoning_effort": "high"}, {"reasoning_effort": "high"}),
+        ("gptoss", {"extra_body": {"reasoning_effort": "low"}}, {"reasoning_effort": "low"}),
+    ],
+)
+def test_what_is_meant_for_the_template_reaches_it_and_is_counted(
+    chat, server, family, given, variables
+):
+    def ids(**options):
+        asked = [{"role": "user", "content": "Hi"}]
+        return reference(family).apply_chat_template(
+            asked, add_generation_prompt=True, return_dict=False, **options
+        )
+
+    for model in chat(family).bind(**given), chat(family, model_kwargs=given):
+        server.say("A", family)
+        model.invoke("Hi")
+        assert server.requests[-1]["prompt"] == ids(**variables) != ids()
+        assert not server.requests[-1].keys() & {"chat_template_kwargs", "reasoning_effort"}
+        assert model.get_num_tokens_from_messages([HumanMessage("Hi")]) == len(ids(**variables))
+
+
+def test_what_would_have_no_effect_is_refused(build, chat, server):
+    with pytest.raises(InvalidInput, match=r"^reasoning_effort"):
+        build().invoke("Hi", reasoning_effort="low")
+    with pytest.raises(InvalidInput, match=r"^reasoning_effort"):
+        chat("qwen3", model_kwargs={"reasoning_effort": "low"})
+    with pytest.raises(InvalidInput, match=r"^chat_template_kwargs"):
+        llm = TokseamLLM(model="m", base_url=server.url, tokenizer=stateful("smollm2"))
+        llm.invoke("Hi", extra_body=NO_THINKING)
+    assert not server.requests
+
+
+def test_the_profile_has_the_servers_context_or_else_the_tokenizers(chat, server):
+    as_vllm(server, 3000)
+    model = chat("qwen3")
+    assert not server.headers
+    SummarizationMiddleware(model, trigger=("fraction", 0.8))
+    assert (model.profile["max_input_tokens"], model.profile["tool_calling"]) == (3000, True)
+    down = chat(base_url=f"http://{HOST}:{free_port()}/v1").profile
+    assert (down["max_input_tokens"], down["tool_calling"]) == (8192, False)
+    assert chat(profile={"max_input_tokens": 7}).profile == {"max_input_tokens": 7}

@@ -11,7 +11,7 @@ from langchain_openai import ChatOpenAI, OpenAI
 from transformers import AutoModelForCausalLM, pipeline
 
 from tests.langchain.models.scripted import reference, stateful
-from tests.support import zoo
+from tests.support import servers, zoo
 from tokseam import InputTooLarge
 from tokseam_langchain import ChatTokseam, TokseamLLM
 
@@ -109,3 +109,29 @@ def test_a_formats_special_tokens_reach_the_parser(place):
 
 def test_a_name_is_enough_for_a_local_model():
     assert ChatTokseam(model=zoo.SMOL, max_tokens=1, temperature=0).invoke(ASKED).content == "The"
+
+
+async def test_a_reply_keeps_an_end_that_looks_like_the_start_of_a_stop(place):
+    llm, prompt = TokseamLLM(**{**place, "max_tokens": 3}), "One, two, three,"
+    stop = [" five hundred"]
+    assert llm.invoke(prompt, stop=stop) == await llm.ainvoke(prompt, stop=stop) == " four, five"
+
+
+def test_the_profile_has_the_context(place):
+    context = 4096 if "base_url" in place else 8192
+    assert ChatTokseam(**place).profile["max_input_tokens"] == context
+
+
+async def test_requests_that_fill_llama_cpps_pool_together_may_be_tried_again():
+    with servers.Llama(context=256) as server:
+        options = {"model": "m", "base_url": server.url, "tokenizer": stateful("smollm2")}
+        llm = TokseamLLM(**options, max_retries=0, max_tokens=40, model_kwargs={"ignore_eos": True})
+        prompts = [f"{number} " + "word " * 70 for number in range(4)]
+        results = await asyncio.gather(*map(llm.ainvoke, prompts), return_exceptions=True)
+        errors = [result for result in results if isinstance(result, Exception)]
+        assert errors and all(error.is_retryable and "Try again" in str(error) for error in errors)
+        with pytest.raises(ContextOverflowError):
+            llm.invoke("word " * 300)
+        nearly_full = TokseamLLM(**options, model_kwargs={"ignore_eos": True})
+        result = nearly_full.generate(["word " * 242])
+        assert result.llm_output["token_usage"]["completion_tokens"] >= 12
