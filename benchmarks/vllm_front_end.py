@@ -37,17 +37,17 @@ CASES = [(RENDER, 1, 100, 14), (RENDER, 8, 40, 4), ("/tokenize", 1, 100, 14)]
 
 
 class Server:
-    def __init__(self, command: list[str], template: Path, stack: ExitStack) -> None:
+    def __init__(self, command: list[str], options: list[str], log: Path, stack: ExitStack) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
-        options = f"--host 127.0.0.1 --port {self.port} --max-model-len 1000000".split()
-        self.log = template.with_name(f"{self.port}.log")
-        with self.log.open("w") as log:
+        options = [*options, "--host", "127.0.0.1", "--port", str(self.port)]
+        self.log = log.with_name(f"{self.port}.log")
+        with self.log.open("w") as output:
             self.process = subprocess.Popen(
-                [*command, "launch", "render", zoo.SMOL, *options, "--chat-template", template],
+                [*command, "launch", "render", zoo.SMOL, *options],
                 env=os.environ | QUIET,
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
             )
         stack.callback(self.process.wait)
         stack.callback(self.process.terminate)
@@ -112,7 +112,9 @@ def main(folder: str) -> None:
     with ExitStack() as stack:
         template = Path(stack.enter_context(tempfile.TemporaryDirectory()), "chat.jinja")
         template.write_text(templates.template("qwen3"))
-        servers = [Server(c, template, stack) for c in (["vllm"], ["tokseam", "run", "vllm"])]
+        options = ["--max-model-len", "1000000", "--chat-template", str(template)]
+        commands = ["vllm"], ["tokseam", "run", "vllm"]
+        servers = [Server(command, options, template, stack) for command in commands]
         for server in servers:
             server.wait()
         header = ["Route", "At once", "Tokens", "Stock, ms", "tokseam, ms", "Less by", "With first"]

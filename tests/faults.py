@@ -49,7 +49,7 @@ FAULTS = {
     ],
     "_cuts/characters.py": [
         ('category[0] == "L"', 'category[0] in "LMZ"', NORMALIZERS),
-        (" and category == unicodedata.ucd_3_2_0.category(char)", "", NORMALIZERS),
+        (" and category == old", "", NORMALIZERS),
     ],
     "_cuts/normalizers.py": [
         (' or b in "<=>"', "", NORMALIZERS),

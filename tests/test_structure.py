@@ -50,7 +50,15 @@ def test_no_file_excuses_itself_from_the_rule_on_private_attributes():
 
 
 @pytest.mark.parametrize(
-    "name", ["_chat.fitting", "_render.needs", "_engine.encoded_text", "_sessions.content"]
+    "name",
+    [
+        "_chat.fitting",
+        "_render.needs",
+        "_engine.encoded_text",
+        "_sessions.content",
+        "_cuts.patterns",
+        "_stores.connection",
+    ],
 )
 def test_the_worked_examples(name):
     results = doctest.testmod(importlib.import_module(f"tokseam.{name}"))

@@ -347,6 +347,11 @@ def options_of(tokenizer: StatefulTokenizer) -> Options:
     return bound_engine_of(tokenizer).options
 
 
+def limit_stretches(tokenizer: StatefulTokenizer, chars: int) -> None:
+    """From now on, refuse a text of which more than so much would be encoded in one piece."""
+    bound_engine_of(tokenizer).limit_stretches(chars)
+
+
 def tokenizer_on(
     bound: BoundEngine, sessions: SessionRepository | None = None
 ) -> StatefulTokenizer:

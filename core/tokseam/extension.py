@@ -40,7 +40,12 @@ if TYPE_CHECKING:
     from tokseam._resolver import TokenizerSource, resolve
     from tokseam._stock import Method, origin_of, replacing, stock_of, warn
     from tokseam._threads import ProcessLock
-    from tokseam._tokenizer import exact_chat_text, options_of, with_sessions_in_memory
+    from tokseam._tokenizer import (
+        exact_chat_text,
+        limit_stretches,
+        options_of,
+        with_sessions_in_memory,
+    )
     from tokseam._verifying import is_due, report_mismatch
 else:
     __getattr__, __dir__ = on_first_use(
@@ -98,6 +103,7 @@ else:
         warn="_stock",
         ProcessLock="_threads",
         exact_chat_text="_tokenizer",
+        limit_stretches="_tokenizer",
         options_of="_tokenizer",
         with_sessions_in_memory="_tokenizer",
         is_due="_verifying",
@@ -138,6 +144,7 @@ __all__ = [
     "is_due",
     "is_from_old_pickle",
     "is_stock_encode",
+    "limit_stretches",
     "on_first_use",
     "options_of",
     "origin_of",

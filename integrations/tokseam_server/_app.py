@@ -1,6 +1,6 @@
 """The service, put together."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from importlib.metadata import version
 
@@ -8,21 +8,28 @@ from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from tokseam import StatefulTokenizer
-from tokseam.extension import options_of
-from tokseam_server import _embeddings, _errors, _sessions, _tokens
+from tokseam.extension import limit_stretches, options_of
+from tokseam_server import _about, _embeddings, _errors, _sessions, _tokens
 from tokseam_server._metrics import Metrics, TimingMiddleware
 from tokseam_server._middleware import AuthAndSizeMiddleware
-from tokseam_server._settings import Settings
+from tokseam_server._settings import STRETCH, WHOLE_TEXT, Settings
 
 
-def build(tok: StatefulTokenizer, settings: Settings) -> FastAPI:
+def build(
+    tok: StatefulTokenizer, settings: Settings, on_stop: Callable[[], object] = object
+) -> FastAPI:
+    """`on_stop` is called once requests have ended, before the store is closed."""
     name, prefix = settings.embedding_model, settings.embedding_prefix
     embedder = _embeddings.Model(name, prefix, options_of(tok)) if name else None
+    for each in (tok, embedder.tokenizer) if embedder else (tok,):
+        usual = STRETCH if each.incremental else WHOLE_TEXT
+        limit_stretches(each, settings.max_stretch or usual)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         with tok, embedder.tokenizer if embedder else nullcontext():
             yield
+            on_stop()
 
     # The pages that FastAPI would add load their scripts from other hosts.
     app = FastAPI(
@@ -37,8 +44,10 @@ def build(tok: StatefulTokenizer, settings: Settings) -> FastAPI:
     app.add_middleware(TimingMiddleware, metrics=metrics)
     _errors.install(app)
     app.include_router(_sessions.routes(tok, settings))
-    app.include_router(_tokens.routes(tok, settings))
-    app.include_router(_embeddings.routes(embedder))
+    window = _about.window_of(tok, settings)
+    app.include_router(_tokens.routes(tok, settings, window))
+    app.include_router(_about.routes(tok, settings, window))
+    app.include_router(_embeddings.routes(embedder, settings.model_names[1:]))
 
     @app.get("/health")
     async def health() -> dict[str, str]:

@@ -1,22 +1,25 @@
 """What the routes' JSON has in common, and messages as text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from tokseam import StatefulTokenizer, TokenIds
+from tokseam import InputTooLarge, StatefulTokenizer, TokenIds
 from tokseam.extension import NoSuchText, Unreadable, exact_chat_text, read
+from tokseam_server import _vllm
 from tokseam_server._errors import ApiError
 from tokseam_server._settings import Settings
 
 # Arguments of the rendering itself, which a template's variables must not override.
 _RESERVED = frozenset(
-    {"messages", "conversation", "tools", "chat_template", "normalize", "tokenize"}
-    | {"add_generation_prompt", "continue_final_message", "return_assistant_tokens_mask"}
+    {"messages", "conversation", "chat_template", "normalize", "return_assistant_tokens_mask"}
 )
+_OVERRIDDEN = ("tokenize", "add_generation_prompt", "continue_final_message")  # As in vLLM.
+T = TypeVar("T")
 
 
 def whole_characters(text: str) -> str:
@@ -45,6 +48,8 @@ class Chat(Body):
     continue_final_message: bool = False
     chat_template: str | None = None
     chat_template_kwargs: dict[str, Any] | None = None
+    reasoning_effort: str | None = None
+    documents: Annotated[list[dict[str, Any]], Field(fail_fast=True)] | None = None
 
     def text_or_messages(
         self, text: str | None, field: str, tok: StatefulTokenizer, settings: Settings
@@ -54,37 +59,55 @@ class Chat(Body):
             raise ApiError(400, f"send either {field} or messages.", field)
         if text is not None:
             return text
-        options = self._options(settings)
         with _template_errors():
-            return whole_characters(exact_chat_text(tok, self._read(), **options))
+            return whole_characters(self._through(partial(exact_chat_text, tok), tok, settings))
 
     def ids(self, tok: StatefulTokenizer, settings: Settings) -> TokenIds:
         """The messages' ids, for a tokenizer under which no text has them."""
-        options = self._options(settings)
         with _template_errors():
-            return tok.encode_chat(self._read(), **options)
+            return self._through(tok.encode_chat, tok, settings)
 
-    def _read(self) -> list[dict[str, Any]]:
-        return read(self.messages or [], text_only=True).chat
+    def _through(self, render: Callable[..., T], tok: StatefulTokenizer, settings: Settings) -> T:
+        """vLLM's way. Where vLLM would refuse, or lose text, the messages are adapted instead."""
+        options, messages = self._options(settings), self.messages or []
+        template = options["chat_template"] or getattr(tok.reference, "chat_template", None)
+        if all("function" in tool for tool in self.tools or ()):
+            try:
+                chat = _vllm.conversation(messages, str(template))
+                tools = {"tools": _vllm.tools_of(self.tools)} if self.tools else {}
+                return render(chat, **{**options, **tools})
+            except (NoSuchText, InputTooLarge):
+                raise
+            except Exception:  # A template raises whatever its author chose.
+                pass
+        return render(read(messages, text_only=True).chat, **options, normalize=True)
 
     def _options(self, settings: Settings) -> dict[str, Any]:
-        options = dict(self.chat_template_kwargs or {})
-        if taken := _RESERVED & options.keys():
-            raise ApiError(400, f"{min(taken)} cannot be set here.", "chat_template_kwargs")
-        if self.chat_template is not None and not settings.trust_request_chat_template:
+        given = self.chat_template_kwargs or {}
+        options = {name: value for name, value in given.items() if name not in _OVERRIDDEN}
+        template = self.chat_template
+        if settings.trust_request_chat_template:
+            template = options.pop("chat_template", None) or template
+        elif template is not None:
             why = "a template is a program, and runs only under --trust-request-chat-template."
             raise ApiError(400, why, "chat_template")
+        if taken := _RESERVED & options.keys():
+            raise ApiError(400, f"{min(taken)} cannot be set here.", "chat_template_kwargs")
         if self.continue_final_message:
             if self.add_generation_prompt:
                 why = "it needs add_generation_prompt to be false."
                 raise ApiError(400, why, "continue_final_message")
             options["continue_final_message"] = True
+        if self.documents is not None:
+            options["documents"] = self.documents
+        if self.reasoning_effort is not None:
+            options["reasoning_effort"] = self.reasoning_effort
+            options.setdefault("enable_thinking", self.reasoning_effort != "none")
         return {
             **options,
-            "tools": self.tools,
+            "tools": options.get("tools") if self.tools is None else self.tools,
             "add_generation_prompt": self.add_generation_prompt,
-            "chat_template": self.chat_template or settings.chat_template,
-            "normalize": True,
+            "chat_template": template or settings.chat_template,
         }
 
 
@@ -92,7 +115,7 @@ class Chat(Body):
 def _template_errors() -> Iterator[None]:
     try:
         yield
-    except NoSuchText:
+    except (ApiError, NoSuchText, InputTooLarge):
         raise
     except Unreadable as error:
         raise ApiError(400, str(error), error.field) from None

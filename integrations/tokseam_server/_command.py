@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 # Workers are new processes, and their environment is all that uvicorn lets us give them.
 _PLAN = "_TOKSEAM_SERVE"
 _FAILURE = "failure"  # Where a worker leaves word of why it could not start.
+_GRACE = 5  # Seconds for requests to end after a signal, and as many again for the process.
+_CACHE_TIMEOUT = 0.1  # Seconds that a request waits for the segment cache in Redis.
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
@@ -45,6 +48,9 @@ def serve(
         str | None, typer.Option(envvar="TOKSEAM_API_KEY", help="Require this bearer token.")
     ] = None,
     max_body: Annotated[int, typer.Option(min=1, help="Bytes in a request.")] = Settings.max_body,
+    max_stretch: Annotated[
+        int | None, typer.Option(min=1, help="Characters in a row with no place to cut them.")
+    ] = None,
     engine: EngineOption = "reference",
     verify: Annotated[
         float, typer.Option(min=0, max=1, help="The share of calls to check against the reference.")
@@ -60,7 +66,7 @@ def serve(
         list[str] | None, typer.Option(help="Another name that requests may give. Repeatable.")
     ] = None,
     max_model_len: Annotated[
-        int | None, typer.Option(min=1, help="What /tokenize reports, if not the tokenizer's.")
+        int | None, typer.Option(min=1, help="What /tokenize reports, if not the model's.")
     ] = None,
     chat_template: Annotated[
         str | None, typer.Option(metavar="FILE", help="A Jinja template to use for messages.")
@@ -85,6 +91,7 @@ def serve(
         model_names=[model, *(served_model_name or [])],
         api_key=api_key,
         max_body=max_body,
+        max_stretch=max_stretch,
         max_model_len=max_model_len,
         chat_template=None if chat_template is None else read_text(chat_template),
         trust_request_chat_template=trust_request_chat_template,
@@ -102,6 +109,7 @@ def serve(
     if host not in _LOOPBACK and api_key is None:
         complain(f"Whoever can reach {host} can read and change every session. Set --api-key.")
     listen = {"host": host, "port": port, "workers": workers, "access_log": False}
+    listen["timeout_graceful_shutdown"] = _GRACE
     if workers == 1:
         uvicorn.run(_build(plan), **listen)
         return
@@ -135,5 +143,15 @@ def _build(plan: dict[str, Any]) -> "FastAPI":
     from tokseam_server._app import build
 
     preload = tuple(map(read_text, plan["preload"]))
-    tok = resolve(plan["model"], Options(*plan["options"])._replace(preload=preload))
-    return build(tok, Settings(**plan["settings"]))
+    options = Options(*plan["options"])._replace(preload=preload)
+    if options.store and not os.path.isabs(options.store):
+        url, _, query = options.store.partition("?")  # The user's own comes later, and so wins.
+        options = options._replace(store=f"{url}?cache_timeout={_CACHE_TIMEOUT}&{query}")
+    return build(resolve(plan["model"], options), Settings(**plan["settings"]), _exit_soon)
+
+
+def _exit_soon() -> None:
+    """Python would wait for a thread that is stuck in a template, or for a store that is."""
+    timer = threading.Timer(_GRACE, os._exit, [1])
+    timer.daemon = True
+    timer.start()

@@ -2,6 +2,7 @@
 
 import threading
 from base64 import b64encode
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -82,14 +83,14 @@ class Model:
         return list(vectors.tolist())
 
 
-def routes(model: Model | None) -> APIRouter:
+def routes(model: Model | None, aliases: Sequence[str]) -> APIRouter:
     router = APIRouter()
 
     @router.post("/v1/embeddings", response_model=Embeddings)
     def embed(body: Embed) -> Response:
         if model is None:
             raise ApiError(404, "the service was started without --embedding-model.", "model")
-        check_model(body.model, [model.name])
+        check_model(body.model, [model.name, *aliases])
         if body.dimensions not in (None, model.dimensions):
             raise ApiError(400, f"this model's vectors have {model.dimensions}.", "dimensions")
         with errors_as("input"):

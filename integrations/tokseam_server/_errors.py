@@ -46,6 +46,11 @@ def errors_as(field: str) -> Iterator[None]:
         raise ApiError(
             413 if isinstance(error, InputTooLarge) else 400, str(error), field
         ) from None
+    except BaseException as error:
+        # tiktoken gives up on a million spaces, in one of these ways by its version.
+        if type(error).__name__ != "PanicException" and not str(error).startswith("Regex error"):
+            raise
+        raise ApiError(400, "the tokenizer's own library cannot encode it.", field) from None
 
 
 def install(app: FastAPI) -> None:

@@ -5,12 +5,17 @@ from dataclasses import dataclass, field
 
 from tokseam import InvalidInput
 
+# A library takes some hundred bytes for each character that it has to encode in one piece.
+STRETCH = 2**20  # Characters with no cut among them,
+WHOLE_TEXT = 2**23  # and in a text, if the tokenizer has no cuts at all.
+
 
 @dataclass(frozen=True)
 class Settings:
     model_names: Sequence[str]
     api_key: str | None = field(default=None, repr=False)
     max_body: int = 32 * 2**20
+    max_stretch: int | None = None
     max_model_len: int | None = None
     chat_template: str | None = None
     trust_request_chat_template: bool = False

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Annotated, Any
 
+from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from tokseam import StatefulTokenizer
 from tokseam.extension import NoSuchText
@@ -12,10 +13,12 @@ from tokseam_server._bodies import Body, Chat, Text, check_model, reply
 from tokseam_server._errors import ApiError, errors_as
 from tokseam_server._settings import Settings
 
-_NO_WINDOW = 10**9  # transformers gives a huge number where a tokenizer names no length.
+_THREADS = 40
+_LAX = ConfigDict(strict=False)  # vLLM takes 0 and "false" for false.
 
 
 class Tokenize(Chat):
+    model_config = _LAX
     model: str | None = None
     prompt: Text | None = None
     add_special_tokens: bool | None = None  # True for a prompt. A template writes its own.
@@ -30,6 +33,7 @@ class Tokens(BaseModel):
 
 
 class Detokenize(Body):
+    model_config = _LAX
     model: str | None = None
     tokens: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(fail_fast=True)]
 
@@ -38,13 +42,12 @@ class Prompt(BaseModel):
     prompt: str
 
 
-def routes(tok: StatefulTokenizer, settings: Settings) -> APIRouter:
+def routes(tok: StatefulTokenizer, settings: Settings, window: int | None) -> APIRouter:
     router, source = APIRouter(), tok.reference
-    window = getattr(source, "model_max_length", _NO_WINDOW)
-    window = settings.max_model_len or (int(window) if window < _NO_WINDOW else None)
+    # Threads of their own, since the session routes' may all be waiting for a store.
+    threads = CapacityLimiter(_THREADS)
 
-    @router.post("/tokenize", response_model=Tokens)
-    def tokenize(body: Tokenize) -> Response:
+    def tokens_of(body: Tokenize) -> Response:
         check_model(body.model, settings.model_names)
         is_prompt = body.messages is None
         special = is_prompt if body.add_special_tokens is None else body.add_special_tokens
@@ -63,8 +66,7 @@ def routes(tok: StatefulTokenizer, settings: Settings) -> APIRouter:
             )
         )
 
-    @router.post("/detokenize", response_model=Prompt)
-    def detokenize(body: Detokenize) -> Response:
+    def prompt_of(body: Detokenize) -> Response:
         check_model(body.model, settings.model_names)
         # The tokenizers library would leave an unknown id out without a word.
         for id, spelling in _spellings(source, body.tokens).items():
@@ -72,6 +74,14 @@ def routes(tok: StatefulTokenizer, settings: Settings) -> APIRouter:
                 raise ApiError(400, f"{id} is no token's id.", f"tokens[{body.tokens.index(id)}]")
         with errors_as("tokens"):
             return reply(Prompt(prompt=tok.decode(body.tokens)))
+
+    @router.post("/tokenize", response_model=Tokens)
+    async def tokenize(body: Tokenize) -> Response:
+        return await to_thread.run_sync(tokens_of, body, limiter=threads)
+
+    @router.post("/detokenize", response_model=Prompt)
+    async def detokenize(body: Detokenize) -> Response:
+        return await to_thread.run_sync(prompt_of, body, limiter=threads)
 
     return router
 

@@ -1,5 +1,7 @@
 """`tokseam serve` itself: two workers over one store, behind a key and a limit on bodies."""
 
+import resource
+import signal
 import socket
 import subprocess
 import sys
@@ -117,3 +119,47 @@ def test_a_service_that_cannot_start_says_why_once(tmp_path, options, words):
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stderr.count(words)) == (1, 1)
     assert "Traceback" not in result.stderr
+
+
+@linux
+def test_the_largest_body_of_digits_is_refused_under_a_cap_on_memory_and_time():
+    with Service(zoo.path("gpt2"), "--verify", 1) as service, service.client() as client:
+        pid = service._process.pid
+        with open(f"/proc/{pid}/statm") as pages:
+            mapped = int(pages.read().split()[0]) * resource.getpagesize()
+        resource.prlimit(pid, resource.RLIMIT_AS, (mapped + 2**30,) * 2)
+        answer = client.post("/tokenize", json={"prompt": "0123456789" * 3_300_000}, timeout=20)
+        assert refusal(answer) == (413, "prompt")
+        assert client.post("/tokenize", json={"prompt": "Still here."}).json()["count"] == 3
+
+
+def test_sigterm_ends_it_despite_a_stalled_upload_and_a_template_that_loops():
+    loop = "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}"
+    with Service(zoo.path("gpt2"), "--trust-request-chat-template") as service:
+        body = {"messages": [{"role": "user", "content": "x"}], "chat_template": loop}
+        with service.client() as client, pytest.raises(httpx.TimeoutException):
+            client.post("/tokenize", json=body, timeout=1)
+        with socket.create_connection((servers.HOST, service.port)) as slow:
+            slow.sendall(b"POST /tokenize HTTP/1.1\r\nHost: x\r\nContent-Length: 100\r\n\r\n{")
+            time.sleep(0.5)
+            service._process.terminate()
+            assert service._process.wait(30) is not None
+
+
+def test_tokenize_answers_while_every_session_thread_waits_for_a_frozen_redis():
+    text = corpus.prose(1, 30_000)
+    with (
+        servers.Redis() as redis,
+        Service(zoo.path("gpt2"), "--store", redis.url + "?socket_timeout=600") as service,
+        service.client() as client,
+        ThreadPoolExecutor(45) as pool,
+    ):
+        redis._process.send_signal(signal.SIGSTOP)
+        try:
+            waiting = [pool.submit(client.get, "/sessions") for _ in range(45)]
+            time.sleep(1)
+            answer = client.post("/tokenize", json={"prompt": text}, timeout=30)
+            assert not any(each.done() for each in waiting)
+        finally:
+            redis._process.send_signal(signal.SIGCONT)
+        assert answer.json()["tokens"] == zoo.load("gpt2").encode(text).ids

@@ -5,9 +5,11 @@ from array import array
 
 import pytest
 
+from tests.server import vllm_requests
 from tests.server.service import metric, refusal
 from tests.support import corpus, zoo
-from tests.support.templates import with_own_chat
+from tests.support.stock_work import watching
+from tests.support.templates import template, with_own_chat
 from tokseam import StatefulTokenizer
 
 CHAT = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi, I am"}]
@@ -91,7 +93,7 @@ def test_a_template_comes_from_the_operator_or_a_trusted_request(serve, stock):
         ("tokenize", {"prompt": 3}, "prompt"),
         ("tokenize", {"prompt": "secret \ud83d"}, "prompt"),
         ("tokenize", {"prompt": "secret", "messages": CHAT}, "prompt"),
-        ("tokenize", {"prompt": "secret", "add_special_tokens": "no"}, "add_special_tokens"),
+        ("tokenize", {"prompt": "secret", "add_special_tokens": "maybe"}, "add_special_tokens"),
         ("tokenize", {"messages": "secret"}, "messages"),
         ("tokenize", {"messages": []}, "messages"),
         ("tokenize", {"messages": [*CHAT, "secret"]}, "messages[2]"),
@@ -112,7 +114,7 @@ def test_a_template_comes_from_the_operator_or_a_trusted_request(serve, stock):
         ),
         ("detokenize", {}, "tokens"),
         ("detokenize", {"tokens": [1, -1]}, "tokens[1]"),
-        ("detokenize", {"tokens": [1, True]}, "tokens[1]"),
+        ("detokenize", {"tokens": [1, 1.5]}, "tokens[1]"),
         ("detokenize", {"tokens": [1, 1, 10**6]}, "tokens[2]"),
         ("detokenize", {"tokens": [2**70]}, "tokens[0]"),
     ],
@@ -185,3 +187,67 @@ def test_messages_in_another_format_have_the_same_ids(client):
     block = {"type": "json", "json": {"found": "apricots"}}
     as_block, as_text = ([{"role": "user", "content": c}] for c in ([block], json.dumps(block)))
     assert tokens(client, messages=as_block) == tokens(client, messages=as_text)
+
+
+def test_what_vllm_answers_is_answered_alike(serve):
+    client, compared = serve(trust_request_chat_template=True), 0
+    recorded = json.loads(vllm_requests.RECORDED.read_bytes())
+    for name, route, body in vllm_requests.requests(vllm_requests.RECORDED_FOR):
+        if recorded[name] and not name.startswith(vllm_requests.ON_PURPOSE):
+            assert vllm_requests.answer_of(client, route, body) == recorded[name], name
+            compared += 1
+    assert compared > 250
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "kept"),
+    [
+        ("broken arguments", "qwen3", '"Os'),
+        ("reasoning_content", "qwen3", "Hm."),
+        ("two users", "gemma3", "Hello\n\nHello"),
+    ],
+)
+def test_what_vllm_would_drop_or_refuse_is_kept(serve, stock, name, family, kept):
+    ids = tokens(serve(chat_template=template(family)), **vllm_requests.CHATS[name])
+    assert kept in stock.decode(ids)
+
+
+def test_it_describes_its_model_and_its_tokenizer(serve, stock):
+    (card,) = serve().get("/v1/models").json()["data"]
+    assert (card["id"], card["object"], card["max_model_len"]) == ("smol", "model", 8192)
+    info = serve(chat_template=TEMPLATE).get("/tokenizer_info").json()
+    assert (info["eos_token"], info["chat_template"]) == (stock.eos_token, TEMPLATE)
+    assert not [key for key in info if key.endswith("_file")]
+    bare = serve(StatefulTokenizer(zoo.tiktoken("r50k_base"))).get("/tokenizer_info").json()
+    assert (bare["tokenizer_class"], bare["eos_token"]) == ("Encoding", None)
+
+
+def test_the_context_length_is_the_models_before_the_tokenizers(serve, stock, tmp_path):
+    stock.save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text('{"model_type": "llama", "max_position_embeddings": 77}')
+    client = serve(StatefulTokenizer.from_pretrained(tmp_path))
+    assert client.post("/tokenize", json={"prompt": "a"}).json()["max_model_len"] == 77
+
+
+@pytest.mark.parametrize("engine", ["reference", "fast"])
+def test_a_stretch_with_no_cut_is_refused_past_its_limit_however_it_arrives(serve, engine):
+    reference = zoo.transformers("smollm2")
+    client = serve(StatefulTokenizer(reference, engine=engine), max_stretch=30_000)
+    around = corpus.prose(1, 50_000)
+    assert tokens(client, prompt=around + "7" * 25_000) == reference.encode(around + "7" * 25_000)
+    too_long = around + "7" * 31_000 + around
+    with watching() as encoded:
+        for body in {"prompt": too_long}, {"messages": [{"role": "user", "content": too_long}]}:
+            assert refusal(client.post("/tokenize", json=body)) == (413, next(iter(body)))
+    assert encoded == [] or (engine == "fast" and max(encoded) < len(too_long) - 30_000)
+    change = {"session": "a", "text": "7" * 20_000}
+    answers = [client.post("/sessions/append", json=change) for _ in range(2)]
+    assert [answer.status_code for answer in answers] == [200, 413]
+    assert "--max-stretch" in answers[1].text
+    assert client.post("/sessions/get", json={"session": "a"}).json()["count"] == 20_000
+
+
+def test_text_on_which_the_library_gives_up_is_refused(serve):
+    client = serve(StatefulTokenizer(zoo.tiktoken("o200k_base")))
+    response = client.post("/tokenize", json={"prompt": " " * 1_000_001 + "a"})
+    assert refusal(response) == (400, "prompt")

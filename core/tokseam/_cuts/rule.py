@@ -10,7 +10,7 @@ from tokseam._cuts.characters import CANDIDATE, is_blank, kind
 from tokseam._references.base import Pipeline
 
 _LAST = re.compile(f"(?s:.*)(?={CANDIDATE.pattern})")  # Jumps to the end, then steps back.
-NEAR = 256  # Characters that are searched one by one. Ordinary text has a cut in so many.
+_NEAR = 256  # Characters that are searched one by one. Ordinary text has a cut in so many.
 _SAMPLE, _SKIP = 32, 1024  # Past those, so many are searched and then up to so many skipped.
 _ANCHORS = "qxzjQXZJ"
 _REMEMBERED_PAIRS = 1024
@@ -49,12 +49,12 @@ class Cuts:
         self.safe = lru_cache(_REMEMBERED_PAIRS)(self._judge)
 
     def after(self, text: str, start: int, end: int) -> int | None:
-        """The first cut in `range(start, end)` if one is `NEAR`, or else some later one.
+        """The first cut in `range(start, end)` if one is near, or else some later one.
 
         Searching all of a text with no cuts would take longer than encoding it, so it is sampled:
         at intervals, and at blanks. Neither end of a text is a cut.
         """
-        stop = min(start + NEAR, end)
+        stop = min(start + _NEAR, end)
         while start < end:
             if match := CANDIDATE.search(text, start, stop):
                 start = match.start()
@@ -77,12 +77,8 @@ class Cuts:
         return None
 
     def near_end(self, text: str, start: int) -> int | None:
-        """A cut from `start` on that leaves little after it: as a rule, the last space."""
-        end = len(text)
-        at = text.rfind(" ", end - _SAMPLE if end - _SAMPLE > start else start)
-        if at > 0 and self.safe(text[at - 1 : at + 1]):
-            return at
-        return self.before(text, max(start, end - NEAR), end)
+        """The text's last cut, if that lies from `start` on and is near its end."""
+        return self.before(text, max(start, len(text) - _NEAR), len(text))
 
     def between(self, text: str, start: int, end: int) -> Iterator[int]:
         """Every cut in `range(start, end)`."""

@@ -1,5 +1,6 @@
 """An engine, together with the reference, options and counters of one of its users."""
 
+import math
 import warnings
 from collections.abc import Iterable
 
@@ -29,6 +30,7 @@ class BoundEngine:
     ) -> None:
         self.engine, self.reference, self.options = engine, reference, options
         self.counters, self.max_chars, self.client = counters, max_chars, client
+        self._max_stretch = math.inf
         self._encoders: dict[tuple[bool | None, bool], Encoder] = {}
         if engine.fast_declined:
             warnings.warn(
@@ -51,8 +53,14 @@ class BoundEngine:
                 self.counters,
                 split=self.reference.default_split if split is None else bool(split),
                 special=bool(special),
+                max_stretch=self._max_stretch,
             )
         return encoder
+
+    def limit_stretches(self, chars: int) -> None:
+        self._max_stretch = chars
+        for encoder in self._encoders.values():
+            encoder.max_stretch = chars
 
     def preload(self, texts: Iterable[str]) -> None:
         for text in texts:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tokseam._cuts.rule import NEAR, Cuts
+from tokseam._cuts.rule import Cuts
 from tokseam._engine.layout import Sizes, boundaries
 from tokseam._engine.pieces import Piece
 
@@ -154,8 +154,7 @@ class EncodedTextBuilder:
         for end in self._boundaries(length):
             self._add(end, keep=True)
         new.closed = len(new.ends)
-        start = max(self._at + 1, length - NEAR)
-        last = self._cuts.before(new.text, start, length) if self._cuts else None
+        last = self._cuts.near_end(new.text, self._at + 1) if self._cuts else None
         if last is not None:
             self._add(last, keep=keep_loose)
         self._add(length, keep=keep_loose)

@@ -13,12 +13,14 @@ from tokseam._engine.engine import Engine
 from tokseam._engine.growth import grown
 from tokseam._engine.pieces import Encode, Piece, PieceEncoder
 from tokseam._engine.recent_texts import Found
+from tokseam._errors import InputTooLarge
 from tokseam._ids import WIDTH, TokenIds, from_array, from_chunks, joined, to_bytes
 from tokseam._options import Options
 from tokseam._references.base import Frame, Reference
 from tokseam._verifying import is_due, report_mismatch
 
 _NO_FRAME = Frame()
+_CHECKED_STRETCHES = 4  # Under a limit on stretches, `verify` checks texts up to so many times it.
 
 
 class Encoder:
@@ -40,10 +42,11 @@ class Encoder:
         *,
         split: bool,
         special: bool,
+        max_stretch: float = math.inf,
     ) -> None:
         self.engine, self.counters = engine, counters
         self._reference, self._verify = reference, options.verify
-        self.split, self._special = split, special
+        self.split, self._special, self.max_stretch = split, special, max_stretch
         # Special tokens are added to the joined ids, unless only the reference knows where they go.
         self._frame = reference.frame if special and reference.frame != _NO_FRAME else None
         self._inner_special = special and reference.frame is None
@@ -51,7 +54,7 @@ class Encoder:
         self.fingerprint, self.cuts, self.sizes = known.fingerprint, known.cuts, known.sizes
         self._short, self._recent = known.short_texts, known.recent_texts
         self._preloaded = known.preloaded
-        self._encode: Encode = partial(reference.encode, split=split, special=self._inner_special)
+        self._encode: Encode = partial(self._by_reference, special=self._inner_special)
         self._encode_short = reference.short_encoder(split=split, special=self._inner_special)
         self.is_fast = bool(
             engine.fast and self.cuts and engine.fast.agrees(reference, split=split)
@@ -85,7 +88,7 @@ class Encoder:
         if not self.reuses:
             return self.encode_whole([text])[0]
         # Asked first: the library leaves a UTF-8 copy in the str, which the cache must count.
-        right = self._ask(text) if self._verify and is_due(self._verify) else None
+        right = self._ask(text) if self._verify and self.is_due(len(text)) else None
         started = perf_counter()
         if len(text) <= self.sizes.short:
             short, encoded = self._short.get(text), 0
@@ -105,7 +108,11 @@ class Encoder:
         """All that is new in the long texts goes into one call, and the short ones into another."""
         if not self.reuses:
             return self.encode_whole(texts)
-        rights = list(map(self._ask, texts)) if is_due(self._verify) else None
+        rights = (
+            list(map(self._ask, texts))
+            if self._verify and self.is_due(sum(map(len, texts)))
+            else None
+        )
         started = perf_counter()
         done: dict[str, TokenIds] = {}
         new, planned = [], []
@@ -138,7 +145,7 @@ class Encoder:
     def encode_whole(self, texts: Sequence[str], *, is_fallback: bool = True) -> list[TokenIds]:
         """Ask the reference for all of each text, and remember nothing."""
         started, chars = perf_counter(), sum(map(len, texts))
-        chunks = self._reference.encode(texts, split=self.split, special=self._special)
+        chunks = self._by_reference(texts, special=self._special)
         self.counters.fallbacks += len(texts) if is_fallback else 0
         self.counters.count(chars, chars, started)
         return [from_chunks([chunk]) for chunk in chunks]
@@ -216,9 +223,16 @@ class Encoder:
         """`first` says whether the text starts a whole one, and does not follow a cut."""
         return EncodedTextBuilder(text, self.cuts, self.sizes, first=first)
 
-    def is_due(self) -> bool:
-        """Whether `verify` checks this call, for callers that put ids together themselves."""
-        return is_due(self._verify)
+    def is_due(self, chars: int = 0) -> bool:
+        """Whether `verify` checks this call. The reference would take the text in one piece."""
+        return is_due(self._verify) and chars <= _CHECKED_STRETCHES * self.max_stretch
+
+    def check_stretch(self, chars: int) -> None:
+        if chars > self.max_stretch:
+            raise InputTooLarge(
+                f"It has {chars:,} characters in a row with no place to cut them, and the limit is "
+                f"{self.max_stretch:,}, which --max-stretch sets."
+            )
 
     def verified(self, text: str, ids: TokenIds) -> TokenIds:
         """`ids` itself if the reference agrees. Otherwise the reference's, and reuse stops."""
@@ -287,6 +301,11 @@ class Encoder:
         # The end of a text that has just grown will be outgrown again, so it is not worth caching.
         builder.finish(keep_loose=not has_grown)
         return builder
+
+    def _by_reference(self, texts: Sequence[str], *, special: bool) -> list[bytes]:
+        if self.max_stretch < math.inf:
+            self.check_stretch(max(map(len, texts), default=0))
+        return self._reference.encode(texts, split=self.split, special=special)
 
     def _ask(self, text: str) -> bytes:
         return self._reference.ask(text, split=self.split, special=self._special)

@@ -21,6 +21,7 @@ _FLAGS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 _TEMPLATES = {"TemplateProcessing", "BertProcessing", "RobertaProcessing", "ByteLevel"}
 _ESCAPE_OR_CLASS = re.compile(r"\\[pP]\{\w+\}|\\.|\[(?:\\.|[^\]\\])*\]")
 _CHARS_PER_THREAD = 4000
+_MOST_AT_ONCE = 2**20  # Characters in a call. Its results take a hundred bytes for each token.
 _FEW_CHARS = 1500
 _OFF = ("", "off", "false", "f", "no", "n", "0")
 
@@ -230,6 +231,10 @@ def _pool_may_be_dead() -> bool:
 
 
 def _encode(tokenizer: Any, texts: Sequence[str], *, special: bool) -> list[bytes]:
+    if len(texts) > 1 and not tokenizer.padding and sum(map(len, texts)) > _MOST_AT_ONCE:
+        middle = len(texts) // 2
+        halves = texts[:middle], texts[middle:]
+        return [chunk for half in halves for chunk in _encode(tokenizer, half, special=special)]
     # Unlike `encode`, the batch call releases the GIL and works out no offsets.
     encodings = tokenizer.encode_batch_fast(list(texts), add_special_tokens=special)
     return [pack(encoding.ids) for encoding in encodings]

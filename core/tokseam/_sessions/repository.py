@@ -105,6 +105,7 @@ class SessionRepository:
         encoder = self.bound.encoder(split=split)
         if encoder.reuses:
             return old.update(encoder, text, keep_loose=keep_loose)
+        encoder.check_stretch(len(text))
         self.bound.counters.fallbacks += 1
         old, texts = old.flat(), [text] if text else []
         chunks = self.bound.reference.encode(texts, split=encoder.split)
@@ -113,7 +114,7 @@ class SessionRepository:
     def verified(self, edited: Edited, split: bool | None) -> Edited:
         """The edit, or the reference's ids in its place if `verify` finds that they differ."""
         encoder = self.bound.encoder(split=split)
-        if not encoder.is_due():
+        if not encoder.is_due(edited.content.chars):
             return edited
         text, ids = edited.content.text(), edited.content.ids()
         right = encoder.verified(text, ids)

@@ -12,8 +12,7 @@ from tests.core.render.traps import each
 from tests.support import zoo
 from tests.support.templates import template
 from tokseam._engine import fast
-from tokseam._engine.encoder import Encoder
-from tokseam._ids import TokenIds
+from tokseam._engine.pieces import PieceEncoder
 
 
 def test_an_incremental_tokenizer_reuses_most_of_the_trial(command):
@@ -34,14 +33,13 @@ def test_a_pipeline_without_cuts_says_why(command):
 
 
 def test_it_says_why_the_fast_engine_declines(command):
-    zoo.tiktoken("r50k_base")
-    report = json.loads(command("check", "r50k_base", "--engine", "fast", "--json").out)
+    report = json.loads(command("check", zoo.path("bert"), "--engine", "fast", "--json").out)
     assert report["engine"] == "reference"
     assert report["fast_declined"] not in ("", report["reason"])
 
 
 def test_a_mismatch_fails_the_check(command, monkeypatch):
-    monkeypatch.setattr(Encoder, "_remembered", lambda *_: TokenIds([1]))
+    monkeypatch.setattr(PieceEncoder, "encode", lambda _, pieces: [bytes(4)] * len(pieces))
     status, out, _ = command("check", zoo.path("bert"), "--json")
     assert (status, json.loads(out)["trial_mismatches"]) == (1, 1)
 

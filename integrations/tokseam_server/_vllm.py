@@ -1,0 +1,121 @@
+"""Messages and tools as vLLM hands them to a chat template, so that the two give the same ids."""
+
+import json
+import re
+from functools import lru_cache
+from typing import Any
+
+Json = dict[str, Any]
+# A template that loops over a message's content gets it as parts, and any other as one string.
+_LOOPS_OVER_CONTENT = re.compile(
+    r"""\bfor\s+\w+\s+in\s+\(?(?:(?:message|msg|m)(?:\.content|\[["']content["']\])|content)(?!\w)"""
+)
+_MACRO = re.compile(r"(?s)\bmacro\s+(\w+)\s*\(\s*(\w+)(.*?)\bendmacro")
+_TEXT_KEYS = {"refusal": "refusal", "thinking": "thinking"} | dict.fromkeys(
+    ["text", "input_text", "output_text"], "text"
+)
+_FIELDS = {"role", "content", "name", "task", "tool_calls", "tool_call_id", "refusal"}
+_REASONING = ("reasoning", "reasoning_content")
+
+
+class Foreign(Exception):
+    """vLLM would refuse this, or leave out some of its text."""
+
+
+def tools_of(tools: list[Json]) -> list[Json]:
+    """vLLM's own order of keys, with null for those that are missing."""
+    return list(map(_tool, tools))
+
+
+def conversation(messages: list[Json], template: str) -> list[Json]:
+    """Raises `Foreign`."""
+    chat = [_message(message, as_parts=takes_parts(template)) for message in messages]
+    knows_developer = re.search(r"""["']developer["']""", template)
+    if knows_developer or all(message["role"] != "developer" for message in chat):
+        return chat
+    is_system = [message["role"] in ("system", "developer") for message in chat]
+    if not any(is_system[1:]):
+        return [{**chat[0], "role": "system"}, *chat[1:]]
+    texts = (
+        _joined(each["content"]) for each, chosen in zip(chat, is_system, strict=True) if chosen
+    )
+    others = (each for each, chosen in zip(chat, is_system, strict=True) if not chosen)
+    return [{"role": "system", "content": "\n\n".join(filter(None, texts))}, *others]
+
+
+@lru_cache(16)
+def takes_parts(template: str) -> bool:
+    for name, parameter, body in _MACRO.findall(template):
+        is_given_content = re.search(rf"""\b{name}\(\s*\w+(\.content|\[["']content)""", template)
+        if is_given_content and re.search(rf"\bfor\s+\w+\s+in\s+{parameter}\b", body):
+            return True
+    return bool(_LOOPS_OVER_CONTENT.search(_MACRO.sub("", template)))
+
+
+def _tool(tool: Json) -> Json:
+    given = {**tool["function"]}
+    if given.get("defer_loading") is None:
+        given["defer_loading"] = tool.get("defer_loading")
+    function = {key: given.get(key) for key in ("name", "description", "parameters")}
+    function |= {
+        key: given[key] for key in ("strict", "defer_loading") if given.get(key) is not None
+    }
+    deferred = {} if tool.get("defer_loading") is None else {"defer_loading": tool["defer_loading"]}
+    return {"type": "function", "function": function, **deferred}
+
+
+def _message(given: Json, *, as_parts: bool) -> Json:
+    role, content = given.get("role"), given.get("content")
+    said = {key for key, value in given.items() if value}
+    if not isinstance(role, str) or role == "function" or said - _FIELDS - set(_REASONING):
+        raise Foreign
+    is_misplaced = role != "assistant" and said & {"tool_calls", *_REASONING}
+    if is_misplaced or ("refusal" in said and content):
+        raise Foreign
+    content = given["refusal"] if "refusal" in said else content
+    if not isinstance(content, str | list | None):
+        raise Foreign
+    texts = [content] if isinstance(content, str) else list(map(_text, content or ()))
+    parts = [{"type": "text", "text": text} for text in texts]
+    message = {"role": role, "content": parts if as_parts and role != "tool" else _joined(parts)}
+    if "tool_calls" in said:
+        if not isinstance(given["tool_calls"], list):
+            raise Foreign
+        message["tool_calls"] = list(map(_call, given["tool_calls"]))
+    thoughts = [given[key] for key in _REASONING if given.get(key) is not None]
+    if thoughts and role == "assistant":
+        if not isinstance(thoughts[0], str) or thoughts[-1] not in ("", thoughts[0]):
+            raise Foreign
+        message |= dict.fromkeys(_REASONING, thoughts[0])
+    names = ["tool_call_id", "name", "task"] if role == "tool" else ["name", "task"]
+    return message | {key: given[key] for key in names if isinstance(given.get(key), str)}
+
+
+def _text(part: Any) -> str:
+    match part:
+        case str():
+            return part
+        case {"type": str(kind)} if isinstance(text := part.get(_TEXT_KEYS.get(kind)), str):
+            return text
+    raise Foreign
+
+
+def _joined(content: str | list[Json]) -> str:
+    return (
+        content
+        if isinstance(content, str)
+        else "\n".join(filter(None, (p["text"] for p in content)))
+    )
+
+
+def _call(given: Any) -> Json:
+    match given:
+        case {"id": str(id_), "function": {"name": str(name), "arguments": str(arguments)}}:
+            try:
+                parsed = json.loads(arguments or "{}")
+            except (ValueError, RecursionError):
+                raise Foreign from None  # vLLM would put {} in their place.
+            if isinstance(parsed, dict | None):
+                function = {"arguments": parsed or {}, "name": name}
+                return {"id": id_, "function": function, "type": "function"}
+    raise Foreign
