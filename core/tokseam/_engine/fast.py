@@ -18,6 +18,7 @@ from tokseam._engine.trials import trial_texts
 from tokseam._ids import WIDTH
 from tokseam._references.base import Pipeline, Ranks, Reference
 
+_FEW = 4
 _DISAGREE = "its pre-tokenizer is not one on which the two are known to agree"
 
 
@@ -76,8 +77,13 @@ class FastEngine:
         return encode
 
     def _encode(self, texts: Sequence[str], *, split: bool) -> list[bytes] | None:
+        encode = self._tokenizer.encode_batch_flat
         try:
-            ids, offsets = self._tokenizer.encode_batch_flat(texts, False, split)
+            # In a process with two of fastokens' tokenizers, a turn takes four times as long in
+            # a batch, unless single texts have taught it the words.
+            if len(texts) <= _FEW:
+                return [encode([text], False, split)[0] for text in texts]
+            ids, offsets = encode(texts, False, split)
         except Exception:  # Such as a limit of its regex engine.
             return None
         return [ids[a * WIDTH : b * WIDTH] for a, b in pairwise(memoryview(offsets).cast("Q"))]

@@ -27,7 +27,7 @@ class RecentTexts:
         self._context, self._step, self._most = sizes.context, sizes.least, sizes.most
         self._keys: dict[int, Recent] = {}
         self._landmarks = Landmarks(sizes)
-        self._latest, self._granted = Recent(), 0.0  # The bytes that it may come to hold.
+        self._latest, self._granted = Recent(), 0  # The bytes that it may come to hold.
 
     def likeliest(self, text: str) -> tuple[Recent | None, EncodedText, int]:
         """A text that begins like this one, and for how many characters the two agree."""
@@ -36,7 +36,7 @@ class RecentTexts:
             return self._latest, old, len(old.text)
         context, step, find = self._context, self._step, self._keys.get
         head, end = hash(text[:context]), (len(text) // step - 1) * step
-        if not find(head):
+        if len(text) <= self._most and not find(head):  # A search would cost more than a miss.
             return None, NOTHING, 0
         for at in range(end, max(end - 2 * self._most, context), -step):
             if recent := find(hash(text[at - context : at]) + head + at):
@@ -83,7 +83,7 @@ class RecentTexts:
         """`add` for the usual text, which shares only the beginning that `likeliest` found."""
         with LOCK:
             latest = self._latest
-            has_grown = recent is latest and latest.encoded is old and same == len(old.text)
+            has_grown = recent is latest and latest.encoded is old and 0 < same == len(old.text)
             if has_grown and _size_of(new) <= self._granted:
                 latest.encoded = new  # It is found without its keys, so those can wait.
                 self._landmarks.note(latest)
@@ -106,13 +106,13 @@ class RecentTexts:
 
     def _make_latest(self, recent: Recent) -> None:
         """The latest text, if it is long, is granted room to grow. The one before gives it back."""
-        former, self._latest, was_granted = self._latest, recent, self._granted
-        if was_granted and former is not recent and former.encoded is not NOTHING:
+        former, self._latest = self._latest, recent
+        if self._granted and former is not recent and former.encoded is not NOTHING:
             self._file(former, 0)
-        self._granted = 0
-        ahead = min(_AHEAD, self._cache.limit / 64) if len(recent.encoded.text) > self._most else 0
-        self._file(recent, int(ahead))
-        self._granted = ahead and _size_of(recent.encoded) + int(ahead)
+        is_long = len(recent.encoded.text) > self._most
+        ahead = int(min(_AHEAD, self._cache.limit / 64)) if is_long else 0
+        self._granted = _size_of(recent.encoded) + ahead if ahead else 0
+        self._file(recent, ahead)
 
     def _file(self, recent: Recent, ahead: int) -> None:
         key, new = (self._owner, recent), recent.encoded
