@@ -12,17 +12,17 @@ import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from itertools import islice, pairwise
+from itertools import accumulate, chain, islice, pairwise
 from random import Random
 
 from tests.support import corpus, hostile, zoo
 from tests.support.hostile import stock
-from tokseam import StatefulTokenizer
+from tokseam import StatefulTokenizer, accelerate
 from tokseam._engine.pieces import Piece
 from tokseam._ids import pack
 
 # The character stands before each kind of cut, then one step further out on both sides of each.
-AT_CUTS = "x# y#\nz#,k#。#1 #a #1\n#. #b;#中，#2 #d3#"
+AT_CUTS = "x# y#\nz#,k#。#1 #a #1\n#. #b;#中，#2 #d3#ก#ั# ✅#"
 IN_WORDS = "#'s a#b ## 1#2 #\n.#! A#a  # '#"
 
 
@@ -62,9 +62,18 @@ def at_every_cut(tok, reference, texts):
 
 
 def through_the_guard(tok, reference, texts):
-    for batch in batches(filter(tok._bound.engine.fast.admits, texts)):
+    for batch in batches(filter(tok._bound.engine.fast.guard.admits, texts)):
         for text, ids in zip(batch, tok.encode_batch(batch, add_special_tokens=False), strict=True):
             yield text, ids == stock(reference, text)
+
+
+def through_a_drop_in(drop_in, reference, texts):
+    for text in texts:
+        splits = (False, True)
+        yield (
+            text,
+            all(stock(drop_in, text, split=s) == stock(reference, text, split=s) for s in splits),
+        )
 
 
 def batches(items):
@@ -114,6 +123,11 @@ def parts(name, seed, scale):
             continue
         for _ in range(max(int(4 * scale), 1)):
             yield "edits of transcripts", edits(tok, reference, random, excerpt, 50, 16_000)
+        if name in zoo.TIKTOKEN:
+            drop_in = accelerate(reference, engine=engine)
+            growing = accumulate(excerpt() for _ in range(int(60 * scale)))
+            texts = chain(growing, (noise(400) for _ in range(int(2000 * scale))))
+            yield "tiktoken's drop-in", through_a_drop_in(drop_in, reference, texts)
         texts = (noise(20) for _ in range(int(8000 * scale)))
         yield "hostile text at every cut", at_every_cut(tok, reference, texts)
         if engine == "fast":

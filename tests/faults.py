@@ -107,11 +107,12 @@ FAULTS = {
         ("stages if all(stages) else", "stages if any(stages) else", NORMALIZERS),
     ],
     "_engine/guard.py": [
-        ("if not self._verified(text):", "if False:", GUARD),
+        ("if not self._verified(", "if False and not self._verified(", GUARD),
         ("return not self._composes or ", "return True or ", GUARD),
         ("if flagged or ", "if ", GUARD),
         (" or overlaps(content)", "", GUARD),
-        ("if len(text) > _LONGEST:", "if False:", GUARD),
+        ("len(text) <= _LONGEST and ", "", GUARD),
+        ("codes > 127", "codes > 0xFFFF", GUARD),
         ("\\u017f", "", GUARD),
     ],
     "_references/signatures.py": [

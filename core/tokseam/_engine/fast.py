@@ -42,7 +42,7 @@ class FastEngine:
             raise
         except Exception as error:
             raise Declined(f"fastokens cannot load it ({error})") from error
-        self.admits = Guard(pipeline).admits
+        self.guard = Guard(pipeline)
         self._tokens = [token["content"] for token in pipeline.added_tokens]
         self._agrees: dict[bool, bool] = {}
         if not self.agrees(reference, split=reference.default_split):
@@ -52,7 +52,7 @@ class FastEngine:
         """Whether it gives the reference's ids for the trial texts and for each added token."""
         if split not in self._agrees:
             trials = [*trial_texts(), *(f"a {t}{t} b{t}\n" for t in self._tokens)]
-            trials = list(filter(self.admits, trials))
+            trials = list(filter(self.guard.admits, trials))
             self._agrees[split] = self._encode(trials, split=split) == reference.encode(
                 trials, split=split
             )
@@ -62,7 +62,7 @@ class FastEngine:
         """A function that encodes what the guard admits, and leaves the rest to `fallback`."""
 
         def encode(texts: Sequence[str]) -> list[bytes]:
-            admitted = list(map(self.admits, texts))
+            admitted = self.guard.verdicts(texts)
             good = texts if all(admitted) else list(compress(texts, admitted))
             chunks = self._encode(good, split=split)
             if chunks is None:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import cache
 from itertools import groupby
 
@@ -10,6 +11,7 @@ from tokseam._references.base import Pipeline
 
 # Regex engines give up on very long matches, each at its own length.
 _LONGEST = 16_384
+_GROUP = 8
 # Two that Unicode has reclassified, and the long s, which fastokens does not fold to "s" in "'s".
 _DISPUTED = "\u180e\u166d\u017f"
 
@@ -24,16 +26,35 @@ class Guard:
 
     def admits(self, text: str) -> bool:
         """Whether the text holds nothing on which the two libraries may differ."""
-        if len(text) > _LONGEST:
-            return False
+        return len(text) <= _LONGEST and self._is_beyond_doubt(text)
+
+    def verdicts(self, texts: Sequence[str]) -> list[bool]:
+        """`admits` for each text. Many are quicker to check as one, which clears them all."""
+        if len(texts) < _GROUP:
+            return list(map(self.admits, texts))
+        found: list[bool] = []
+        for at in range(0, len(texts), _GROUP):
+            group = texts[at : at + _GROUP]
+            is_clear = max(map(len, group)) <= _LONGEST and self._is_beyond_doubt("\n".join(group))
+            found += [True] * len(group) if is_clear else map(self.admits, group)
+        return found
+
+    def _is_beyond_doubt(self, text: str) -> bool:
         for suspect in self._suspects:
             if suspect in text:
                 return False
         if text.isascii():
             return True
-        if not self._verified(text):
+        if not self._verified(_without_ascii(text) if len(text) > _LONGEST else text):
             return False
         return not self._composes or unicodedata.is_normalized("NFC", text)
+
+
+def _without_ascii(text: str) -> str:
+    import numpy as np
+
+    codes = np.frombuffer(text.encode("utf-32", "surrogatepass"), np.uint32)
+    return codes[codes > 127].tobytes().decode("utf-32", "surrogatepass")
 
 
 def _suspects(pipeline: Pipeline) -> list[str]:

@@ -105,6 +105,11 @@ def test_the_fast_engines_guard_passes_ordinary_text_and_nothing_doubtful():
         before = tok.stats().fallbacks
         assert tok.encode(text) == reference.encode(text).ids
         assert tok.stats().fallbacks - before == (text in doubtful), ascii(text[:20])
+    for number, text in enumerate(doubtful):  # Among long pieces, which are checked together.
+        long = f"é{corpus.prose(number, 50_000)} {text} {corpus.prose(number + 50, 50_000)}"
+        before = tok.stats().fallbacks
+        assert tok.encode(long) == reference.encode(long).ids
+        assert tok.stats().fallbacks - before == 1, ascii(text[:20])
     mixed = [f"{text}!" for text in doubtful + ordinary + doubtful[::-1]]
     assert tok.encode_batch(mixed) == [reference.encode(text).ids for text in mixed]
 
