@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tokseam._dropins.tiktoken import for_counting, is_stock_encode
     from tokseam._embeddings import CACHE_LIMIT, MAX_EMBED_LEN, Embedder, window_of
     from tokseam._errors import InvalidType
-    from tokseam._hooks.transformers import has_backend, require_support, supports
+    from tokseam._hooks.transformers import has_backend, length_named_by, require_support, supports
     from tokseam._install.import_hook import PatchPoint
     from tokseam._install.installation import installation
     from tokseam._messages import Unreadable, as_json, read, read_tools, texts_of
@@ -103,6 +103,7 @@ else:
         warn="_stock",
         ProcessLock="_threads",
         exact_chat_text="_tokenizer",
+        length_named_by="_hooks.transformers",
         limit_stretches="_tokenizer",
         options_of="_tokenizer",
         with_sessions_in_memory="_tokenizer",
@@ -144,6 +145,7 @@ __all__ = [
     "is_due",
     "is_from_old_pickle",
     "is_stock_encode",
+    "length_named_by",
     "limit_stretches",
     "on_first_use",
     "options_of",

@@ -19,7 +19,7 @@ from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from tokseam import InvalidInput
-from tokseam.extension import exact_chat_text, require_support, shows_tools
+from tokseam.extension import exact_chat_text, length_named_by, require_support, shows_tools
 from tokseam_langchain._counting.prompt import count_prompt
 from tokseam_langchain._messages import to_openai, tool_schemas
 from tokseam_langchain._models.base import TakesIds
@@ -34,7 +34,6 @@ _SHAPING = (
     *("chat_template", "response_template", "special_tokens_map"),
     *("sanitize_control_tokens", "chat_control_tokens"),
 )
-_NO_LENGTH = 10**9  # transformers gives a huge number where a tokenizer names none.
 _TAIL = 128  # Ids at the end of a prompt, among which the reply's turn begins.
 # With the tools, these shape a prompt.
 _COUNTED = ("tool_choice", "chat_template_kwargs", "reasoning_effort", "extra_body")
@@ -143,13 +142,11 @@ class ChatTokseam(BaseChatModel, TakesIds):
         *,
         tool_choice: Any = None,
         chat_template_kwargs: dict[str, Any] | None = None,
-        reasoning_effort: str | None = None,
-        extra_body: dict[str, Any] | None = None,
+        **options: Any,
     ) -> int:
         """How many ids the model is handed for these messages. `trim_messages` can count by it."""
-        call: dict[str, Any] = {"chat_template_kwargs": chat_template_kwargs}
-        call |= {"reasoning_effort": reasoning_effort} if reasoning_effort else {}
-        rendering, format_ = self._rendering(self._options({**call, "extra_body": extra_body}))
+        call = {**options, "chat_template_kwargs": chat_template_kwargs}
+        rendering, format_ = self._rendering(self._options(call))
         schemas, begun = tool_schemas(tools), 0
         if tool_choice and messages:
             tools, forced = self._offer(rendering, format_, schemas, tool_choice)
@@ -270,15 +267,17 @@ class ChatTokseam(BaseChatModel, TakesIds):
         rendering = {**self.chat_template_kwargs, **changed}
         if effort:
             own = getattr(self.tokenizer.reference, "chat_template", "")
-            rendering |= _for_effort(effort, str(rendering.get("chat_template") or own))
+            implied = _for_effort(effort, str(rendering.get("chat_template") or own))
+            if any(changed.get(name, value) != value for name, value in implied.items()):
+                raise InvalidInput(f"reasoning_effort={effort!r} contradicts chat_template_kwargs.")
+            rendering |= implied
         return rendering, self._find_format(rendering) if changed or effort else self._format
 
     def _found_profile(self) -> dict[str, Any] | None:
         private = self.__pydantic_private__ or {}
         if "_format" not in private:  # LangChain's validators ask before there is a backend.
             return None
-        own = getattr(self.tokenizer.reference, "model_max_length", _NO_LENGTH)
-        context = self._backend.context() or (int(own) if own < _NO_LENGTH else None)
+        context = self._backend.context() or length_named_by(self.tokenizer.reference)
         calls = bool(self._format and self._format.has_calls)
         return {
             **({"max_input_tokens": context} if context else {}),

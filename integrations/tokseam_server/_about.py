@@ -8,9 +8,9 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from tokseam import StatefulTokenizer
+from tokseam.extension import length_named_by
 from tokseam_server._settings import Settings
 
-_NO_WINDOW = 10**9  # transformers gives a huge number where a tokenizer names no length.
 _LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
 
@@ -29,8 +29,7 @@ def window_of(tok: StatefulTokenizer, settings: Settings) -> int | None:
             config = config.get("text_config") or config
             if lengths := [config[key] for key in _LENGTHS if isinstance(config.get(key), int)]:
                 return int(min(lengths))
-    own = getattr(tok.reference, "model_max_length", _NO_WINDOW)
-    return int(own) if own < _NO_WINDOW else None
+    return length_named_by(tok.reference)
 
 
 def routes(tok: StatefulTokenizer, settings: Settings, window: int | None) -> APIRouter:

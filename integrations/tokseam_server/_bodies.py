@@ -1,7 +1,7 @@
 """What the routes' JSON has in common, and messages as text."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Annotated, Any, TypeVar
 
@@ -20,6 +20,7 @@ _RESERVED = frozenset(
 )
 _OVERRIDDEN = ("tokenize", "add_generation_prompt", "continue_final_message")  # As in vLLM.
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 def whole_characters(text: str) -> str:
@@ -49,7 +50,7 @@ class Chat(Body):
     chat_template: str | None = None
     chat_template_kwargs: dict[str, Any] | None = None
     reasoning_effort: str | None = None
-    documents: Annotated[list[dict[str, Any]], Field(fail_fast=True)] | None = None
+    documents: Any = None
 
     def text_or_messages(
         self, text: str | None, field: str, tok: StatefulTokenizer, settings: Settings
@@ -71,16 +72,26 @@ class Chat(Body):
         """vLLM's way. Where vLLM would refuse, or lose text, the messages are adapted instead."""
         options, messages = self._options(settings), self.messages or []
         template = options["chat_template"] or getattr(tok.reference, "chat_template", None)
-        if all("function" in tool for tool in self.tools or ()):
-            try:
-                chat = _vllm.conversation(messages, str(template))
-                tools = {"tools": _vllm.tools_of(self.tools)} if self.tools else {}
-                return render(chat, **{**options, **tools})
-            except (NoSuchText, InputTooLarge):
-                raise
-            except Exception:  # A template raises whatever its author chose.
-                pass
-        return render(read(messages, text_only=True).chat, **options, normalize=True)
+
+        def adapted(render: Callable[..., U]) -> U:
+            return render(read(messages, text_only=True).chat, **options, normalize=True)
+
+        if not all("function" in tool for tool in self.tools or ()):
+            return adapted(render)
+        try:
+            chat = _vllm.conversation(messages, str(template))
+            plain = {**options, "tools": _vllm.tools_of(self.tools)} if self.tools else options
+            result = render(chat, **plain)
+            text = result if isinstance(result, str) else tok.render_chat(chat, **plain)
+        except (NoSuchText, InputTooLarge):
+            raise
+        except Exception:  # A template raises whatever its author chose.
+            return adapted(render)
+        if lost := _vllm.lost_from(text, chat):
+            with suppress(Exception):
+                if any(map(adapted(tok.render_chat).__contains__, lost)):
+                    return adapted(render)
+        return result
 
     def _options(self, settings: Settings) -> dict[str, Any]:
         given = self.chat_template_kwargs or {}

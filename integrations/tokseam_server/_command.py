@@ -49,7 +49,7 @@ def serve(
     ] = None,
     max_body: Annotated[int, typer.Option(min=1, help="Bytes in a request.")] = Settings.max_body,
     max_stretch: Annotated[
-        int | None, typer.Option(min=1, help="Characters in a row with no place to cut them.")
+        int | None, typer.Option(min=2**14, help="Characters in a row with no place to cut them.")
     ] = None,
     engine: EngineOption = "reference",
     verify: Annotated[

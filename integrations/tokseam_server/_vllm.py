@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 Json = dict[str, Any]
@@ -15,6 +17,7 @@ _TEXT_KEYS = {"refusal": "refusal", "thinking": "thinking"} | dict.fromkeys(
     ["text", "input_text", "output_text"], "text"
 )
 _FIELDS = {"role", "content", "name", "task", "tool_calls", "tool_call_id", "refusal"}
+_PROBE, _MOST_LOST = 60, 16
 _REASONING = ("reasoning", "reasoning_content")
 
 
@@ -41,6 +44,30 @@ def conversation(messages: list[Json], template: str) -> list[Json]:
     )
     others = (each for each, chosen in zip(chat, is_system, strict=True) if not chosen)
     return [{"role": "system", "content": "\n\n".join(filter(None, texts))}, *others]
+
+
+def lost_from(rendered: str, chat: list[Json]) -> list[str]:
+    """The last words of some texts that the template left out. It may drop reasoning by design."""
+    lost, at = [], 0
+    for text in chain.from_iterable(map(_texts, chat)):
+        # Plain words, which no template trims or escapes.
+        words = max(re.findall(r"\w[\w ]*\w|\w", text[-_PROBE:]), key=len, default="")
+        if (found := rendered.find(words, at)) >= 0 or (found := rendered.find(words)) >= 0:
+            at = found
+            continue
+        lost.append(words)
+        if len(lost) == _MOST_LOST:
+            break
+    return lost
+
+
+def _texts(message: Json) -> Iterator[str]:
+    content = message["content"]
+    for text in [content] if isinstance(content, str) else (part["text"] for part in content):
+        yield text.rpartition("</think>")[2]
+    for call in message.get("tool_calls", ()):
+        yield call["function"]["name"]
+        yield from (str(v) for v in call["function"]["arguments"].values() if type(v) in (str, int))
 
 
 @lru_cache(16)

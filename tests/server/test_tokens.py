@@ -204,6 +204,9 @@ def test_what_vllm_answers_is_answered_alike(serve):
     [
         ("broken arguments", "qwen3", '"Os'),
         ("reasoning_content", "qwen3", "Hm."),
+        ("system later", "gptoss", "Be brief."),
+        ("call with text", "llama3_1", "Looking."),
+        ("developer later", "idefics3", "Be kind."),
         ("two users", "gemma3", "Hello\n\nHello"),
     ],
 )

@@ -7,6 +7,7 @@
 
 import hashlib
 import json
+import re
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -84,7 +85,10 @@ CHATS = {
     "reasoning": {"messages": calling(reasoning="Hm."), "tools": [SORTED]},
     "reasoning_content": {"messages": calling(reasoning_content="Hm."), "tools": [SORTED]},
     "result in parts": {
-        "messages": [*calling()[:2], said("tool", [text("A"), text("B")], tool_call_id="a1b2c3d4e")]
+        "messages": [
+            *calling()[:2],
+            said("tool", [text("Alpha"), text("Beta")], tool_call_id="a1b2c3d4e"),
+        ]
     },
     "broken arguments": {"messages": calling('{"city": "Os')},
     "variables": {
@@ -136,11 +140,34 @@ def answer_of(client, route, body):
     return hashlib.sha256(json.dumps(response.json(), sort_keys=True).encode()).hexdigest()[:8]
 
 
+def said_in(client, body):
+    """Which of the requests' texts the prompt holds."""
+    tokens = client.post("/tokenize", json=body).json().get("tokens", [])
+    prompt = client.post("/detokenize", json={"tokens": tokens}).json()["prompt"]
+    texts = [
+        "Hello",
+        "Hi",
+        "One",
+        "Two",
+        "Hm",
+        "No",
+        "Oslo",
+        "Snow",
+        "Looking",
+        "brief",
+        "kind",
+        "Alpha",
+        "Beta",
+    ]
+    return {text for text in texts if re.search(rf"\b{text}\b", prompt)}
+
+
 def main(folder, record=None):
     from benchmarks.vllm_front_end import Server
     from tests.server.service import Service
 
     trusting, answers, alike, differing = "--trust-request-chat-template", {}, 0, []
+    fuller = 0
     with ExitStack() as stack:
         log = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
         vllm = Server([str(Path(folder, "vllm"))], [trusting], log, stack)
@@ -150,10 +177,14 @@ def main(folder, record=None):
         for name, route, body in requests(RECORDED_FOR if record else templates.names()):
             answers[name] = expected = answer_of(theirs, route, body)
             if expected and not name.startswith(ON_PURPOSE):
-                is_alike = answer_of(ours, route, body) == expected
-                alike += is_alike
-                differing += [] if is_alike else [name]
-    print(f"{alike} answers are alike, and {len(differing)} differ.", *differing, sep="\n")
+                if answer_of(ours, route, body) == expected:
+                    alike += 1
+                elif said_in(ours, body) - said_in(theirs, body):
+                    answers[name], fuller = None, fuller + 1
+                else:
+                    differing.append(name)
+    print(f"{alike} answers are alike, and in {fuller} ours has text that vLLM's lacks.")
+    print(f"{len(differing)} differ otherwise.", *differing, sep="\n")
     if record:
         RECORDED.write_text(json.dumps(answers, indent=0) + "\n")
     sys.exit(bool(differing))

@@ -3,7 +3,6 @@
 import math
 from array import array
 from collections.abc import Sequence
-from functools import partial
 from time import perf_counter
 
 from tokseam._cache.tiered import TieredCache
@@ -54,7 +53,7 @@ class Encoder:
         self.fingerprint, self.cuts, self.sizes = known.fingerprint, known.cuts, known.sizes
         self._short, self._recent = known.short_texts, known.recent_texts
         self._preloaded = known.preloaded
-        self._encode: Encode = partial(self._by_reference, special=self._inner_special)
+        self._encode: Encode = self._by_reference
         self._encode_short = reference.short_encoder(split=split, special=self._inner_special)
         self.is_fast = bool(
             engine.fast and self.cuts and engine.fast.agrees(reference, split=split)
@@ -145,7 +144,8 @@ class Encoder:
     def encode_whole(self, texts: Sequence[str], *, is_fallback: bool = True) -> list[TokenIds]:
         """Ask the reference for all of each text, and remember nothing."""
         started, chars = perf_counter(), sum(map(len, texts))
-        chunks = self._by_reference(texts, special=self._special)
+        self.check_stretch(max(map(len, texts), default=0))
+        chunks = self._reference.encode(texts, split=self.split, special=self._special)
         self.counters.fallbacks += len(texts) if is_fallback else 0
         self.counters.count(chars, chars, started)
         return [from_chunks([chunk]) for chunk in chunks]
@@ -229,8 +229,9 @@ class Encoder:
 
     def check_stretch(self, chars: int) -> None:
         if chars > self.max_stretch:
+            why = "in a row with no place to cut them" if self.reuses else "and reuse is off"
             raise InputTooLarge(
-                f"It has {chars:,} characters in a row with no place to cut them, and the limit is "
+                f"It has {chars:,} characters {why}, and the limit is "
                 f"{self.max_stretch:,}, which --max-stretch sets."
             )
 
@@ -302,10 +303,10 @@ class Encoder:
         builder.finish(keep_loose=not has_grown)
         return builder
 
-    def _by_reference(self, texts: Sequence[str], *, special: bool) -> list[bytes]:
+    def _by_reference(self, texts: Sequence[str]) -> list[bytes]:
         if self.max_stretch < math.inf:
             self.check_stretch(max(map(len, texts), default=0))
-        return self._reference.encode(texts, split=self.split, special=special)
+        return self._reference.encode(texts, split=self.split, special=self._inner_special)
 
     def _ask(self, text: str) -> bytes:
         return self._reference.ask(text, split=self.split, special=self._special)

@@ -246,3 +246,9 @@ def _is_stock(tokenizer: object, name: str) -> bool:
     return is_stock(tokenizer, name, modules_with_harmless) and all(
         origin_of(method).rsplit(".", 2)[0] in modules_with_harmless for method in inherited
     )
+
+
+def length_named_by(tokenizer: object) -> int | None:
+    """Its `model_max_length`. transformers gives a huge number where a tokenizer names none."""
+    length = getattr(tokenizer, "model_max_length", None)
+    return int(length) if length and length < 10**9 else None

@@ -5,11 +5,13 @@ So the cache keeps to a share of the server, stops well before it is full, and e
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import accumulate
 from math import inf
 from operator import methodcaller
 from typing import Any, TypeVar
 
+from tokseam._errors import StoreError
 from tokseam._stores.cache import Items
 from tokseam._stores.redis_client import MEMORY, Address, Client, Memory
 from tokseam._stores.seal import Damaged
@@ -76,7 +78,8 @@ class Segments:
 
     def give_up(self, client: Client) -> None:
         """Free the cache's memory before this returns, for a save that needs it."""
-        self._each(client, "delete")
+        with suppress(StoreError):  # The save may go through all the same, and else says why not.
+            self._each(client, "delete")
 
     def usage(self) -> tuple[int, int]:
         counts = self._healing(lambda: self._each(self._writer, "hlen"))

@@ -78,14 +78,17 @@ class TakesIds(Sampling):
         """`model_kwargs` and then a call's options as one, with ChatOpenAI's spellings read."""
         options: dict[str, Any] = {}
         for given in (self.model_kwargs, call):
-            for layer in (dict(given), dict(given.get("extra_body") or {})):
-                layer.pop("extra_body", None)
-                if (longest := layer.pop("max_completion_tokens", None)) is not None:
-                    layer["max_tokens"] = longest
-                if variables := layer.pop("chat_template_kwargs", None):
-                    earlier = options.get("chat_template_kwargs", {})
-                    layer["chat_template_kwargs"] = {**earlier, **variables}
-                options.update(layer)
+            layer: dict[str, Any] = {}
+            variables = options.get("chat_template_kwargs", {})
+            for name, value in (*given.items(), *(given.get("extra_body") or {}).items()):
+                name = "max_tokens" if name == "max_completion_tokens" else name
+                if name == "chat_template_kwargs":
+                    variables = {**variables, **(value or {})}
+                elif name == "max_tokens" and None not in (value, layer.get(name)):
+                    layer[name] = min(value, layer[name])  # Both limits hold.
+                elif name != "extra_body" and (value is not None or name not in layer):
+                    layer[name] = value
+            options |= layer | ({"chat_template_kwargs": variables} if variables else {})
         if options.get("reasoning_effort", "") is None:
             del options["reasoning_effort"]
         return options

@@ -161,7 +161,9 @@ class Server:
                 cards = None
             except ValueError:
                 cards = None
-            card = self._cards[name] = Card.among(cards, name)
+            card = Card.among(cards, name)
+            if card.context or not options:  # A glance may have met a server that is starting.
+                self._cards[name] = card
         return card
 
     @contextmanager

@@ -303,3 +303,12 @@ def test_a_long_timeout_in_the_url_is_not_the_caches(redis_url, opener):
 
     assert timeouts("?socket_timeout=20") == [20, 1]
     assert timeouts("?cache_timeout=3") == [5, 3]
+
+
+def test_a_cache_that_cannot_be_removed_does_not_fail_a_save(worker):
+    with servers.Redis() as server, redis.Redis.from_url(server.url) as admin:
+        admin.execute_command("ACL SETUSER app on >secret ~tokseam:session:* +@all")
+        admin.set("other", bytes(8_000_000))
+        admin.config_set("maxmemory", int(admin.info("memory")["used_memory"] / 0.85))
+        save(worker(server.url.replace("//", "//app:secret@")), TEXT)
+        assert worker(server.url).session("chat").text == TEXT

@@ -343,6 +343,7 @@ def test_max_completion_tokens_limits_the_reply_however_it_is_given(build, serve
     for options, call in (
         ({"max_tokens": 9}, limit),
         ({"model_kwargs": limit}, {}),
+        ({}, {"max_tokens": 5, "extra_body": {"max_completion_tokens": 50}}),
         ({"model_kwargs": {"max_tokens": 9}}, {"extra_body": limit}),
         ({"model_kwargs": {"max_completion_tokens": 9}}, {"max_tokens": 5}),
     ):
@@ -387,6 +388,9 @@ def test_what_would_have_no_effect_is_refused(build, chat, server):
         build().invoke("Hi", reasoning_effort="low")
     with pytest.raises(InvalidInput, match=r"^reasoning_effort"):
         chat("qwen3", model_kwargs={"reasoning_effort": "low"})
+    with pytest.raises(InvalidInput, match="contradicts"):
+        quiet = chat("qwen3", model_kwargs={"reasoning_effort": "none"})
+        quiet.invoke("Hi", chat_template_kwargs={"enable_thinking": True})
     with pytest.raises(InvalidInput, match=r"^chat_template_kwargs"):
         llm = TokseamLLM(model="m", base_url=server.url, tokenizer=stateful("smollm2"))
         llm.invoke("Hi", extra_body=NO_THINKING)
@@ -394,9 +398,9 @@ def test_what_would_have_no_effect_is_refused(build, chat, server):
 
 
 def test_the_profile_has_the_servers_context_or_else_the_tokenizers(chat, server):
-    as_vllm(server, 3000)
     model = chat("qwen3")
-    assert not server.headers
+    assert not server.headers and "max_input_tokens" not in model.profile
+    as_vllm(server, 3000)
     SummarizationMiddleware(model, trigger=("fraction", 0.8))
     assert (model.profile["max_input_tokens"], model.profile["tool_calling"]) == (3000, True)
     down = chat(base_url=f"http://{HOST}:{free_port()}/v1").profile
