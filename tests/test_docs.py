@@ -4,27 +4,18 @@ import os
 import re
 import subprocess
 import sys
-import textwrap
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from benchmarks.apps import mock_openai
+from tests.server.service import Service
 from tests.support import zoo
 from tests.support.cache import ROOT
+from tests.support.pages import FENCE, program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FENCE = re.compile(r"^( *)(```+)(\w*)[^\n]*\n(.*?)^\1\2 *$", re.MULTILINE | re.DOTALL)
-
-
-def program(page: Path) -> str:
-    """The page's Python blocks, each line at its own number, so a traceback points at the page."""
-    text, code = page.read_text(encoding="utf-8"), ""
-    for block in FENCE.finditer(text):
-        if block[3] == "python":
-            code += "\n" * (text.count("\n", 0, block.start(4)) - code.count("\n"))
-            code += textwrap.dedent(block[4])
-    return code
 
 
 def prose(page: Path) -> str:
@@ -65,10 +56,19 @@ def anchors(page: Path) -> set[str]:
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if program(page)], ids=lambda p: p.name)
-def test_the_python_runs(page, tmp_path):
+def test_the_python_runs(page, tmp_path, monkeypatch):
     zoo.tiktoken("r50k_base")  # The one vocabulary that is built on first need.
-    result = run(page, tmp_path)
+    with ExitStack() as stack:
+        if "SERVICE_URL" in program(page):
+            monkeypatch.setenv("SERVICE_URL", stack.enter_context(Service("cl100k_base")).url)
+        result = run(page, tmp_path)
     assert result.returncode == 0, result.stderr
+
+
+def test_the_readme_is_short_and_leads_to_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert len(readme.splitlines()) < 200
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
