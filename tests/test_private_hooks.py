@@ -8,7 +8,7 @@ from jinja2.utils import Namespace
 from langchain_anthropic import ChatAnthropic
 from langchain_openai import ChatOpenAI
 from llama_index.core.memory import ChatMemoryBuffer, ChatSummaryMemoryBuffer
-from transformers import BatchEncoding, GenerationMixin
+from transformers import BatchEncoding, GenerationMixin, MBartTokenizer
 from transformers.utils import chat_template_utils
 
 import tokseam
@@ -34,6 +34,8 @@ HOOKS = {
         "_eventual_warn_about_too_long_sequence"
     ),
     lambda: zoo.transformers("smollm2"): "_vocab _merges",
+    lambda: zoo.transformers("t5"): "_vocab_scores",
+    lambda: MBartTokenizer: "_switch_to_input_mode",
     lambda: BatchEncoding({}): "_encodings",
     lambda: chat_template_utils: "_compile_jinja_template _CONTROL_TOKEN_START _CONTROL_TOKEN_END",
     parser: "_close_current _reset_to_implicit _current _opened _captures _body _pos _buffer",

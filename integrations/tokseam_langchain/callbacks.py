@@ -40,7 +40,7 @@ _ATTEMPTS = 8
 class CallReport:
     """What one model call's prompt came to."""
 
-    session: str | None  # None if the call named no conversation, or was made on its side.
+    session: str | None  # None if the call named no conversation, or only inherited its name.
     prompt_tokens: int
     kept_tokens: int  # The prompt's leading tokens that the session held already.
     chars_reused: int
@@ -203,7 +203,9 @@ class TokseamCallbackHandler(BaseCallbackHandler):
             encoded = min(self.tokenizer.stats().chars_encoded - before, len(prompt))
             session.update(whole)
         reused = len(prompt) - encoded
-        return CallReport(session.name, prompt_tokens, kept, reused, encoded, len(session), False)
+        return CallReport(
+            session.name, prompt_tokens, kept, reused, encoded, len(session), saved=False
+        )
 
 
 @contextmanager

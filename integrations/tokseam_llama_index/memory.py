@@ -51,7 +51,7 @@ class StableWindowMemory(ChatMemoryBuffer):
         **kwargs: Any,
     ) -> Self:
         """As `ChatMemoryBuffer`'s. `tools` may be tools, functions or schemas."""
-        Window(1 if token_limit is None else token_limit, step)
+        Window(1 if token_limit is None else token_limit, step)  # Only to check them.
         history = None if chat_history is None else list(chat_history)  # The store would keep it.
         memory: Any = super().from_defaults(
             history, llm, chat_store, chat_store_key, token_limit, tokenizer_fn, **kwargs

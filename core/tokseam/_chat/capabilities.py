@@ -36,7 +36,7 @@ def blank_tokenizer() -> Any:
 
 
 @lru_cache(maxsize=256)
-def capabilities_of(template: str, with_tools: bool) -> "Capabilities":
+def capabilities_of(template: str, *, with_tools: bool) -> "Capabilities":
     return Capabilities(template, with_tools=with_tools)
 
 
@@ -159,7 +159,9 @@ class Capabilities:
 
     @cached_property
     def call_form(self) -> CallForm:
-        return self._call_form or CallForm(False, False, self.required_reasoning_key)
+        return self._call_form or CallForm(
+            as_json=False, is_named=False, reasoning_key=self.required_reasoning_key
+        )
 
     @property
     def lacks_calls(self) -> bool:

@@ -82,7 +82,9 @@ class Window:
             return fixed + before[first] + task + before[-1] - before[start.at]
 
         size = estimate if count is None else lambda start: count(kept(start))
-        search = _Search(self.max_tokens, size, estimate if is_guided else None, is_remote)
+        search = _Search(
+            self.max_tokens, size, estimate if is_guided else None, is_remote=is_remote
+        )
         spacing = self.step * self.max_tokens
         if count_text is None and spacing:
             # Bytes may be far from the counter's tokens. Powers of two keep the grids nested.
@@ -108,6 +110,7 @@ class _Search:
         budget: int,
         size: Callable[[_Start], int],
         estimate: Callable[[_Start], int] | None,
+        *,
         is_remote: bool,
     ) -> None:
         self._budget, self._size, self._estimate = budget, size, estimate

@@ -88,7 +88,7 @@ def rendering_route(bound: BoundEngine, template: str | None) -> tuple[str, str]
         return None
     from tokseam._render.route import route_of
 
-    tokenizer = source if hasattr(source, "apply_chat_template") else blank_tokenizer()
+    tokenizer = _able_to_render(source)
     if hooks.has_own_chat(tokenizer):
         return "in full", f"{type(tokenizer).__name__} has its own apply_chat_template"
     if not bound.engine.reuses:
@@ -101,11 +101,15 @@ def rendering_route(bound: BoundEngine, template: str | None) -> tuple[str, str]
 
 def shows_tools(source: Any, template: str | None) -> bool:
     """Whether this template, or else the tokenizer's own, has a place for tools."""
-    tokenizer = source if hasattr(source, "apply_chat_template") else blank_tokenizer()
+    tokenizer = _able_to_render(source)
     if template is None and not getattr(tokenizer, "chat_template", None):
         return hooks.has_own_chat(tokenizer)
-    capabilities = capabilities_of(tokenizer.get_chat_template(template, [{}]), True)
+    capabilities = capabilities_of(tokenizer.get_chat_template(template, [{}]), with_tools=True)
     return not capabilities.lacks_tools
+
+
+def _able_to_render(source: Any) -> Any:
+    return source if hasattr(source, "apply_chat_template") else blank_tokenizer()
 
 
 def _exact_text(bound: BoundEngine, chat: "_Chat") -> str:
@@ -154,7 +158,7 @@ class _Chat:
                     "tokseam.accelerate(tokenizer), which takes every option."
                 )
         native = hasattr(source, "apply_chat_template")
-        self.tokenizer = source if native else blank_tokenizer()
+        self.tokenizer = _able_to_render(source)
         self._stock = partial(_stock_apply, self.tokenizer)
         sanitize = options.pop("sanitize_control_tokens", None)
         default = getattr(self.tokenizer, "sanitize_control_tokens", False)
@@ -173,7 +177,7 @@ class _Chat:
             template = self.tokenizer.get_chat_template(template, tools)
             options["chat_template"] = template
             if normalize:
-                capabilities = capabilities_of(template, tools is not None)
+                capabilities = capabilities_of(template, with_tools=tools is not None)
                 messages, options["tools"], losses, self.sources = normalized(
                     messages, tools, capabilities
                 )

@@ -62,5 +62,6 @@ def _start(
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
 
 
+# Only for `--help`: `main` hands `run` to argparse before Typer sees it.
 def _run() -> None:
     """Run a Python app with its tokenizers accelerated."""

@@ -47,7 +47,7 @@ def check(
     fields["trial_chars_reused"] = stats.chars_reused
     fields["trial_chars_encoded"] = stats.chars_encoded
     fields["trial_mismatches"] = mismatches = tok.stats().mismatches
-    print_fields(fields, as_json)
+    print_fields(fields, as_json=as_json)
     if mismatches:
         raise typer.Exit(1)
 

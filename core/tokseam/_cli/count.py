@@ -93,7 +93,7 @@ def count(
                     else:
                         chunks = _with_hint(chunks) if (name, form) == ("-", "auto") else chunks
                         chunks = _reported(chunks, stream, name, report)
-                        result = _count_text(tok, chunks, special_tokens)
+                        result = _count_text(tok, chunks, special=special_tokens)
                 counts.append((name, result))
             except InvalidInput as error:
                 errors.append({"file": name, "message": str(error)})
@@ -117,7 +117,7 @@ def count(
         raise typer.Exit(1)
 
 
-def _count_text(tok: StatefulTokenizer, chunks: Iterator[str], special: bool) -> Count:
+def _count_text(tok: StatefulTokenizer, chunks: Iterator[str], *, special: bool) -> Count:
     if tok.incremental and bound_engine_of(tok).reference.frame is not None:
         frame = tok.count("", add_special_tokens=special)
         return Count("text", frame + sum(map(len, tok.encode_stream(chunks))))

@@ -64,7 +64,7 @@ def show(name: Name, location: StoreOption, as_json: AsJson = False) -> None:
         "starts": text[:60],
         "ends": text[-60:],
     }
-    print_fields(fields, as_json)
+    print_fields(fields, as_json=as_json)
 
 
 def export(

@@ -16,7 +16,7 @@ def opened(location: str, *, create: bool = False) -> closing[Store]:
 def stats(location: StoreOption, as_json: AsJson = False) -> None:
     """Say how many sessions and segments a store holds, and the space that they take."""
     with opened(location) as store:
-        print_fields({"store": store.location, **asdict(store.usage())}, as_json)
+        print_fields({"store": store.location, **asdict(store.usage())}, as_json=as_json)
 
 
 def clear(location: StoreOption) -> None:

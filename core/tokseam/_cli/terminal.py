@@ -43,7 +43,7 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_fields(fields: Mapping[str, object], as_json: bool) -> None:
+def print_fields(fields: Mapping[str, object], *, as_json: bool) -> None:
     if as_json:
         print_json(fields)
         return

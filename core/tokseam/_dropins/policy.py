@@ -1,6 +1,6 @@
 """When a drop-in turns to an engine. Text that is seen only once must not get slower.
 
-Every threshold is here. They decide how much work is done, and never which ids come out.
+These thresholds decide how much work is done, and never which ids come out.
 """
 
 import sys

@@ -107,7 +107,7 @@ class Embedder:
         means = {n: Mean() for n, text in enumerate(texts) if chunker.excess(text) > 0}
         whole = _Request([lead + text for n, text in enumerate(texts) if n not in means])
         chunks = ((n, chunk) for n in means for chunk in chunker.split(texts[n]))
-        with _progress(self._show_progress, sum(map(len, texts))) as advance:
+        with _progress(sum(map(len, texts)), shown=self._show_progress) as advance:
             if whole.texts:
                 yield whole
                 _check_answer(whole)
@@ -173,7 +173,7 @@ def window_of(model: object, max_tokens: int | None) -> int:
 
 
 @contextmanager
-def _progress(shown: bool, total: int) -> Iterator[Callable[[int], None]]:
+def _progress(total: int, *, shown: bool) -> Iterator[Callable[[int], None]]:
     if not shown:
         yield lambda done: None
         return

@@ -111,7 +111,8 @@ class _Reader:
             _refuse_stray_text(message)
         message["role"] = "tool" if role == "function" else role
         is_one_text = isinstance(content, str | None) or outline.is_stream
-        message["content"] = _content(blocks.parts, "" if outline.is_stream else None, is_one_text)
+        joint = "" if outline.is_stream else "\n"
+        message["content"] = _content(blocks.parts, joint, is_one_text=is_one_text)
         if blocks.is_assistant:
             return [message, *blocks.results]
         return [*blocks.results, message] if blocks.parts or not blocks.results else blocks.results
@@ -176,11 +177,11 @@ def _is_plain(message: Json) -> bool:
     return type(message["content"]) is str and message["role"] in ("user", "system")
 
 
-def _content(parts: list[Json], joint: str | None, is_one_text: bool) -> str | list[Json]:
+def _content(parts: list[Json], joint: str, *, is_one_text: bool) -> str | list[Json]:
     if not parts:
         return ""
     if is_one_text and all(part["type"] == "text" for part in parts):
-        return ("\n" if joint is None else joint).join(part["text"] for part in parts)
+        return joint.join(part["text"] for part in parts)
     return parts
 
 

@@ -16,10 +16,10 @@ def read_tools(tools: Iterable[Any] | None, *, keep_bare: bool = False) -> list[
     """
     if isinstance(tools, str | bytes | Mapping) or not isinstance(tools, Iterable | None):
         raise InvalidType(f"tools must be a list of tools, not {type(tools).__name__}.")
-    return [each for tool in tools or () for each in _tools_in(tool, keep_bare)]
+    return [each for tool in tools or () for each in _tools_in(tool, keep_bare=keep_bare)]
 
 
-def _tools_in(tool: Any, keep_bare: bool) -> Iterator[Any]:
+def _tools_in(tool: Any, *, keep_bare: bool) -> Iterator[Any]:
     match tool:
         case {"function": Mapping()}:
             yield tool

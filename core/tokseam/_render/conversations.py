@@ -18,13 +18,15 @@ if TYPE_CHECKING:
     from tokseam._render.loops import Trace
 
 _STRIDE = 4  # Waypoints lie at multiples of its powers.
-_REWOUND = 8  # Messages. A conversation that parts from another before these is a new one.
+_REWOUND = (
+    8  # A conversation that differs from a known one before its last so many messages is new.
+)
 _BLOCK = 32
 _PER_MESSAGE = 200
 
 
 class Conversation(NamedTuple):
-    """Nothing here is changed once it is kept. But for the first, each list goes by message."""
+    """Nothing here is changed once it is kept. All lists but `outlines` go by message."""
 
     outlines: list[object]  # For each block of messages, which spares a look at each.
     spellings: list[Spelling]  # Of the messages as they were given.

@@ -55,7 +55,7 @@ def spellings_of(messages: list[Any]) -> list[Spelling]:
 
 
 def outline_of(messages: list[Any]) -> object:
-    """Is equal for two lists of dicts only if their spellings are, and takes far fewer objects."""
+    """A compact key for a block of messages: equal for two only if their spellings are."""
     if set(map(type, messages)) != {dict}:
         return None
     values = list(chain.from_iterable(map(dict.values, messages)))

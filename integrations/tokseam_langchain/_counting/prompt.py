@@ -33,7 +33,7 @@ def count_prompt(
     options = {"add_generation_prompt": True, **options, "normalize": True}
     options["tools"] = tool_schemas(tools)
     counts, refusals = [], []
-    for chat in _readings(to_openai(given), trimming):
+    for chat in _readings(to_openai(given), trimming=trimming):
         chat = _with_calls(chat)
         opened = _with_opening(chat)
         for attempt in [opened] if trimming or opened is chat else [chat, opened]:
@@ -74,7 +74,7 @@ def template_arguments(extra_body: Mapping[str, Any] | None) -> dict[str, Any]:
     return dict((extra_body or {}).get("chat_template_kwargs") or {})
 
 
-def _readings(chat: Chat, trimming: bool) -> list[Chat]:
+def _readings(chat: Chat, *, trimming: bool) -> list[Chat]:
     """The orders in which the list may be meant. An app may have put its system prompt first."""
     start = _system_end(chat)
     backward = chat[:start] + chat[start:][::-1]

@@ -11,7 +11,7 @@ _PRIVATE_USE = range(0xF0000, 0xF0100)
 
 
 class Stretch(NamedTuple):
-    """Characters that are one message's. A footprint is an empty one if its text was cut up."""
+    """A range of the text that is one message's. It is empty if the template split its text."""
 
     start: int
     end: int
