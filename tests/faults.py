@@ -90,7 +90,11 @@ FAULTS = {
         ("part if least == 1 else", "part if least else", PATTERNS),
         ("x.first | y.first if x.may_be_empty else", "x.first if x.may_be_empty else", PATTERNS),
         ("x.last | y.last if y.may_be_empty else", "y.last if y.may_be_empty else", PATTERNS),
-        ("x.behind | y.behind if x.may_be_empty", "x.behind if x.may_be_empty", PATTERNS),
+        (
+            "x.behind | y.behind if x.may_be_empty",
+            "x.behind if x.may_be_empty",
+            (PATTERNS[0], "look_back"),
+        ),
         (" and y.always_matches) or", ") or", PATTERNS),
     ],
     "_cuts/splitters.py": [

@@ -165,6 +165,13 @@ def test_a_match_that_takes_anything_but_a_newline_leaves_that_cut():
     check_cuts(reference)
 
 
+@pytest.mark.parametrize("source", [r"1?(?<=a),\.|.", r"\d*\b,\.|."])
+def test_a_look_back_counts_behind_what_may_be_empty(source):
+    reference = revealing(None, split_by([source]))
+    assert patterns.read(source).crosses("a", ",")
+    check_cuts(reference, [*CHARACTERS, ",."])
+
+
 def test_words_that_run_across_spaces_are_cut_only_elsewhere():
     reference = revealing(None, split_by([r"\p{L}+(?: \p{L}+)*|\p{N}| ?[^\s\p{L}\p{N}]+|\s+"]))
     safe = StatefulTokenizer(reference)._bound.engine.cuts.safe

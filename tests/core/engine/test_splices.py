@@ -3,7 +3,7 @@
 import pytest
 from tokenizers import pre_tokenizers
 
-from tests.support import hostile, zoo
+from tests.support import corpus, hostile, zoo
 from tests.support.hostile import stock
 from tests.support.revealing import revealing, revealing_encoding
 from tokseam import StatefulTokenizer
@@ -96,3 +96,12 @@ def test_the_short_way_with_a_text_changed_anywhere(engine):
     for end, char in enumerate(TEXT, 1):
         session.append(char)
         assert session.ids == tok.encode(TEXT[:end]) == stock(reference, TEXT[:end])
+
+
+def test_the_short_way_joins_the_words_of_a_text_that_grows_by_them(cl100k):
+    tok, text = StatefulTokenizer(cl100k), corpus.prose(1, 5000)
+    for word in corpus.prose(2, 3000).split():
+        text += f" {word}"
+        ids = tok.encode(text)
+        assert ids == stock(cl100k, text)
+    assert len(ids._chunks) < 20
