@@ -165,11 +165,16 @@ def test_a_match_that_takes_anything_but_a_newline_leaves_that_cut():
     check_cuts(reference)
 
 
-@pytest.mark.parametrize("source", [r"1?(?<=a),\.|.", r"\d*\b,\.|."])
-def test_a_look_back_counts_behind_what_may_be_empty(source):
-    reference = revealing(None, split_by([source]))
+def test_a_look_back_counts_behind_what_may_be_empty():
+    source = r"1?(?<=a),\.|."
     assert patterns.read(source).crosses("a", ",")
-    check_cuts(reference, [*CHARACTERS, ",."])
+    check_cuts(revealing(None, split_by([source])), [*CHARACTERS, ",."])
+
+
+def test_a_word_boundary_behind_what_may_be_empty_leaves_no_cut_after_a_word():
+    source = r"\d*\b,\.|."
+    assert patterns.read(source).crosses("a", ",")
+    assert not StatefulTokenizer(revealing(None, split_by([source]))).incremental
 
 
 def test_words_that_run_across_spaces_are_cut_only_elsewhere():
