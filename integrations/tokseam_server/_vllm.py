@@ -113,7 +113,8 @@ def _message(given: Json, *, as_parts: bool) -> Json:
     if thoughts and role == "assistant":
         if not isinstance(thoughts[0], str) or thoughts[-1] not in ("", thoughts[0]):
             raise Foreign
-        message |= dict.fromkeys(_REASONING, thoughts[0])
+        # gpt-oss reads `thinking`, which only newer versions of transformers fill in.
+        message = {"thinking": thoughts[0], **message, **dict.fromkeys(_REASONING, thoughts[0])}
     names = ["tool_call_id", "name", "task"] if role == "tool" else ["name", "task"]
     return message | {key: given[key] for key in names if isinstance(given.get(key), str)}
 
