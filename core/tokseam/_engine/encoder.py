@@ -19,6 +19,7 @@ from tokseam._references.base import Frame, Reference
 from tokseam._verifying import is_due, report_mismatch
 
 _NO_FRAME = Frame()
+_QUICK_SHORTS = 3  # A quick reference's texts are remembered whole up to so many times `short`.
 _CHECKED_STRETCHES = 4  # Under a limit on stretches, `verify` checks texts up to so many times it.
 
 
@@ -73,6 +74,8 @@ class Encoder:
         self._takes_short_way = is_quick and not anchor and store is None  # See `growth.py`.
         # With no segment cache behind it, a match that the search misses is encoded again.
         self._searches_all = self._takes_short_way and not self.is_fast
+        # Filing a text takes nearly as long as a quick reference does on `short` characters.
+        self._whole_up_to = self.sizes.short * (_QUICK_SHORTS if self._searches_all else 1)
         cache = TieredCache(known.segments, engine.store, counters)
         self.pieces = PieceEncoder(
             self._encode, anchor, self.fingerprint, cache, reference.chars_per_ms
@@ -89,7 +92,7 @@ class Encoder:
         # Asked first: the library leaves a UTF-8 copy in the str, which the cache must count.
         right = self._ask(text) if self._verify and self.is_due(len(text)) else None
         started = perf_counter()
-        if len(text) <= self.sizes.short:
+        if self._is_short(text):
             short, encoded = self._short.get(text), 0
             if short is None:
                 short, encoded = self._encode_short(text), len(text)
@@ -116,7 +119,7 @@ class Encoder:
         done: dict[str, TokenIds] = {}
         new, planned = [], []
         for text in dict.fromkeys(texts):
-            if len(text) > self.sizes.short:
+            if not self._is_short(text):
                 found = self._matches(text)
                 planned.append((self._plan(text, found), found))
             elif (short := self._short.get(text)) is None:
@@ -238,6 +241,9 @@ class Encoder:
     def verified(self, text: str, ids: TokenIds) -> TokenIds:
         """`ids` itself if the reference agrees. Otherwise the reference's, and reuse stops."""
         return self._compared(ids, self._ask(text), len(text))
+
+    def _is_short(self, text: str) -> bool:
+        return len(text) <= (self.sizes.short if self._preloaded else self._whole_up_to)
 
     def _recall_verified(self, text: str) -> "array[int]":
         right, started = self._ask(text), perf_counter()
