@@ -222,7 +222,7 @@ def resume() -> None:
                 session.append(turn())
                 session.save()
         resumes, stocks = [], []
-        for _ in range(3):
+        for _ in range(11):
             new = turn()
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 seconds, ids = process.submit(resume_once, store, engine, new).result()

@@ -13,13 +13,13 @@ from collections.abc import Callable, Iterable
 from itertools import accumulate, count
 from random import Random
 from resource import RUSAGE_CHILDREN, getrusage
+from statistics import median
 from typing import Any
 
 from benchmarks.harness import table
 from tests.support import corpus, zoo
 from tokseam import StatefulTokenizer
 
-ROUNDS = 3
 SEEDS = count(1)
 HAN = "的一是不了人我在有他这为之大来以个中上们到说国和地也子时道出而要于就下得可你年生"
 THAI = ["วันนี้", "อากาศ", "ดีมาก", "เรา", "ไป", "เดินเล่น", "กัน", "ที่", "สวน", "ครับ"]
@@ -64,7 +64,7 @@ def typed(start: str, more: str) -> list[str]:
 # Each gives the texts of one round, at a scale of 1 or 4.
 SHAPES: dict[str, Callable[[int], list[str]]] = {
     "New texts of 600 characters": lambda scale: [prose(600) for _ in range(250 * scale)],
-    "New texts of 2,000": lambda scale: [prose(2000) for _ in range(100 * scale)],
+    "New texts of 1,600": lambda scale: [prose(1600) for _ in range(100 * scale)],
     "New texts of 6,000": lambda scale: [prose(6000) for _ in range(40 * scale)],
     "One new long text": lambda scale: [prose(200_000 * scale)],
     "Short conversations behind one prompt": lambda scale: behind_a_prompt(scale, 1000, 200),
@@ -85,19 +85,22 @@ SHAPES: dict[str, Callable[[int], list[str]]] = {
 }
 
 
-def share(stock: Callable[[str], Any], tok: StatefulTokenizer, make: Callable[[], Any]) -> float:
-    """The least time of ours in any round, over the least of stock's."""
-    least = {stock: float("inf"), tok.encode: float("inf")}
-    for _ in range(ROUNDS):
-        texts, results = make(), []
-        for encode in least:
+def share(
+    stock: Callable[[str], Any], tok: StatefulTokenizer, rounds: int, make: Callable[[], Any]
+) -> float:
+    """The median of our time over stock's. The two of a round meet the machine at one speed."""
+    shares = []
+    for _ in range(rounds):
+        texts, results, seconds = make(), [], []
+        for encode in stock, tok.encode:
             fresh = [(text + " ")[:-1] for text in texts]
             started = time.process_time()
             results.append(list(map(encode, fresh)))
-            least[encode] = min(least[encode], time.process_time() - started)
+            seconds.append(time.process_time() - started)
         if results[1] != results[0]:
             raise SystemExit("The ids differ from stock's.")
-    return least[tok.encode] / least[stock]
+        shares.append(seconds[1] / seconds[0])
+    return median(shares)
 
 
 def short_lived() -> None:
@@ -120,10 +123,10 @@ def short_lived() -> None:
 def main(word: str = "") -> None:
     os.sched_setaffinity(0, [0])  # Threads on two virtual cores slow each other, and blur CPU time.
     encoding, backend = zoo.tiktoken("o200k_base"), zoo.load("qwen")
-    libraries = [(encoding, encoding.encode), (backend, lambda text: backend.encode(text).ids)]
+    libraries = [(encoding, encoding.encode, 9), (backend, lambda t: backend.encode(t).ids, 3)]
     pairs = [
-        (stock, StatefulTokenizer(reference, engine=engine))
-        for reference, stock in libraries
+        (stock, StatefulTokenizer(reference, engine=engine), rounds)
+        for reference, stock, rounds in libraries
         for engine in ("reference", "fast")
     ]
     rows = []
