@@ -58,9 +58,7 @@ class BoundEngine:
         return encoder
 
     def limit_stretches(self, chars: int) -> None:
-        self._max_stretch = chars
-        for encoder in self._encoders.values():
-            encoder.max_stretch = chars
+        self._max_stretch, self._encoders = chars, {}
 
     def preload(self, texts: Iterable[str]) -> None:
         for text in texts:

@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Sequence
+from functools import partial
 from time import perf_counter
 
 from tokseam._cache.tiered import TieredCache
@@ -46,7 +47,7 @@ class Encoder:
     ) -> None:
         self.engine, self.counters = engine, counters
         self._reference, self._verify = reference, options.verify
-        self.split, self._special, self.max_stretch = split, special, max_stretch
+        self.split, self._special, self._max_stretch = split, special, max_stretch
         # Special tokens are added to the joined ids, unless only the reference knows where they go.
         self._frame = reference.frame if special and reference.frame != _NO_FRAME else None
         self._inner_special = special and reference.frame is None
@@ -54,7 +55,10 @@ class Encoder:
         self.fingerprint, self.cuts, self.sizes = known.fingerprint, known.cuts, known.sizes
         self._short, self._recent = known.short_texts, known.recent_texts
         self._preloaded = known.preloaded
-        self._encode: Encode = self._by_reference
+        # No bound method: its cycle would keep a dropped tokenizer's vocabulary until a collection.
+        self._encode: Encode = partial(
+            _by_reference, reference, max_stretch, split=split, special=self._inner_special
+        )
         self._encode_short = reference.short_encoder(split=split, special=self._inner_special)
         self.is_fast = bool(
             engine.fast and self.cuts and engine.fast.agrees(reference, split=split)
@@ -228,15 +232,11 @@ class Encoder:
 
     def is_due(self, chars: int = 0) -> bool:
         """Whether `verify` checks this call. The reference would take the text in one piece."""
-        return is_due(self._verify) and chars <= _CHECKED_STRETCHES * self.max_stretch
+        return is_due(self._verify) and chars <= _CHECKED_STRETCHES * self._max_stretch
 
     def check_stretch(self, chars: int) -> None:
-        if chars > self.max_stretch:
-            why = "in a row with no place to cut them" if self.reuses else "and reuse is off"
-            raise InputTooLarge(
-                f"It has {chars:,} characters {why}, and the limit is "
-                f"{self.max_stretch:,}, which --max-stretch sets."
-            )
+        if chars > self._max_stretch:
+            raise _too_long(chars, self._max_stretch, reuses=self.reuses)
 
     def verified(self, text: str, ids: TokenIds) -> TokenIds:
         """`ids` itself if the reference agrees. Otherwise the reference's, and reuse stops."""
@@ -309,11 +309,6 @@ class Encoder:
         builder.finish(keep_loose=not has_grown)
         return builder
 
-    def _by_reference(self, texts: Sequence[str]) -> list[bytes]:
-        if self.max_stretch < math.inf:
-            self.check_stretch(max(map(len, texts), default=0))
-        return self._reference.encode(texts, split=self.split, special=self._inner_special)
-
     def _ask(self, text: str) -> bytes:
         return self._reference.ask(text, split=self.split, special=self._special)
 
@@ -330,3 +325,18 @@ def with_frame(ids: TokenIds, frame: Frame) -> TokenIds:
     if frame.before:
         ids = joined(from_chunks([frame.before]), ids)
     return joined(ids, from_chunks([frame.after])) if frame.after else ids
+
+
+def _by_reference(
+    reference: Reference, max_stretch: float, texts: Sequence[str], *, split: bool, special: bool
+) -> list[bytes]:
+    if max_stretch < math.inf and (chars := max(map(len, texts), default=0)) > max_stretch:
+        raise _too_long(chars, max_stretch, reuses=True)
+    return reference.encode(texts, split=split, special=special)
+
+
+def _too_long(chars: int, limit: float, *, reuses: bool) -> InputTooLarge:
+    why = "in a row with no place to cut them" if reuses else "and reuse is off"
+    return InputTooLarge(
+        f"It has {chars:,} characters {why}, and the limit is {limit:,}, which --max-stretch sets."
+    )
