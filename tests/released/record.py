@@ -1,34 +1,55 @@
 """Writes the fixtures of the release that is installed: python -m tests.released.record FOLDER"""
 
+import json
 import pickle
 import sys
 from pathlib import Path
 
-import tokenizers
+import redis
 
-import tokseam
 from tests.released import samples
 from tests.released.surface import surface
-from tokseam_llama_index import TokseamTokenizer
+from tests.support import servers, zoo
+from tokseam import StatefulTokenizer
+
+TEXT = "".join(
+    f"user: What is {number} doubled? 谢谢。\nassistant: It is {2 * number}, naïvely. 🙂\n"
+    for number in range(40)
+)
 
 
 def record(folder):
+    folder.mkdir()
     (folder / "surface.txt").write_text("\n".join(surface()) + "\n")
     (folder / "pickles").mkdir()
     for name, (make, _) in samples.picklable().items():
         (folder / f"pickles/{name}.pickle").write_bytes(pickle.dumps(make()))
-    # Format 1's release took options beside a StatefulTokenizer, and ignored them.
-    ignoring = TokseamTokenizer(tokseam.StatefulTokenizer(samples.encoding()), engine="fast")
-    (folder / "pickles/ignored_options.pickle").write_bytes(pickle.dumps(ignoring))
-    # And its fast engine saved wrong ids under the second of these patterns.
-    store = folder / "fast-store"
-    for name, digits in (("right", r"\p{N}{1,3}"), ("wrong", r"\p{N}{1,3}+")):
-        with tokseam.StatefulTokenizer(samples.backend(digits), engine="fast", store=store) as tok:
-            tok.encode(samples.TEXT)
-            with tok.session(name) as session:
-                session.append(samples.TEXT)
-            (store / f"{name}.snapshot").write_bytes(session.snapshot())
-    (store / "tokenizers-version").write_text(tokenizers.__version__)
+    (folder / "text.txt").write_bytes(TEXT.encode())
+    (folder / "snapshot.bin").write_bytes(fill_store(folder / "store"))
+    with servers.Redis() as server, redis.Redis.from_url(server.url) as client:
+        fill_store(server.url)
+        hashes = {
+            key.decode(): {field.hex(): value.hex() for field, value in client.hgetall(key).items()}
+            for key in client.scan_iter()
+        }
+    (folder / "redis.json").write_text(json.dumps(hashes, indent=1, sort_keys=True))
+
+
+def fill_store(location):
+    """Saves three sessions, one of them edited under two tokenizers, and returns its snapshot."""
+    with StatefulTokenizer(zoo.tiktoken("o200k_base"), store=location) as tok:
+        tok.encode(TEXT)
+        with tok.session("../chat/ünï") as session:
+            session.append("A front that is dropped. " + TEXT[:1500])
+    with StatefulTokenizer(zoo.tiktoken("cl100k_base"), store=location) as tok:
+        tok.session("empty").save()
+        with tok.session("untrusted", split_special_tokens=True) as session:
+            session.append("<|endoftext|>")
+        with tok.session("../chat/ünï") as session:
+            session.append(TEXT[1500:])
+            session.save()
+            session.update(TEXT)
+        return session.snapshot()
 
 
 if __name__ == "__main__":

@@ -17,6 +17,10 @@ TEMPLATE = (
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 WITH_TOOLS = {"chat_template": "{{ tools | tojson }}" + TEMPLATE}
+HISTORY = [
+    {"role": ("user", "assistant")[number % 2], "content": f"Order {number} is on the shelf."}
+    for number in range(41)
+]
 NOWHERE = "http://127.0.0.1:9/v1"
 TOOL = {"name": "count", "description": "Count.", "parameters": {"type": "object"}}
 
@@ -49,6 +53,25 @@ def caught(call):
         call()
     except tokseam.TokseamError as error:
         return error
+
+
+def window_memory():
+    from llama_index.core.llms import ChatMessage
+
+    from tokseam_llama_index import StableWindowMemory, TokseamTokenizer
+
+    return StableWindowMemory.from_defaults(
+        [ChatMessage(**message) for message in HISTORY],
+        token_limit=400,
+        tokenizer_fn=TokseamTokenizer(encoding()),
+        step=0.5,
+        system_prompt="Be brief.",
+        tools=[TOOL],
+    )
+
+
+def remembered(memory):
+    return memory.step, memory.system_prompt, memory.tools, memory.get_all(), memory.get()
 
 
 def picklable():
@@ -85,6 +108,15 @@ def picklable():
 
     def describe(error):
         return [cls.__name__ for cls in type(error).__mro__[:2]], error.args[0][:20]
+
+    def trim(middleware):
+        from langchain.agents.middleware import ModelRequest
+
+        request = ModelRequest(model=fake, messages=convert_to_messages(HISTORY))
+        return middleware.wrap_model_call(request, lambda trimmed: trimmed.messages)
+
+    def shared_options():
+        return li.TokseamTokenizer(pretrained(), verify=0.5, preload=[TEXT])
 
     fake, long = FakeListChatModel(responses=["a"]), {"max_tokens": 400, "prefix": "p: "}
     return {
@@ -130,4 +162,10 @@ def picklable():
         ),
         "llama_index_tokenizer": (lambda: li.TokseamTokenizer(encoding()), encode),
         "llama_index_stateful": (lambda: li.TokseamTokenizer(stateful()), encode),
+        # The first release has none of the rest.
+        "llama_index_options": (shared_options, encode),
+        "chat_map": (lambda: stateful().map_chat(HISTORY[:4]), vars),
+        "middleware": (lambda: lc.StableWindowMiddleware(400, 0.5, encoding()), trim),
+        "middleware_approximate": (lambda: lc.StableWindowMiddleware(99, 0.5, "approximate"), trim),
+        "window_memory": (window_memory, remembered),
     }

@@ -10,7 +10,8 @@ from tests.released import samples
 MODULES = (
     *("tokseam", "tokseam.placeholders", "tokseam_langchain", "tokseam_llama_index"),
     *(f"tokseam_langchain.{name}" for name in ("callbacks", "chat_models", "embeddings", "llms")),
-    *(f"tokseam_llama_index.{name}" for name in ("embeddings", "tokenizer")),
+    "tokseam_langchain.middleware",
+    *(f"tokseam_llama_index.{name}" for name in ("embeddings", "memory", "tokenizer")),
 )
 
 

@@ -1,5 +1,6 @@
 """Programs and stored data of every release keep working."""
 
+import json
 import pickle
 import shutil
 from pathlib import Path
@@ -9,6 +10,7 @@ import tokenizers
 
 from tests.released import samples
 from tests.released.surface import surface
+from tests.support import zoo
 from tests.support.programs import python
 from tests.support.stock_work import encoded_by
 from tokseam import StatefulTokenizer
@@ -16,6 +18,8 @@ from tokseam import StatefulTokenizer
 FORMATS = Path(__file__).parents[1] / "data/formats"
 RELEASES = sorted(FORMATS.iterdir())
 PICKLABLE = samples.picklable()
+# The one that is left out has a test of its own, as no later release can make its like.
+PICKLES = [path for path in sorted(FORMATS.glob("*/pickles/*")) if path.stem != "ignored_options"]
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -26,13 +30,32 @@ def test_every_released_name_argument_flag_and_route_is_still_there(release):
     assert len(released) > 400 and set(released) - set(surface()) == set()
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-@pytest.mark.parametrize("name", PICKLABLE)
-def test_a_released_pickle_answers_as_a_new_object_does_and_pickles_again(release, name):
-    make, ask = PICKLABLE[name]
-    loaded = pickle.loads((release / f"pickles/{name}.pickle").read_bytes())
+@pytest.mark.parametrize("file", PICKLES, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
+def test_a_released_pickle_answers_as_a_new_object_does_and_pickles_again(file):
+    make, ask = PICKLABLE[file.stem]
+    loaded = pickle.loads(file.read_bytes())
     again = pickle.loads(pickle.dumps(loaded))
     assert str(ask(loaded)) == str(ask(again)) == str(ask(make()))
+
+
+def test_every_sample_has_a_released_pickle():
+    assert {file.stem for file in PICKLES} == set(PICKLABLE)
+
+
+@pytest.mark.parametrize("file", sorted(FORMATS.glob("*/redis.json")))
+def test_a_released_store_in_redis_opens_whole(file, redis_url):
+    import redis
+
+    with redis.Redis.from_url(redis_url) as client:
+        for key, fields in json.loads(file.read_text()).items():
+            mapping = {bytes.fromhex(name): bytes.fromhex(value) for name, value in fields.items()}
+            client.hset(key, mapping=mapping)
+    text, reference = file.with_name("text.txt").read_bytes().decode(), zoo.tiktoken("o200k_base")
+    with StatefulTokenizer(reference, store=redis_url) as tok:
+        assert tok.sessions() == ["../chat/ünï", "empty", "untrusted"]
+        session = tok.session("../chat/ünï", create=False)
+        assert session.text == text
+        assert session.ids == tok.encode(text) == reference.encode(text)
 
 
 def test_each_name_in_a_released_pickle_loads_as_a_programs_first_import():
