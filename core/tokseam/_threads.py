@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, Generic, Self, TypeVar, overload
 
 T = TypeVar("T")
 _MOST_THREADS = 8
@@ -18,6 +18,34 @@ class ProcessLock:
     def __call__(self) -> threading.RLock:
         pid = os.getpid()
         return self._locks.get(pid) or self._locks.setdefault(pid, threading.RLock())
+
+
+class cached_property(Generic[T]):
+    """Computes an attribute on first use and keeps it on the instance, without taking a lock.
+
+    On Python 3.11, `functools.cached_property` holds one lock for all instances of a class while
+    it computes. A child forked at that moment inherits the lock, and waits on it for good. Here,
+    two threads may both compute the value, and both are given the one that was stored first.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> T: ...
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self | T:
+        if instance is None:
+            return self
+        value: T = vars(instance).setdefault(self._name, self._compute(instance))
+        return value
 
 
 def map_texts(encode: Callable[[str], T], texts: Sequence[str], chars_per_thread: int) -> list[T]:

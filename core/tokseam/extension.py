@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from tokseam._released import is_from_old_pickle
     from tokseam._resolver import TokenizerSource, resolve
     from tokseam._stock import Method, origin_of, replacing, stock_of, warn
-    from tokseam._threads import ProcessLock
+    from tokseam._threads import ProcessLock, cached_property
     from tokseam._tokenizer import (
         exact_chat_text,
         limit_stretches,
@@ -102,6 +102,7 @@ else:
         stock_of="_stock",
         warn="_stock",
         ProcessLock="_threads",
+        cached_property="_threads",
         exact_chat_text="_tokenizer",
         length_named_by="_hooks.transformers",
         limit_stretches="_tokenizer",
@@ -133,6 +134,7 @@ __all__ = [
     "Unreadable",
     "Window",
     "as_json",
+    "cached_property",
     "check_ttl",
     "complain",
     "digest",

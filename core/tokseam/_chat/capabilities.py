@@ -1,13 +1,14 @@
 """Finds which form of messages a chat template takes, by rendering small ones through it."""
 
 from collections.abc import Iterable
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
 from tokseam._chat.schemas import REPAIRS, WORST_CASES, Repair, repaired
 from tokseam._messages import Json
 from tokseam._messages.form import REASONING_FIELDS, text_part
+from tokseam._threads import cached_property
 
 _T = TypeVar("_T")
 _PLANTED, _OTHER = "Zq7probe", "Zq8probe"

@@ -1,6 +1,5 @@
 """One state of a transformers tokenizer's backend, on its engine."""
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from tokseam._dropins import policy
@@ -10,6 +9,7 @@ from tokseam._references import signatures
 from tokseam._references.tokenizers import TokenizersReference, copy_of
 from tokseam._registry import Client
 from tokseam._stock import warn
+from tokseam._threads import cached_property
 
 # The keys of a `BatchEncoding`, and the fields of an `Encoding` that they come from.
 COLUMNS = {

@@ -4,7 +4,7 @@ import sys
 from collections import UserList
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -16,6 +16,7 @@ from tokseam._dropins.backends import COLUMNS, BackendState, RowLayout
 from tokseam._engine import limits
 from tokseam._hooks import transformers as hooks
 from tokseam._ids import TokenIds
+from tokseam._threads import cached_property
 
 Settings = dict[str, Any] | None
 

@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from tokseam._hooks.transformers import compiled_template
 from tokseam._render.values import spelled
+from tokseam._threads import cached_property
 
 if TYPE_CHECKING:
     from tokseam._render.program import Program

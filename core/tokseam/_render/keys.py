@@ -1,13 +1,13 @@
 """Keys that are equal for two values of a template only if it cannot tell them apart."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from operator import is_
 from typing import Any, NamedTuple
 
 from jinja2.runtime import Macro, Undefined
 
 from tokseam._render.values import size_if_plain, spelled
+from tokseam._threads import cached_property
 
 SEQUENCES = (list, tuple, range)
 _FEW = 32

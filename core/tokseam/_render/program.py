@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 from jinja2 import Template, nodes
@@ -14,6 +13,7 @@ from tokseam._render.loops import Trace
 from tokseam._render.rewriting import Plan, add_hooks
 from tokseam._render.run import PlainRun, Run
 from tokseam._render.syntax import stored_in
+from tokseam._threads import cached_property
 
 _KNOWN = (
     *(nodes.Output, nodes.If, nodes.For, nodes.Break, nodes.Continue, nodes.Macro, nodes.With),

@@ -5,12 +5,12 @@ import json
 import sys
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 from tokseam import InvalidInput
-from tokseam.extension import require
+from tokseam.extension import cached_property, require
 from tokseam_langchain._models.answers import Card, Reading, refusal
 from tokseam_langchain._models.contract import Failure, Finish, Request
 
