@@ -1,12 +1,10 @@
 """Keeps pickles from earlier releases loading, though they name modules that have since moved."""
 
 import sys
-import weakref
 from importlib import import_module
 from types import ModuleType, SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 _MODELS = "tokseam_langchain._models"
 _ERRORS = (
     "ContextOverflow ServerUnreachable ServerTimeout ReplyIncomplete Unauthenticated Forbidden "
@@ -27,7 +25,6 @@ _MOVED = {
     "tokseam_langchain._model_errors": (f"{_MODELS}.errors", _ERRORS),
     "tokseam_langchain._wrap": ("tokseam_langchain._counting.wrap", "_recast _Settings"),
 }
-_unpickled: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 Memory = SimpleNamespace
 
@@ -53,13 +50,3 @@ class _Alias(ModuleType):
 def add_aliases() -> None:
     for name in _MOVED:
         sys.modules.setdefault(name, _Alias(name))
-
-
-def note_unpickled(tokenizer: T) -> T:
-    _unpickled.add(tokenizer)
-    return tokenizer
-
-
-def is_from_old_pickle(tokenizer: object) -> bool:
-    """Whether a `StatefulTokenizer` was pickled when options beside it were still ignored."""
-    return any(known is tokenizer for known in _unpickled)

@@ -9,6 +9,7 @@ from tokseam._options import Location, Options
 from tokseam._references import loading, reference_for
 from tokseam._references.base import LibraryTokenizer
 from tokseam._registry import Client
+from tokseam._stock import warn
 from tokseam._tokenizer import StatefulTokenizer, bound_engine_of, tokenizer_on
 
 TokenizerSource = Location | LibraryTokenizer | StatefulTokenizer
@@ -18,18 +19,20 @@ _resolved: "weakref.WeakValueDictionary[Hashable, StatefulTokenizer]" = (
 )
 
 
-def resolve(tokenizer: TokenizerSource, options: Options = _DEFAULTS) -> StatefulTokenizer:
+def resolve(
+    tokenizer: TokenizerSource, options: Options = _DEFAULTS, *, strict: bool = True
+) -> StatefulTokenizer:
     """A tokenizer on a shared engine, for a name, a path or a library's tokenizer as it is now.
 
-    A `StatefulTokenizer` is returned as it is, and options that differ from its own are refused.
+    A `StatefulTokenizer` is returned as it is, so options that differ from its own cannot take
+    effect. They are refused if `strict`, and otherwise ignored with a warning.
     """
     if isinstance(tokenizer, StatefulTokenizer):
-        own = bound_engine_of(tokenizer).options
-        for name in ("store", "engine", "verify", "memory_limit"):
-            if getattr(options, name) not in (getattr(_DEFAULTS, name), getattr(own, name)):
-                raise InvalidInput(
-                    f"A StatefulTokenizer has its own {name}. Pass that when you make it."
-                )
+        for name in _differing(options, bound_engine_of(tokenizer).options):
+            problem = f"A StatefulTokenizer has its own {name}. Pass that when you make it."
+            if strict:
+                raise InvalidInput(problem)
+            warn(f"{problem} The {name} given here is ignored.")
         tokenizer.preload(options.preload)
         return tokenizer
     loaded = loading.load(tokenizer) if isinstance(tokenizer, str | os.PathLike) else tokenizer
@@ -39,3 +42,12 @@ def resolve(tokenizer: TokenizerSource, options: Options = _DEFAULTS) -> Statefu
     if known is None or not reference.is_like(bound_engine_of(known).reference):
         known = _resolved[key] = tokenizer_on(client.bind(reference))
     return known
+
+
+def _differing(given: Options, own: Options) -> list[str]:
+    """The names of the options that the caller set, and that differ from the tokenizer's own."""
+    return [
+        name
+        for name in ("store", "engine", "verify", "memory_limit")
+        if getattr(given, name) not in (getattr(_DEFAULTS, name), getattr(own, name))
+    ]

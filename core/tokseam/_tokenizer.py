@@ -7,7 +7,7 @@ from operator import index
 from types import TracebackType
 from typing import Any, Self
 
-from tokseam import _chat, _released
+from tokseam import _chat
 from tokseam._cache.budget import Cache
 from tokseam._checks import check_amount, check_text, check_texts, check_ttl
 from tokseam._counters import Counters, Stats
@@ -379,6 +379,13 @@ def exact_chat_text(
     return _chat.exact_text(bound_engine_of(tokenizer), messages, **options)
 
 
+def nearest_chat_text(
+    tokenizer: StatefulTokenizer, messages: Sequence[Mapping[str, Any]], /, **options: Any
+) -> str:
+    """`exact_chat_text`, which only warns of a tokenizer whose own code gives other ids."""
+    return _chat.nearest_text(bound_engine_of(tokenizer), messages, **options)
+
+
 def _sessions_in_store(bound: BoundEngine) -> SessionRepository:
     store = bound.engine.store
     return SessionRepository(
@@ -396,7 +403,7 @@ def _unpickle(
     """Put back what the library's own pickle loses. A pickle of format 1 has no `state`."""
     copies.set_scores(source, scores)
     if state is None:
-        return _released.note_unpickled(cls(source, **options))
+        return cls(source, **options)
     if hasattr(source, "encode_special_tokens") and not hasattr(source, "compile"):
         source.encode_special_tokens = state["split"]
     if not state["is_shared"]:

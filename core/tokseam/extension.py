@@ -36,13 +36,13 @@ if TYPE_CHECKING:
     )
     from tokseam._references.loading import from_pretrained
     from tokseam._registry import Client, shared_memo
-    from tokseam._released import is_from_old_pickle
     from tokseam._resolver import TokenizerSource, resolve
     from tokseam._stock import Method, origin_of, replacing, stock_of, warn
     from tokseam._threads import ProcessLock, cached_property
     from tokseam._tokenizer import (
         exact_chat_text,
         limit_stretches,
+        nearest_chat_text,
         options_of,
         with_sessions_in_memory,
     )
@@ -93,7 +93,6 @@ else:
         from_pretrained="_references.loading",
         Client="_registry",
         shared_memo="_registry",
-        is_from_old_pickle="_released",
         TokenizerSource="_resolver",
         resolve="_resolver",
         Method="_stock",
@@ -104,6 +103,7 @@ else:
         ProcessLock="_threads",
         cached_property="_threads",
         exact_chat_text="_tokenizer",
+        nearest_chat_text="_tokenizer",
         length_named_by="_hooks.transformers",
         limit_stretches="_tokenizer",
         options_of="_tokenizer",
@@ -145,10 +145,10 @@ __all__ = [
     "installation",
     "is_disabled",
     "is_due",
-    "is_from_old_pickle",
     "is_stock_encode",
     "length_named_by",
     "limit_stretches",
+    "nearest_chat_text",
     "on_first_use",
     "options_of",
     "origin_of",

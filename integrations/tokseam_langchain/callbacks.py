@@ -23,7 +23,7 @@ from tokseam.extension import (
     ProcessLock,
     TokenizerSource,
     check_ttl,
-    exact_chat_text,
+    nearest_chat_text,
     resolve,
     with_sessions_in_memory,
 )
@@ -170,8 +170,8 @@ class TokseamCallbackHandler(BaseCallbackHandler):
         }
         prompt, chat = to_openai(call.prompt), to_openai(whole)
         return (
-            exact_chat_text(tok, prompt, **{**options, "add_generation_prompt": True}),
-            exact_chat_text(tok, chat, **options),
+            nearest_chat_text(tok, prompt, **{**options, "add_generation_prompt": True}),
+            nearest_chat_text(tok, chat, **options),
         )
 
     def _follow(self, name: str | None, prompt: str, whole: str) -> CallReport:

@@ -19,7 +19,7 @@ from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from tokseam import InvalidInput
-from tokseam.extension import exact_chat_text, length_named_by, require_support, shows_tools
+from tokseam.extension import length_named_by, nearest_chat_text, require_support, shows_tools, warn
 from tokseam_langchain._counting.prompt import count_prompt
 from tokseam_langchain._messages import to_openai, tool_schemas
 from tokseam_langchain._models.base import TakesIds
@@ -71,7 +71,7 @@ class ChatTokseam(BaseChatModel, TakesIds):
         super().__init__(**options)
         self._connect()  # Not in a validator, where pydantic would wrap our errors in its own.
         self._format = self._find_format(self.chat_template_kwargs)
-        self._rendering(self._options({}))  # Refuses now what every call would.
+        self._rendering(self._options({}))  # Warns now of what every call would.
 
     def __getattribute__(self, name: str) -> Any:
         """`profile` is found when it is read, since a server may be down when this is made."""
@@ -243,7 +243,7 @@ class ChatTokseam(BaseChatModel, TakesIds):
 
         text = ""
         if forced or session is not None:
-            text = exact_chat_text(tok, chat, **rendering)
+            text = nearest_chat_text(tok, chat, **rendering)
         if forced and format_:
             text = format_.with_call_begun(text, forced)
             ids = tok.encode(text, add_special_tokens=False, truncate=False)
@@ -269,8 +269,8 @@ class ChatTokseam(BaseChatModel, TakesIds):
             own = getattr(self.tokenizer.reference, "chat_template", "")
             implied = _for_effort(effort, str(rendering.get("chat_template") or own))
             if any(changed.get(name, value) != value for name, value in implied.items()):
-                raise InvalidInput(f"reasoning_effort={effort!r} contradicts chat_template_kwargs.")
-            rendering |= implied
+                warn(f"reasoning_effort={effort!r} contradicts chat_template_kwargs, which win.")
+            rendering |= implied | changed
         return rendering, self._find_format(rendering) if changed or effort else self._format
 
     def _found_profile(self) -> dict[str, Any] | None:
@@ -313,9 +313,9 @@ class ChatTokseam(BaseChatModel, TakesIds):
         # Whoever wrote a response template may describe the tools in a prompt of their own.
         must_show = tools and self.response_template is None
         if must_show and not shows_tools(self.tokenizer.reference, rendering.get("chat_template")):
-            raise InvalidInput(
+            warn(
                 f"The chat template of {self._backend.name} has no place for tools, so the model "
-                "would never see them. Pass one that has, in chat_template_kwargs."
+                "will never see them. Pass one that has, in chat_template_kwargs."
             )
         if any(tool["type"] != "function" for tool in tools):
             raise InvalidInput("Only functions can be tools here, not a provider's built-in tools.")
@@ -341,10 +341,11 @@ def _for_effort(effort: str, template: str) -> dict[str, Any]:
         return {"enable_thinking": False}
     if "reasoning_effort" in template:
         return {"reasoning_effort": effort}
-    raise InvalidInput(
-        f"reasoning_effort={effort!r} would have no effect, as the chat template does not read it. "
+    warn(
+        f"reasoning_effort={effort!r} has no effect, as the chat template does not read it. "
         "Leave it out, or set the template's own variables in chat_template_kwargs."
     )
+    return {}
 
 
 def _with_readable_call(reply: AIMessage) -> AIMessage:

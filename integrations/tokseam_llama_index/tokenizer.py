@@ -12,7 +12,6 @@ from tokseam.extension import (
     Options,
     Preload,
     TokenizerSource,
-    is_from_old_pickle,
     own_ids_function,
     resolve,
 )
@@ -42,11 +41,9 @@ class TokseamTokenizer:
         if isinstance(tokenizer, partial) or hasattr(tokenizer, "__self__"):
             raise InvalidType("Pass the tokenizer itself, not its encode method.")
         self._is_default = tokenizer is None
-        self._options = Options()
-        if not is_from_old_pickle(tokenizer):
-            self._options = Options.of(store, engine, verify, memory_limit, preload)
+        self._options = Options.of(store, engine, verify, memory_limit, preload)
         given = default_encoding() if tokenizer is None else tokenizer
-        self._tokenizer = resolve(given, self._options)
+        self._tokenizer = resolve(given, self._options, strict=False)
         self._ids = own_ids_function(self._tokenizer)
 
     def __call__(self, text: str) -> TokenIds:

@@ -199,9 +199,16 @@ def test_every_tokenizer_argument_accepts_the_same_things(take, tmp_path):
         assert take(given)("the end") == cl100k().encode("the end")
 
 
-@pytest.mark.parametrize(
-    "door", [lambda t, **o: wrap(FAKE, t, **o), TokseamCallbackHandler, TokseamTokenizer]
-)
+def test_the_llama_index_tokenizer_warns_of_options_that_a_stateful_one_cannot_take(tmp_path):
+    tok = StatefulTokenizer(samples.encoding())
+    for name, value in {"store": tmp_path / "other", "engine": "fast", "verify": 1}.items():
+        with pytest.warns(RuntimeWarning, match=f"its own {name}"):
+            tokenizer = TokseamTokenizer(tok, **{name: value})
+        assert tokenizer(samples.TEXT) == samples.encoding().encode(samples.TEXT)
+    assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize("door", [lambda t, **o: wrap(FAKE, t, **o), TokseamCallbackHandler])
 def test_options_that_a_stateful_tokenizer_cannot_take_are_refused(door, tmp_path):
     tok = StatefulTokenizer(samples.encoding(), store=tmp_path / "own", verify=0.5)
     door(tok, store=tmp_path / "own", verify=0.5)

@@ -16,7 +16,6 @@ TEMPLATE = (
     "{% endfor %}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
-WITH_TOOLS = {"chat_template": "{{ tools | tojson }}" + TEMPLATE}
 HISTORY = [
     {"role": ("user", "assistant")[number % 2], "content": f"Order {number} is on the shelf."}
     for number in range(41)
@@ -101,6 +100,10 @@ def picklable():
         with warnings.catch_warnings(action="ignore"):
             return model.get_num_tokens_from_messages(convert_to_messages(MESSAGES))
 
+    def bound_tools(model):
+        with warnings.catch_warnings(action="ignore"):  # TEMPLATE never shows the tools.
+            return model.bind_tools([TOOL]).kwargs
+
     def follow(handler):
         config = {"callbacks": [handler], "metadata": {"thread_id": "t"}}
         FakeListChatModel(responses=["Yes."]).invoke(TEXT, config)
@@ -136,12 +139,7 @@ def picklable():
         "report": (lambda: follow(lc.TokseamCallbackHandler(stateful())), vars),
         "chat_model": (
             lambda: served(lc.ChatTokseam),
-            # TEMPLATE writes calls and never shows the tools, so binding them to it is refused.
-            lambda model: (
-                count(model),
-                caught(lambda: model.bind_tools([TOOL])),
-                model.bind_tools([TOOL], chat_template_kwargs=WITH_TOOLS).kwargs,
-            ),
+            lambda model: (count(model), bound_tools(model)),
         ),
         "llm": (lambda: served(lc.TokseamLLM), lambda model: model.get_token_ids(TEXT)),
         "langchain_embeddings": (

@@ -73,7 +73,8 @@ def test_each_name_in_a_released_pickle_loads_as_a_programs_first_import():
 
 
 def test_a_pickle_with_options_that_were_ignored_still_loads():
-    tokenizer = pickle.loads((FORMATS / "1/pickles/ignored_options.pickle").read_bytes())
+    with pytest.warns(RuntimeWarning, match="is ignored"):
+        tokenizer = pickle.loads((FORMATS / "1/pickles/ignored_options.pickle").read_bytes())
     assert tokenizer(samples.TEXT) == samples.encoding().encode(samples.TEXT)
 
 

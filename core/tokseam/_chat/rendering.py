@@ -73,6 +73,20 @@ def exact_text(bound: BoundEngine, messages: Messages, /, **options: Any) -> str
         return _exact_text(bound, _Chat(bound, messages, **options))
 
 
+def nearest_text(bound: BoundEngine, messages: Messages, /, **options: Any) -> str:
+    """`exact_text`, but with a warning and the rendered text if the tokenizer's own chat code
+    gives other ids than that text has. Released programs keep sessions of such tokenizers."""
+    with _explained(options):
+        chat = _Chat(bound, messages, **options)
+        try:
+            return _exact_text(bound, chat)
+        except NoSuchText as error:
+            if not hooks.has_own_chat(chat.tokenizer):
+                raise
+            warn(f"{error} The text's own ids are used here.")
+            return chat.text()
+
+
 def prepared_for_map(bound: BoundEngine, messages: Messages, /, **options: Any) -> ForMap:
     with _explained(options):
         chat = _Chat(bound, messages, **options)

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SecretStr, ValidationError
 
 from tokseam import InvalidInput, Session, StatefulTokenizer, TokenIds
-from tokseam.extension import InvalidType, from_pretrained, resolve
+from tokseam.extension import InvalidType, from_pretrained, resolve, warn
 from tokseam_langchain._models import local
 from tokseam_langchain._models.contract import Backend, Request
 from tokseam_langchain._models.server import Server
@@ -105,7 +105,8 @@ class TakesIds(Sampling):
             raise InvalidInput("The prompt has no tokens, so there is nothing to continue.")
         extra = {**options, **({} if stop is None else {"stop": stop})}
         for name in _FOR_TEMPLATES & extra.keys():
-            raise InvalidInput(f"{name} is for a chat template, and a plain prompt has none.")
+            warn(f"{name} is ignored: it is for a chat template, and a plain prompt has none.")
+            del extra[name]
         given = {name: extra.pop(name, getattr(self, name)) for name in Sampling.model_fields}
         try:
             sampling = Sampling(**given)

@@ -118,11 +118,13 @@ def test_a_class_with_its_own_chat_code_is_asked_for_the_ids():
     assert tok.render_chat(HELLO) == stock.apply_chat_template(HELLO, tokenize=False)
 
 
-def test_a_session_takes_such_a_chat_only_if_its_text_has_its_ids():
+def test_a_session_warns_of_such_a_chat_unless_its_text_has_its_ids():
     stock = with_own_chat(prefix=[])
     assert StatefulTokenizer(stock).session().update_chat(HELLO).ids == expected(stock, HELLO)
-    with pytest.raises(InvalidInput, match="its own apply_chat_template"):
-        StatefulTokenizer(with_own_chat(prefix=[7])).session().update_chat(HELLO)
+    session = StatefulTokenizer(with_own_chat(prefix=[7])).session()
+    with pytest.warns(RuntimeWarning, match="its own apply_chat_template"):
+        session.update_chat(HELLO)
+    assert session.ids == stock.encode(session.text, add_special_tokens=False) != []
 
 
 @needs("transformers", "5.20")

@@ -383,18 +383,23 @@ def test_what_is_meant_for_the_template_reaches_it_and_is_counted(
         assert model.get_num_tokens_from_messages([HumanMessage("Hi")]) == len(ids(**variables))
 
 
-def test_what_would_have_no_effect_is_refused(build, chat, server):
-    with pytest.raises(InvalidInput, match=r"^reasoning_effort"):
-        build().invoke("Hi", reasoning_effort="low")
-    with pytest.raises(InvalidInput, match=r"^reasoning_effort"):
-        chat("qwen3", model_kwargs={"reasoning_effort": "low"})
-    with pytest.raises(InvalidInput, match="contradicts"):
-        quiet = chat("qwen3", model_kwargs={"reasoning_effort": "none"})
-        quiet.invoke("Hi", chat_template_kwargs={"enable_thinking": True})
-    with pytest.raises(InvalidInput, match=r"^chat_template_kwargs"):
-        llm = TokseamLLM(model="m", base_url=server.url, tokenizer=stateful("smollm2"))
-        llm.invoke("Hi", extra_body=NO_THINKING)
-    assert not server.requests
+def test_what_has_no_effect_is_named_in_a_warning_and_the_call_goes_on(chat, server):
+    def sent(model, **options):
+        server.say("A", "qwen3")
+        model.invoke("Hi", **options)
+        return server.requests[-1]
+
+    plain = sent(chat("qwen3"))
+    with pytest.warns(RuntimeWarning, match=r"^reasoning_effort"):
+        assert sent(chat("qwen3"), reasoning_effort="low") == plain
+    with pytest.warns(RuntimeWarning, match=r"^reasoning_effort"):
+        assert sent(chat("qwen3", model_kwargs={"reasoning_effort": "low"})) == plain
+    quiet = chat("qwen3", model_kwargs={"reasoning_effort": "none"})
+    with pytest.warns(RuntimeWarning, match="contradicts"):
+        assert sent(quiet, chat_template_kwargs={"enable_thinking": True}) == plain
+    llm = TokseamLLM(model="m", base_url=server.url, tokenizer=stateful("qwen3"))
+    with pytest.warns(RuntimeWarning, match=r"^chat_template_kwargs"):
+        assert sent(llm, extra_body=NO_THINKING) == sent(llm)
 
 
 def test_the_profile_has_the_servers_context_or_else_the_tokenizers(chat, server):

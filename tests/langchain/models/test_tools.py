@@ -268,10 +268,10 @@ def test_tools_work_over_a_bare_tokenizer(server, family):
     assert server.requests[0]["prompt"] == stock_ids(family, text)
 
 
-def test_tools_that_the_template_would_leave_out_are_refused_and_counting_warns(chat):
+def test_tools_that_the_template_leaves_out_are_warned_of_when_bound_and_counted(chat):
     calls_only = reference("qwen3").chat_template.replace("if tools", "if false")
     model = chat("qwen3", chat_template_kwargs={"chat_template": calls_only})
-    with pytest.raises(InvalidInput, match="no place for tools"):
+    with pytest.warns(RuntimeWarning, match="no place for tools"):
         model.bind_tools([weather])
     with pytest.warns(RuntimeWarning, match="no place for tools"):
         model.get_num_tokens_from_messages([HumanMessage("Weather?")], [weather])
