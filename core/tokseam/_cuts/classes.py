@@ -20,7 +20,8 @@ _CHARACTER = re.compile(
 )
 _NAMED = re.compile(r"\\([sSdDwW])|\\([pP])\{(\w+)\}")
 _CONTROLS = dict(zip("nrtfv", "\n\r\t\f\v", strict=True))
-_CATEGORY = re.compile("L[ultmo]?|[MNPSZC][a-z]?")
+# Unicode's general categories. Other short names, such as Sd and Ci, are properties of other kinds.
+_CATEGORY = re.compile("L[ultmo]?|M[nce]?|N[dlo]?|P[cdseifo]?|S[mcko]?|Z[slp]?|C[cfson]?")
 _SCRIPTS = ("Han", "Hiragana", "Katakana", "Hangul", "Thai", "Arabic", "Cyrillic", "Greek")
 # A set operation or a POSIX class in one engine, and plain characters in another.
 _DISPUTED = ("--", "~~", "[:", "[]", "[^]", "[&&", "[^&&", "&&]", "&&&")
@@ -112,6 +113,8 @@ def _character(pattern: str, at: int) -> tuple[str, int]:
 
 
 def _property(name: str) -> CharClass:
+    """A name that is neither a listed category nor a listed script may hold any character."""
+
     def category(char: str) -> int:
         new, old = categories(char)
         return new.startswith(name) + old.startswith(name)  # YES takes both.

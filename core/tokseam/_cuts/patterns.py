@@ -26,8 +26,8 @@ from tokseam._cuts.classes import YES, CharClass, Undecidable
 Classes = frozenset[CharClass]
 Test = Callable[[str], bool]
 
-_GROUP = re.compile(r"\((?:\?(?:(i?:|>|<?[=!])|P?<[A-Za-z_]\w*>))?(?![?*])")
-_QUANTIFIER = re.compile(r"([?*+])([?+]?)|\{(?=,?\d)(\d{0,5})(,\d{0,5})?\}")
+_GROUP = re.compile(r"\((?:\?(?:(i?:|>|<?[=!])|P?<[A-Za-z_]\w*>))?(?![?*])", re.ASCII)
+_QUANTIFIER = re.compile(r"([?*+])([?+]?)|\{(?=,?\d)(\d{0,5})(,\d{0,5})?\}", re.ASCII)
 _ASSERTION = re.compile(r"[$^]|\\[AzbB]")
 _LONGEST = 10_000  # Characters in a pattern.
 _REMEMBERED = 256  # Characters whose verdicts a pattern keeps.
@@ -112,8 +112,11 @@ def _branches(source: str, at: int, *, ignore_case: bool) -> tuple[_Part, int]:
             branches.append([])
             at += 1
             continue
+        is_anchor = _ASSERTION.match(source, at) is not None
         part, at = _atom(source, at, ignore_case=ignore_case)
         if quantifier := _QUANTIFIER.match(source, at):
+            if is_anchor:  # Engines give `^*` and `\b{...}` meanings of their own.
+                raise Undecidable
             part, at = _quantified(part, quantifier, source[quantifier.end() :][:1])
         branches[-1].append(part)
     return _either(list(map(_sequence, branches))), at

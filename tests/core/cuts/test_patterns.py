@@ -1,7 +1,9 @@
 """The rule that is derived from a split pattern, under models that show every boundary."""
 
 import json
+import string
 import sys
+from contextlib import suppress
 from itertools import pairwise, product
 from pathlib import Path
 from random import Random
@@ -150,6 +152,7 @@ def test_a_real_pattern_is_incremental(name):
         *(REAL["superbpe"][1], r"\s*", r"(a)\1", r"\R", r"\X", r"a\Z", r"\Ga", r"a\Kb", r"\h+"),
         *("(?x) a", "(?m:.)", "a(?i)b", "(?i:ß)", r"(?i:\p{Lu})", "(?i:[^a])", "a{2}?", "a{3,1}"),
         *("[[:alpha:]]", "[a-z--b]", "[a~~b]", "[]a]", r"[\w-a]", r"\xe9", r"\<a", "(?<=^a)b"),
+        *("a{٣}", "a{1,٣}", "(?<né>a)", r"\b{2}a", "^*a", r"\pL", r"\p{^L}", r"\p{sc=Han}"),
         *("(a", "a)", "[a", "a+*", "{", "\\", "(" * 2000 + "a" + ")" * 2000),
     ],
     ids=lambda source: ascii(source[:20]),
@@ -200,3 +203,50 @@ def test_both_engines_agree_with_a_class_on_every_character_that_may_stand_at_a_
         for start, end in pairwise([*range(0, len(text), 2000), len(text)]):
             matched = "".join(part for part, _ in split.pre_tokenize_str(text[start:end]))
             assert matched == expected[start:end]
+
+
+def misread(source, characters):
+    """The characters about which we are sure, and an engine that compiles the class disagrees."""
+    try:
+        test, end = classes.read(source, 0, ignore_case=False)
+    except classes.Undecidable:
+        return None
+    if end < len(source):
+        return None
+    ranks, matched = {bytes([byte]): byte for byte in range(256)}, []
+    with suppress(Exception):  # The libraries raise nothing narrower.
+        split = p.Split(Regex(source), "removed", invert=True)
+        matched.append({char for char, _ in split.pre_tokenize_str(characters)})
+    with suppress(Exception):
+        one = tiktoken.Encoding("one", pat_str=source, mergeable_ranks=ranks, special_tokens={})
+        matched.append(set(one.decode(one.encode_ordinary(characters))))
+    if not matched:
+        return None
+    sure = {char: test(char) == classes.YES for char in characters if test(char) != classes.MAYBE}
+    return [char for found in matched for char in sure if sure[char] != (char in found)]
+
+
+def check_classes(sources, characters, least):
+    results = {source: misread(source, characters) for source in sources}
+    assert {source: wrong for source, wrong in results.items() if wrong} == {}
+    assert sum(wrong is not None for wrong in results.values()) >= least
+
+
+AT_A_CUT = "".join(filter(kind, map(chr, range(128)))) + "éßǅʰяΩ中あカ가\u0e01\u0e31。✅€"
+
+
+def test_every_property_with_a_short_name_is_read_as_the_engines_read_it():
+    names = map("".join, product(string.ascii_uppercase, ["", *string.ascii_letters]))
+    check_classes([rf"\p{{{name}}}" for name in names], AT_A_CUT, least=70)
+
+
+def test_and_every_escape():
+    escapes = [f"\\{char}" for char in string.printable]
+    check_classes([*escapes, *(f"[!{escape}z]" for escape in escapes)], AT_A_CUT, least=70)
+
+
+def test_and_generated_brackets():
+    parts = [*"[]^--&~:.=az, ", "&&", r"\-", r"\&", r"\]", r"\x5e", r"\W", r"\P{P}", r"\p{Sd}"]
+    random = Random(0)
+    insides = ("".join(random.choices(parts, k=random.randint(1, 5))) for _ in range(1500))
+    check_classes({f"[{inside}]" for inside in insides}, AT_A_CUT, least=500)
