@@ -74,6 +74,7 @@ FAULTS = {
         ),
         ("char.casefold() + char.upper() + char.upper().lower()", "''", CLASSES),
         ("if any(syntax in", "if False and any(syntax in", DECLINED),
+        ("S[mcko]?", "S[a-z]?", (CLASSES[0], "short_name")),
         ("return min([max(", "return max([max(", PATTERNS),
         ("_negated(test) if is_negated else test", "test", PATTERNS),
     ],
@@ -131,7 +132,11 @@ FAULTS = {
         ("bytes([bool(anchor)])", "bytes(1)", EDITS),
         ("bool(piece.known) or not piece.first", "not piece.first", EDITS),
     ],
-    "_engine/engine.py": [("{RULES} {split} {special}", "{RULES} {special}", REUSE)],
+    "_references/panics.py": [('== "PanicException"', '== ""', ("references/test_panics.py", ""))],
+    "_engine/engine.py": [
+        ("{split} {special}", "{special}", REUSE),
+        ("rules {RULES}", "rules", ("../released/test_stored_ids.py", "every_name")),
+    ],
     "_engine/matching.py": [
         (
             "        if not same(low, high):",

@@ -125,7 +125,7 @@ class StatefulTokenizer:
     @property
     def fingerprint(self) -> str:
         """Is equal for two tokenizers only if the same call gives the same ids from both."""
-        return self._bound.reference.fingerprint.hex()
+        return self._bound.engine.fingerprint.hex()
 
     @property
     def store(self) -> str | None:

@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import tokenizers
 
 from tests.released import samples
 from tests.released.surface import surface
@@ -80,9 +79,7 @@ def test_a_pickle_with_options_that_were_ignored_still_loads():
 
 @pytest.mark.parametrize("way", ["session", "snapshot", "segments"])
 @pytest.mark.parametrize(("name", "digits"), [("right", r"\p{N}{1,3}"), ("wrong", r"\p{N}{1,3}+")])
-def test_wrong_ids_from_the_fast_engine_are_encoded_again_and_no_others(
-    tmp_path, name, digits, way
-):
+def test_ids_from_the_first_fast_engine_are_encoded_again(tmp_path, name, digits, way):
     store = shutil.copytree(FORMATS / "1/fast-store", tmp_path / "store")
     reference, found = samples.backend(digits), []
     with StatefulTokenizer(reference, store=store) as tok:
@@ -93,8 +90,4 @@ def test_wrong_ids_from_the_fast_engine_are_encoded_again_and_no_others(
         }[way]
         encoded = encoded_by(lambda: found.append(ids()))
     assert found == [reference.encode(samples.TEXT).ids]
-    # Under another version of tokenizers, every fingerprint is another.
-    is_warm = (
-        name == "right" and (store / "tokenizers-version").read_text() == tokenizers.__version__
-    )
-    assert (encoded == 0) == is_warm
+    assert encoded > 0  # Nothing tells which ids of that release are right, so none is trusted.

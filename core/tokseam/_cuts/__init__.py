@@ -4,9 +4,11 @@ from itertools import pairwise
 
 from tokseam._cuts.rule import Cuts, Unreadable
 from tokseam._references.base import Pipeline, Reference
+from tokseam._references.panics import panics_as_errors
 
-# Part of every fingerprint. Raise it when a rule is corrected, so that stored ids are not trusted.
-RULES = 1
+# Part of the key of every stored id and count. Raise it with any fix for a wrong id, however rare:
+# what earlier releases stored is then encoded again from its text. See docs/contributing.md.
+RULES = 2
 
 PROBE = (
     "It's 12345 o'clock, isn't it?  We'LL see...\n\n\tdef f(x1, y_2):\r\n    return {\"a\":[1.5e3,"
@@ -18,16 +20,25 @@ PROBE = (
 
 def find_cuts(reference: Reference, pipeline: Pipeline) -> Cuts:
     """Derive the reference's cut rule, and try it on a probe. Raises `Unreadable`."""
-    cuts = Cuts(pipeline)
+    try:
+        with panics_as_errors():
+            cuts = Cuts(pipeline)
+            is_confirmed = _holds_on_probe(cuts, reference, pipeline)
+    except Unreadable:
+        raise
+    except Exception as error:  # Such as a vocabulary with no token for unknown characters.
+        raise Unreadable(f"it cannot encode the probe text ({error})") from error
+    if not is_confirmed:
+        raise Unreadable("the cuts that its pipeline suggests gave other ids on the probe text")
+    return cuts
+
+
+def _holds_on_probe(cuts: Cuts, reference: Reference, pipeline: Pipeline) -> bool:
+    """Whether the probe text, cut at every cut, gets the ids that it gets whole."""
     tokens = [token["content"] for token in pipeline.added_tokens]
     probe = PROBE + "".join(f"a{t} b {t}c.{t}\n{t}{t}1 " for t in tokens[:4] + tokens[4:][-4:])
     edges = [0, *cuts.between(probe, 1, len(probe)), len(probe)]
     first, *rest = (probe[start:end] for start, end in pairwise(edges))
     texts = [probe, cuts.anchor, first, *(cuts.anchor + piece for piece in rest)]
-    try:
-        whole, anchor, head, *tail = reference.encode(texts, split=reference.default_split)
-    except Exception as error:  # Such as a vocabulary with no token for unknown characters.
-        raise Unreadable(f"it cannot encode the probe text ({error})") from error
-    if whole != head + b"".join(ids[len(anchor) :] for ids in tail):
-        raise Unreadable("the cuts that its pipeline suggests gave other ids on the probe text")
-    return cuts
+    whole, anchor, head, *tail = reference.encode(texts, split=reference.default_split)
+    return whole == head + b"".join(ids[len(anchor) :] for ids in tail)

@@ -16,6 +16,7 @@ from openai_harmony import Conversation, Message, Role
 from tokseam._cache.memo import Memo
 from tokseam._cache.tiered import TieredCache
 from tokseam._counters import Counters
+from tokseam._cuts import RULES
 from tokseam._digest import digest
 from tokseam._hooks import harmony as hooks
 from tokseam._ids import pack
@@ -38,7 +39,7 @@ class MessageIds:
 
     def __init__(self, core: hooks.Core, client: Client | None) -> None:
         self._core, self._counters = core, client.counters if client else Counters()
-        self._salt = digest("harmony", version("openai-harmony"), core.name)
+        self._salt = digest("harmony", version("openai-harmony"), core.name, f"rules {RULES}")
         options = client.options if client else Options()
         if client and hooks.is_native(core):
             memo = shared_memo((self._salt, options.store), _weigh)

@@ -32,7 +32,7 @@ class Route(NamedTuple):
 class KnownIds(NamedTuple):
     """All that is cached for one way of calling the references."""
 
-    fingerprint: bytes  # The references', with that way of calling and the version of the rules.
+    fingerprint: bytes  # The engine's, with that way of calling.
     cuts: Cuts | None
     sizes: layout.Sizes
     short_texts: "Memo[str, array[int]]"
@@ -64,7 +64,8 @@ class Engine:
         self.cuts: Cuts | None = None
         self.fast: FastEngine | None = None
         self.fast_declined = ""  # Why the fast engine was asked for and does not serve.
-        self._fingerprint = reference.fingerprint
+        # It names ids that outlive the process, so it covers the rules that made them.
+        self.fingerprint = digest(reference.fingerprint, f"rules {RULES}")
         self._known: dict[tuple[bool, bool], KnownIds] = {}
         pipeline = reference.pipeline() if self.reuses else None
         if disabled:
@@ -80,7 +81,7 @@ class Engine:
         if known is None:
             cuts, sizes = None if special else self.cuts, layout.SIZES
             known = KnownIds(
-                digest(self._fingerprint, f"{RULES} {split} {special}"),
+                digest(self.fingerprint, f"{split} {special}"),
                 cuts,
                 sizes,
                 Memo(self.cache, bytes_in, self.owner),

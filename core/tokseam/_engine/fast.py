@@ -17,6 +17,7 @@ from tokseam._engine.pieces import Encode
 from tokseam._engine.trials import trial_texts
 from tokseam._ids import WIDTH
 from tokseam._references.base import Pipeline, Ranks, Reference
+from tokseam._references.panics import is_panic, panics_as_errors
 
 _FEW = 4
 _DISAGREE = "its pre-tokenizer is not one on which the two are known to agree"
@@ -34,10 +35,12 @@ class FastEngine:
         if sys.byteorder != "little":
             raise Declined("it runs only on little-endian machines")
         try:
-            ranks = reference.ranks()
-            self._tokenizer = (
-                _from_ranks(loader, ranks) if ranks else _from_json(loader, reference, pipeline)
-            )
+            with panics_as_errors():
+                ranks = reference.ranks()
+                if ranks:
+                    self._tokenizer = _from_ranks(loader, ranks)
+                else:
+                    self._tokenizer = _from_json(loader, reference, pipeline)
         except Declined:
             raise
         except Exception as error:
@@ -53,9 +56,12 @@ class FastEngine:
         if split not in self._agrees:
             trials = [*trial_texts(), *(f"a {t}{t} b{t}\n" for t in self._tokens)]
             trials = list(filter(self.guard.admits, trials))
-            self._agrees[split] = self._encode(trials, split=split) == reference.encode(
-                trials, split=split
-            )
+            try:
+                with panics_as_errors():
+                    expected = reference.encode(trials, split=split)
+                    self._agrees[split] = self._encode(trials, split=split) == expected
+            except Exception:  # Such as a vocabulary that lacks a byte of a trial text.
+                self._agrees[split] = False
         return self._agrees[split]
 
     def encoder(self, fallback: Encode, counters: Counters, *, split: bool) -> Encode:
@@ -84,7 +90,9 @@ class FastEngine:
             if len(texts) <= _FEW:
                 return [encode([text], False, split)[0] for text in texts]
             ids, offsets = encode(texts, False, split)
-        except Exception:  # Such as a limit of its regex engine.
+        except BaseException as error:  # Such as a limit of its regex engine.
+            if not (isinstance(error, Exception) or is_panic(error)):
+                raise
             return None
         return [ids[a * WIDTH : b * WIDTH] for a, b in pairwise(memoryview(offsets).cast("Q"))]
 

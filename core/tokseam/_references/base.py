@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tokseam._ids import WIDTH
+from tokseam._references.panics import panics_as_errors
 
 EncodeShort = Callable[[str], "array[int]"]
 
@@ -124,10 +125,14 @@ class Reference(ABC):
 def find_frame(reference: Reference) -> Frame | None:
     """Measure the frame of a reference whose post-processing is known to be a template."""
     texts = ["", "a", "One 2, three.", "word " * 9]
-    bare, whole = (
-        [reference.encode([text], split=False, special=special)[0] for text in texts]
-        for special in (False, True)
-    )
+    try:
+        with panics_as_errors():
+            bare, whole = (
+                [reference.encode([text], split=False, special=special)[0] for text in texts]
+                for special in (False, True)
+            )
+    except Exception:  # It may still encode the user's texts, and add their special tokens itself.
+        return None
     frames = [Frame(whole[0][:at], whole[0][at:]) for at in range(0, len(whole[0]) + 1, WIDTH)]
     fits = [f for f in frames if [f.before + ids + f.after for ids in bare] == whole]
     return fits[0] if len(fits) == 1 else None

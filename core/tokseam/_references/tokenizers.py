@@ -2,24 +2,22 @@
 
 import json
 import os
-import re
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
 from tokenizers import Tokenizer, models
 
-from tokseam._digest import digest
 from tokseam._errors import InvalidInput
 from tokseam._ids import pack
 from tokseam._references import base, copies, signatures
+from tokseam._references.panics import panics_as_errors
 from tokseam._threads import map_texts
 
 UNCOPYABLE = "it cannot be copied exactly, as happens when a part of it is written in Python"
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 _FLAGS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 _TEMPLATES = {"TemplateProcessing", "BertProcessing", "RobertaProcessing", "ByteLevel"}
-_ESCAPE_OR_CLASS = re.compile(r"\\[pP]\{\w+\}|\\.|\[(?:\\.|[^\]\\])*\]")
 _CHARS_PER_THREAD = 4000
 _MOST_AT_ONCE = 2**20  # Characters in a call. Its results take a hundred bytes for each token.
 _FEW_CHARS = 1500
@@ -61,8 +59,6 @@ class TokenizersReference(base.Reference):
             whole = described if described and not has_limits else self._plain.to_str()
             fingerprint = signatures.fingerprint_of(whole)
             signatures.note_fingerprint(tokenizer, fingerprint)
-        if _has_disputed_pattern(spec):
-            fingerprint = digest(fingerprint, "never from the fast engine")
         self.fingerprint = fingerprint
         steps = base.flatten(spec["post_processor"], "processors")
         is_template = self.is_repeatable and all(step["type"] in _TEMPLATES for step in steps)
@@ -178,8 +174,9 @@ def copy_of(
 ) -> TokenizersReference | None:
     """None unless the tokenizer can be copied exactly."""
     try:
-        copy = TokenizersReference(tokenizer, split=bool(split), limited=limited, borrow=borrow)
-        return copy if _matches_alike(tokenizer, copy) else None
+        with panics_as_errors():
+            copy = TokenizersReference(tokenizer, split=bool(split), limited=limited, borrow=borrow)
+            return copy if _matches_alike(tokenizer, copy) else None
     except Exception:  # The library raises nothing narrower.
         return None
 
@@ -209,17 +206,6 @@ def _matches_alike(tokenizer: Any, copy: TokenizersReference) -> bool:
             if [unpadded] != copy.encode([token.content], split=copy.default_split):
                 return False
     return True
-
-
-def _has_disputed_pattern(spec: dict[str, Any]) -> bool:
-    """Whether a pattern holds `{m,n}+` or `$`, which fastokens reads otherwise than tokenizers.
-
-    A store may hold fastokens' ids for such a tokenizer, under its plain fingerprint.
-    """
-    steps = base.flatten(spec["pre_tokenizer"], "pretokenizers")
-    patterns = (step.get("pattern", {}).get("Regex", "") for step in steps)
-    syntax = "".join(_ESCAPE_OR_CLASS.sub("x", pattern) for pattern in patterns)
-    return "}+" in syntax or "$" in syntax
 
 
 def _pool_may_be_dead() -> bool:

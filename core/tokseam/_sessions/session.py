@@ -52,7 +52,7 @@ class Session:
     def version(self) -> str | None:
         """Names the save that this handle last read or wrote, under its tokenizer, or is None."""
         version = self._saved.version
-        return (version.nonce + self._bound.reference.fingerprint[:4]).hex() if version else None
+        return (version.nonce + self._bound.engine.fingerprint[:4]).hex() if version else None
 
     @property
     def text(self) -> str:
