@@ -53,6 +53,8 @@ def test_no_file_excuses_itself_from_the_rule_on_private_attributes():
     "name",
     [
         "_chat.fitting",
+        "_messages.leftovers",
+        "_messages.opaque",
         "_render.needs",
         "_engine.encoded_text",
         "_sessions.content",

@@ -1,23 +1,25 @@
-"""Sorts the blocks of a message's content, whichever provider or framework wrote them."""
+"""Sorts the blocks of a message's content, whichever provider or framework wrote them.
 
-from collections.abc import Iterator, Mapping
+A block of a known type gives up the fields that its type defines, and any text that is left in it
+is kept as JSON. So is the whole of any other block.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tokseam._messages.form import Fault, Json, block_as_json, fields_of, text_part
+from tokseam._messages.calls import CALL_BLOCKS, Call, call_in, calls_in_json, is_whole_call
+from tokseam._messages.form import Fault, Json, as_json, as_list, fields_of, plain_key, text_part
+from tokseam._messages.leftovers import take, unread
+from tokseam._messages.media import CAPTIONS, MEDIA, medium_in
+from tokseam._messages.opaque import OpaqueFilter
+from tokseam._messages.reasoning import REASONING_BLOCKS, reasoning_in
 
-_TEXT = ("text", "input_text", "output_text", "text-plain")
-_MEDIA = {
-    **dict.fromkeys(("image", "image_url", "input_image", "image_file"), "image"),
-    **dict.fromkeys(("computer_screenshot", "image_generation_call"), "image"),
-    **dict.fromkeys(("audio", "audio_url", "input_audio", "output_audio"), "audio"),
-    **dict.fromkeys(("video", "video_url", "input_video"), "video"),
-    **dict.fromkeys(("file", "input_file", "document", "text-plain", "media"), "file"),
+# The keys under which each type of block may hold its text.
+_TEXTS = {
+    **dict.fromkeys(("text", "input_text", "output_text"), ("text", "value", "content")),
+    "refusal": ("refusal", "text"),
 }
-_BESIDE_MEDIA = ("title", "context", "caption", "transcript", "text")
-_REASONING = ("reasoning", "thinking", "reasoning_content", "redacted_thinking")
-_IN_REASONING = ("summary", "content", "text", "reasoningText", *_REASONING)
-_CALLS = ("tool_use", "tool_call", "invalid_tool_call", "function_call", "custom_tool_call")
 # Gemini's and Bedrock's blocks have no type. Their one key that holds anything says what they are.
 _KEYED = {
     **dict.fromkeys(("functionCall", "function_call", "toolUse"), "tool_call"),
@@ -25,11 +27,14 @@ _KEYED = {
     **dict.fromkeys(("inlineData", "inline_data", "fileData", "file_data"), "media"),
     "reasoningContent": "reasoning",
     "cachePoint": "cache",
+    **{kind: kind for kind in (*MEDIA, *REASONING_BLOCKS, *CALL_BLOCKS, "tool_result")},
 }
-_MARKS = (
-    *("thought", "thoughtSignature", "thought_signature", "cache_control"),
-    *("videoMetadata", "video_metadata", "mediaResolution", "media_resolution"),
+# What may stand beside that key, as `plain_key` spells it.
+_MARKS = frozenset(
+    {"thoughtsignature", "cachecontrol", "mediaresolution", "mediaprocessing", "partmetadata"}
+    | {f"{kind}metadata" for kind in ("video", "audio", "image", "document", "spreadsheet")}
 )
+_RESULT_IDS = ("tool_use_id", "toolUseId", "tool_call_id", "id")
 
 
 @dataclass
@@ -40,7 +45,7 @@ class Blocks:
     text_only: bool = False  # Whether media are refused.
     parts: list[Json] = field(default_factory=list)
     thoughts: list[str] = field(default_factory=list)
-    calls: list[Json] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
     results: list[Json] = field(default_factory=list)
 
     def add_all(self, content: list[Any] | tuple[Any, ...]) -> None:
@@ -51,129 +56,138 @@ class Blocks:
                 raise Fault(fault.problem, f".content[{at}]") from None
 
     def add(self, block: Any) -> None:
-        if not isinstance(block, Mapping):
-            self.parts.append(text_part(block if isinstance(block, str) else block_as_json(block)))
+        if callable(getattr(block, "model_dump", None)):
+            block = block.model_dump()
+        if isinstance(block, str):
+            self.parts.append(text_part(block))
+        elif not isinstance(block, Mapping):
+            self.add_json(block)
         elif (kind := block.get("type", block.get("block_type"))) is None:
             self._add_keyed(block)
-        elif not (isinstance(kind, str) and self._add_known(kind, block)):
-            self.add(block_as_json(block))
+        elif not (isinstance(kind, str) and self._add_known(kind, dict(block))):
+            self.add_json(block)
+
+    def add_json(self, value: Any, *, is_free_form: bool = False) -> None:
+        """Adds a value as its JSON, and a placeholder for each medium whose data was in it."""
+        opaque = OpaqueFilter()
+        self.add(as_json(opaque.readable(value, is_free_form=is_free_form)))
+        self.parts += ({"type": "file"} for _ in range(opaque.media))
+
+    def add_unread(self, rest: Mapping[str, Any]) -> None:
+        if left := unread(rest):
+            self.add_json(left)
 
     def _add_keyed(self, block: Mapping[str, Any]) -> None:
-        held = {key: v for key, v in block.items() if v is not None and key not in _MARKS}
-        if len(held) != 1:
-            if held:
-                self.add(block_as_json(held))
-            return
-        ((key, value),) = held.items()
-        if key == "text" and isinstance(value, str):
-            self._add_known("reasoning" if block.get("thought") else "text", held)
-        elif not (isinstance(value, Mapping) and self._add_known(_KEYED.get(key, key), value)):
-            self.add(block_as_json(held))
+        held = {
+            key: value
+            for key, value in block.items()
+            if value is not None and plain_key(key) not in _MARKS
+        }
+        is_thought = held.pop("thought") if isinstance(held.get("thought"), bool) else False
+        if len(held) == 1:
+            ((key, value),) = held.items()
+            if key == "text" and isinstance(value, str):
+                self._add_known("reasoning" if is_thought else "text", held)
+                return
+            is_known = key in _KEYED and isinstance(value, Mapping)
+            if is_known and self._add_known(_KEYED[key], dict(value)):
+                return
+        if held:
+            self.add_json(held)
 
-    def _add_known(self, kind: str, block: Mapping[str, Any]) -> bool:
-        """False for a block of an unknown kind, or of a known kind in an unknown shape."""
-        if kind in _TEXT and isinstance(block.get("text"), str):
-            self._add_texts(block, _BESIDE_MEDIA)
-        elif kind == "refusal" and isinstance(block.get("refusal", block.get("text")), str):
-            self._add_texts(block, ("refusal", "text"))
-        elif kind in _MEDIA:
-            self._add_media(_MEDIA[kind], block)
-        elif kind in _REASONING:
-            thought = reasoning_in(block)
-            self.thoughts.append(thought) if self.is_assistant else self.add(thought)
-        elif kind in _CALLS and self.is_assistant and _is_whole_call(block):
-            self.calls.append(call_in(block))
+    def _add_known(self, kind: str, rest: Json) -> bool:
+        """Returns False for a block of an unknown type, or of a known type in an unknown shape.
+
+        Each branch takes what it reads out of `rest`, so that the last step sees what none did.
+        """
+        if kind in _TEXTS and any(isinstance(rest.get(key), str) for key in _TEXTS[kind]):
+            keys = _TEXTS[kind] if kind == "refusal" else (*CAPTIONS, *_TEXTS[kind])
+            for key in keys:
+                if isinstance(rest.get(key), str):
+                    self.add(rest.pop(key))
+        elif kind in MEDIA:
+            self._add_medium(kind, _take_all(rest))
+        elif kind in REASONING_BLOCKS:
+            self._add_thought(reasoning_in(_take_all(rest)))
+        elif kind in CALL_BLOCKS and self.is_assistant and is_whole_call(rest):
+            self.calls.append(call_in({**_take_all(rest), "type": kind}))
+        elif kind in CALL_BLOCKS and self.is_assistant and calls_in_json(rest.get("value")):
+            self.calls += map(call_in, calls_in_json(rest.pop("value")))
         elif kind == "tool_result":
-            self.results.append(self._result_in(block))
-        elif kind == "non_standard" and "value" in block:
-            self.add(block["value"])
+            self.results.append(self._result_in(_take_all(rest)))
+        elif kind == "non_standard" and "value" in rest:
+            self.add(rest.pop("value"))
+        elif kind == "cache":
+            rest.pop("ttl", None)
         else:
-            return kind == "cache"
+            return False
+        self.add_unread(rest)
         return True
 
-    def _add_texts(self, block: Mapping[str, Any], keys: tuple[str, ...]) -> None:
-        self.parts += (text_part(block[key]) for key in keys if isinstance(block.get(key), str))
-
-    def _add_media(self, kind: str, block: Mapping[str, Any]) -> None:
-        """Media become bare placeholders, so that no template can print their data."""
-        self._add_texts(block, _BESIDE_MEDIA)
-        match block:
-            case {"source": {"type": "text", "data": text} | {"text": text}}:
-                self.add(text)
-            case {"source": {"type": "content", "content": content}}:
-                for each in content if isinstance(content, list) else [content]:
-                    self.add(each)
-            case {"text": str()} if kind == "file":
-                pass
-            case _:
-                mime = str(block.get("mimeType") or block.get("mime_type")).partition("/")[0]
-                kind = mime if mime in ("image", "audio", "video") else kind
-                if self.text_only:
-                    raise Fault(
-                        f"{{}} has a part of type {kind!r}, which is not text. Only text can be "
-                        "tokenized here: the ids of media come from a model's processor."
-                    )
-                self.parts.append({"type": kind})
-
-    def _result_in(self, block: Mapping[str, Any]) -> Json:
-        if "content" in block or "response" in block:
-            content = block.get("content", block.get("response"))
+    def _add_thought(self, thought: str) -> None:
+        if self.is_assistant:
+            self.thoughts.append(thought)
         else:
-            content = {k: v for k, v in block.items() if k not in ("type", *_RESULT_IDS)} or None
-        if isinstance(content, Mapping) and len(content) == 1:  # Gemini's must be an object.
-            content = next((content[k] for k in ("output", "result") if k in content), content)
+            self.add(thought)
+
+    def _add_medium(self, kind: str, block: Json) -> None:
+        content, placeholder = medium_in(kind, block)
+        for each in content:
+            self.add(each)
+        if placeholder is None:
+            return
+        if self.text_only:
+            raise Fault(
+                f"{{}} has a part of type {placeholder!r}, which is not text. Only text can be "
+                "tokenized here: the ids of media come from a model's processor."
+            )
+        self.parts.append({"type": placeholder})
+
+    def _result_in(self, rest: Json) -> Json:
+        ids = [rest.pop(key) for key in _RESULT_IDS if rest.get(key) is not None]
+        name = rest.pop("name", None)
         inner = Blocks(text_only=self.text_only)
-        for each in [*as_list(content), *as_list(block.get("parts"))]:
+        for each in as_list(_unwrapped(rest.pop("content", None))):
             inner.add(each)
+        # Gemini's `response` is the tool's own JSON, in which a key such as "type" means nothing.
+        response = _unwrapped(take(rest, "response"))
+        if isinstance(response, str):
+            inner.add(response)
+        elif response is not None:
+            inner.add_json(response, is_free_form=True)
+        for each in as_list(rest.pop("parts", None)):
+            inner.add(each)
+        if inner.parts or inner.results:
+            inner.add_unread(rest)
+        elif others := _without_labels(rest):
+            inner.add_json(others, is_free_form=True)
         for nested in inner.results:
+            inner.parts += [*map(text_part, map(as_json, as_list(nested.get("name"))))]
             inner.parts += nested["content"]
         result: Json = {"role": "tool", "content": inner.parts}
-        result["tool_call_id"], result["name"] = _first(block, _RESULT_IDS), block.get("name")
-        return {key: value for key, value in result.items() if value is not None}
+        if ids:
+            result["tool_call_id"] = ids[0]
+        if name is not None:
+            result["name"] = name
+        return result
 
 
-_RESULT_IDS = ("tool_use_id", "toolUseId", "tool_call_id", "id")
-_NAMES = ("name", "tool_name")
-_ARGUMENTS = ("arguments", "args", "input", "tool_kwargs")
+def _take_all(rest: Json) -> Json:
+    """Hands a whole block to a reader that itself keeps the text that it does not know."""
+    block = dict(rest)
+    rest.clear()
+    return block
 
 
-def as_list(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+def _unwrapped(result: Any) -> Any:
+    """Gemini takes only an object, so its users put any other result under one of two keys."""
+    if isinstance(result, Mapping) and len(result) == 1 and result.keys() <= {"output", "result"}:
+        return next(iter(result.values()))
+    return result
 
 
-def call_in(block: Mapping[str, Any]) -> Json:
-    """A call whose name and arguments stand side by side, under any of their usual keys."""
-    arguments = _first(block, _ARGUMENTS) or block.get("partial_json") or {}
-    if block.get("type") in ("custom", "custom_tool_call"):  # Its input is free text.
-        arguments = {"input": arguments or ""}
-    function = {"name": _first(block, _NAMES), "arguments": arguments}
-    id_ = _first(block, ("call_id", "tool_call_id", "toolUseId", "id"))
-    return {**({} if id_ is None else {"id": id_}), "type": "function", "function": function}
-
-
-def reasoning_in(value: Any) -> str:
-    """The readable text of reasoning. Signatures and encrypted reasoning have none."""
-    return "\n\n".join(dict.fromkeys(filter(None, _thoughts_in(value))))
-
-
-def _thoughts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping):
-        for key in _IN_REASONING:
-            yield from _thoughts_in(value.get(key))
-        # LangChain moves what it does not know, such as raw reasoning, in here.
-        yield from _thoughts_in(value.get("extras"))
-    elif isinstance(value, list | tuple):
-        for each in value:
-            yield from _thoughts_in(each)
-    elif hasattr(value, "model_dump"):
-        yield from _thoughts_in(value.model_dump())
-
-
-def _is_whole_call(block: Mapping[str, Any]) -> bool:
-    return isinstance(_first(block, _NAMES), str) or block.get("type") == "invalid_tool_call"
-
-
-def _first(block: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
-    return next((block[key] for key in keys if block.get(key) is not None), None)
+def _without_labels(result: Json) -> Json:
+    """Returns what a result with no content says in other fields, be it only a number."""
+    numbers = {key: value for key, value in result.items() if type(value) in (int, float)}
+    numbers.pop("index", None)
+    return {**unread(result), **numbers}

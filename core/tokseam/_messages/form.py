@@ -10,7 +10,6 @@ Any other field of a message in OpenAI's format stays, since a template may read
 """
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, is_dataclass
 from typing import Any
@@ -19,7 +18,6 @@ from tokseam._errors import InvalidType
 
 Json = dict[str, Any]
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
-_DATA_URL = re.compile(r"(data:[\w.+/-]*;base64,)[\w+/=-]+")
 
 
 class Unreadable(InvalidType):
@@ -55,9 +53,16 @@ def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=_plain)
 
 
-def block_as_json(block: object) -> str:
-    """Its JSON, less the data of any media inside it."""
-    return as_json(_without_media(block))
+def as_list(value: Any) -> list[Any]:
+    """Returns the items of a list, nothing for None, and any other value as the only item."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def plain_key(key: object) -> str:
+    """Returns one spelling for keys such as `mime_type` and `mimeType`."""
+    return str(key).replace("_", "").lower()
 
 
 def text_part(text: str) -> Json:
@@ -86,18 +91,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     return value.model_dump() if hasattr(value, "model_dump") else str(value)
-
-
-def _without_media(value: Any) -> Any:
-    match value:
-        case str():
-            return _DATA_URL.sub(r"\1", value) if "base64," in value else value
-        case bytes():
-            return None
-        case {"type": "base64", "data": _} | {"mimeType": _, "data": _}:
-            return {key: item for key, item in value.items() if key != "data"}
-        case Mapping():
-            return {key: _without_media(item) for key, item in value.items()}
-        case list() | tuple():
-            return [_without_media(item) for item in value]
-    return value

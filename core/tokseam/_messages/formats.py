@@ -1,12 +1,12 @@
 """Recognises each format by its shape, and gives its messages the outline of OpenAI's."""
 
-import json
-from collections.abc import Mapping
 from enum import Enum
 from typing import Any, NamedTuple
 
-from tokseam._messages.blocks import as_list, call_in
-from tokseam._messages.form import REASONING_FIELDS, Json, as_json, block_as_json, fields_of
+from tokseam._messages.calls import call_in, calls_in_json
+from tokseam._messages.form import REASONING_FIELDS, Json, as_json, as_list
+from tokseam._messages.leftovers import unread
+from tokseam._messages.opaque import readable_json
 
 _LANGCHAIN_ROLES = {
     **dict.fromkeys(("human", "HumanMessage", "HumanMessageChunk"), "user"),
@@ -26,8 +26,14 @@ _SENT = (
     *(*REASONING_FIELDS, "reasoning_details", "thinking_blocks", "refusal", "audio"),
     *("tool_calls", "function_call", "tool_call_id", "name"),
 )
+OTHER_CONTENT = ("parts", "blocks", "text", "value")  # Where other formats keep the content.
 _ENVELOPES = ("message", "payload")
 _ITEMS = ("_call", "_output", "_request", "_response", "_list_tools", "reasoning")
+# The Responses API's items whose types have none of those endings.
+_OTHER_ITEMS = (
+    *("program", "compaction", "compaction_trigger", "item_reference", "configuration_update"),
+    *("reasoning_deadline", "current_time_reminder"),
+)
 
 
 class Outline(NamedTuple):
@@ -39,11 +45,10 @@ class Outline(NamedTuple):
 
 
 def outline_of(fields: Json) -> Outline:
-    if (inner := _enveloped(fields)) is not None:
-        outline = outline_of(inner)
-        return outline._replace(reply=inner.get("id"))
+    if (enveloped := _enveloped(fields)) is not None:
+        return enveloped
     match fields:
-        case {"blocks": list()} if fields.get("content") is None:
+        case {"blocks": list()} if not fields.get("content"):
             return _llama_index(fields)
         case {"lc": _, "id": [*_, str(cls)], "kwargs": dict(kwargs)} if cls in _LANGCHAIN_ROLES:
             return _langchain({"type": cls, **kwargs})
@@ -55,15 +60,18 @@ def outline_of(fields: Json) -> Outline:
             return _langchain(fields)
         case {"additional_kwargs": dict(extra), "role": _}:
             return Outline({**_sent(extra), **fields})
-        case {"parts": list(parts)} if fields.get("content") is None:
-            message = {"role": _role(fields.get("role") or "user"), "content": parts}
-            return Outline(message, lacks_ids=True)
+        case {"parts": parts} if parts is not None and not fields.get("content"):
+            return _gemini(fields)
+        case {"type": "additional_tools", "role": role} if "content" not in fields:
+            return Outline({"role": role, "content": [unread(fields, ("role",))]})
         case {"role": _}:
             return Outline(fields)
         case {"from": str(), "value": _}:
             return _sharegpt(fields)
-        case {"type": str(kind)} if kind.endswith(_ITEMS):
+        case {"type": str(kind)} if kind.endswith(_ITEMS) or kind in _OTHER_ITEMS:
             return _item(kind, fields)
+        case {"id": str()} if fields.keys() <= {"id", "type"} and fields.get("type") is None:
+            return _item("item_reference", {**fields, "type": "item_reference"})
     return Outline(fields)
 
 
@@ -76,15 +84,18 @@ def is_enveloped(value: object) -> bool:
     return isinstance(value, dict) and _enveloped(value) is not None
 
 
-def _enveloped(fields: Json) -> Json | None:
+def _enveloped(fields: Json) -> Outline | None:
+    """Returns the message in a log's record. The rest of the record is the log's own."""
     if "role" in fields and "content" in fields:
         return None
     for key in _ENVELOPES:
         if isinstance(inner := fields.get(key), dict):
             # Some logs name the role on the envelope.
             inner = {"role": fields["role"], **inner} if "role" in fields else dict(inner)
-            if "role" in inner or (key == "message" and is_message(inner)) or _is_item(inner):
-                return inner
+            if key == "message" or "role" in inner or _is_item(inner):
+                outline = outline_of(inner)
+                if "role" in outline.fields:
+                    return outline._replace(reply=inner.get("id"))
     return None
 
 
@@ -104,8 +115,18 @@ def _sent(extra: Any) -> Json:
     return {key: extra[key] for key in _SENT if extra.get(key)} if isinstance(extra, dict) else {}
 
 
+def _others(fields: Json, *read: str) -> Json:
+    return {key: value for key, value in fields.items() if key not in read}
+
+
+def _gemini(fields: Json) -> Outline:
+    message = {"role": _role(fields.get("role") or "user"), "content": as_list(fields["parts"])}
+    return Outline({**message, **_others(fields, "role", "content", "parts")}, lacks_ids=True)
+
+
 def _llama_index(fields: Json) -> Outline:
     message = _sent(fields.get("additional_kwargs"))
+    message.update(_others(fields, "blocks", "additional_kwargs"))
     return Outline({**message, "role": _role(fields.get("role")), "content": fields["blocks"]})
 
 
@@ -114,8 +135,12 @@ def _langchain(fields: Json) -> Outline:
     extra = extra if isinstance(extra, dict) else {}
     role = extra.get("__openai_role__") or _LANGCHAIN_ROLES[fields["type"]] or fields.get("role")
     message = {"role": role, "content": fields.get("content"), **_sent(extra)}
+    if not message["content"]:
+        message.update({key: fields[key] for key in OTHER_CONTENT if key in fields})
     if outputs := extra.get("tool_outputs"):  # Of the provider's own tools.
         message["content"] = [*as_list(message["content"]), *as_list(outputs)]
+    if extra.get("type") == "computer_call_output":
+        message["content"] = list(map(_screenshot, as_list(message["content"])))
     if role == "tool":
         message["tool_call_id"] = fields.get("tool_call_id")
     elif fields.get("name"):
@@ -127,38 +152,52 @@ def _langchain(fields: Json) -> Outline:
 
 
 def _langchain_call(given: Any) -> Json:
-    call = call_in(fields_of(given, "A tool call of {}"))
-    name, arguments = call["function"].values()
-    return {**call, "function": {"name": name or "", "arguments": as_json(arguments)}}
+    call, left = call_in(given)
+    function = call["function"]
+    function = {"name": function.get("name") or "", "arguments": as_json(function["arguments"])}
+    left.pop("error", None)  # LangChain's own note on an invalid call, which is not sent.
+    return {**left, **call, "function": function}
+
+
+def _screenshot(output: Any) -> Any:
+    """The output of a computer's call may be the bare URL of an image."""
+    is_image = isinstance(output, str) and output.startswith("data:image/")
+    return {"type": "image"} if is_image else output
 
 
 def _sharegpt(fields: Json) -> Outline:
-    message = {key: value for key, value in fields.items() if key not in ("from", "value")}
+    message = _others(fields, "from", "value")
     message.update(role=_role(fields["from"]), content=fields["value"])
+    if fields.get("content"):
+        message.update(content=fields["content"], value=fields["value"])
     if fields["from"] not in ("function_call", "tool_call"):
         return Outline(message)
     message["role"] = "assistant"
-    try:
-        calls = as_list(json.loads(as_json(fields["value"])))
-    except (ValueError, RecursionError):
-        calls = []
-    if calls and all(
-        isinstance(call, Mapping) and {"name"} <= call.keys() <= {"name", "arguments", "id"}
-        for call in calls
-    ):
-        message.update(content="", tool_calls=calls)
+    if calls := calls_in_json(message["content"]):
+        message.update(content="", tool_calls=[*as_list(fields.get("tool_calls")), *calls])
     return Outline(message, is_item=True, lacks_ids=True)
 
 
 def _item(kind: str, item: Json) -> Outline:
-    """An item of the Responses API that is not a message."""
+    """Reads an item of the Responses API that is not a message."""
     call_id = item.get("call_id")
-    rest = {key: value for key, value in item.items() if key not in ("type", "id", "call_id")}
-    if call_id is not None and kind.endswith("_output"):
-        content = rest["output"] if "output" in rest else block_as_json(rest)
-        content = content if isinstance(content, str) else as_list(content)
-        return Outline({"role": "tool", "tool_call_id": call_id, "content": content})
+    rest = _others(item, "type", "id", "call_id")
+    if kind == "local_shell_call_output" and call_id is None:
+        call_id = item.get("id")
+    if kind.endswith("_call_output") or (call_id is not None and kind.endswith("_output")):
+        return Outline({"role": "tool", "tool_call_id": call_id, "content": _output(kind, rest)})
     if call_id is not None and "name" not in item:  # A built-in tool that the app has to run.
         item = {"type": "function_call", "call_id": call_id, "name": kind}
-        item["arguments"] = block_as_json(rest)
+        item["arguments"] = readable_json(rest)
     return Outline({"role": "assistant", "content": [item]}, is_item=True)
+
+
+def _output(kind: str, rest: Json) -> str | list[Any]:
+    if "output" not in rest:
+        return readable_json(rest)
+    output = rest.pop("output")
+    if kind == "computer_call_output":
+        output = _screenshot(output)
+    if left := unread(rest):
+        return [*as_list(output), readable_json(left)]
+    return output if isinstance(output, str) else as_list(output)

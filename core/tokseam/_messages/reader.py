@@ -1,24 +1,38 @@
 """Reads messages in any format. Each text in them is kept, or the message is refused by place."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tokseam._messages.blocks import Blocks, as_list, call_in, reasoning_in
+from tokseam._messages.blocks import Blocks
+from tokseam._messages.calls import Call, call_in
 from tokseam._messages.form import (
     REASONING_FIELDS,
     Fault,
     Json,
     Unreadable,
     as_json,
+    as_list,
     fields_of,
     text_part,
 )
-from tokseam._messages.formats import Outline, outline_of
+from tokseam._messages.formats import OTHER_CONTENT, Outline, outline_of
+from tokseam._messages.leftovers import unread
+from tokseam._messages.opaque import readable_json
+from tokseam._messages.reasoning import reasoning_with_details
 
 _PLAIN = {"role", "content"}
 _DETAILS = ("reasoning_details", "thinking_blocks")  # Gateways repeat the reasoning in these.
-_BESIDE = ("refusal", "audio", *REASONING_FIELDS, *_DETAILS)
 _LABELS = ("role", "name", "id", "type", "status", "tool_call_id", "phase")
+# Fields of a message that were read or say nothing to a model, as `plain_key` spells them.
+_NOT_CONTENT = frozenset(
+    {"role", "content", "name", "toolcallid", "toolcallids", "toolcalls", "reasoningcontent"}
+    | {"model", "usage", "finishreason", "stopreason", "stopsequence", "timestamp", "createdat"}
+    | {"additionalkwargs", "responsemetadata", "usagemetadata", "artifact", "outputconfig"}
+    | {"agent", "messagetype", "clearat", "toolname"}
+)
+# Fields that some models' templates read from a message, which may then have no content.
+_FOR_TEMPLATES = ("tools", "functions", "function_calls", "tool_responses", "response_format")
 
 
 class Reading(NamedTuple):
@@ -49,14 +63,19 @@ def read(
             reader.add(at, given)
         except (Fault, RecursionError, TypeError, ValueError) as error:
             if lenient and isinstance(given, dict):
-                reader.add(at, {"role": str(given.get("role")), "content": str(given)})
+                reader.add(at, {"role": str(given.get("role")), "content": _rough_text(given)})
                 continue
             unwritable = Fault(f"{{}} cannot be written as JSON ({type(error).__name__}).")
             fault = error if isinstance(error, Fault) else unwritable
             refusal = Unreadable(fault.problem.replace("{}", place(at), 1))
             refusal.field = f"messages[{at}]{fault.field}"
             raise refusal from None
-    return reader.reading
+    return reader.finish()
+
+
+def other_fields(message: Json) -> Json:
+    """Returns the fields of a message that hold text which only a template could read."""
+    return unread(message, _NOT_CONTENT)
 
 
 class _Reader:
@@ -66,6 +85,15 @@ class _Reader:
         self._previous: Outline | None = None
         self._unanswered: dict[str, list[Json]] = {}  # The last reply's calls by name, reversed.
         self._ids_made = 0
+        self._more_thoughts: dict[int, list[str]] = {}  # By the index of the reply.
+
+    def finish(self) -> Reading:
+        """Joins the reasoning of each reply that came in pieces, once, so that time is linear."""
+        for at, thoughts in self._more_thoughts.items():
+            reply = self.reading.chat[at]
+            pieces = filter(None, [reply.get("reasoning_content"), *thoughts])
+            reply["reasoning_content"] = "\n\n".join(pieces)
+        return self.reading
 
     def add(self, at: int, given: Any) -> None:
         if type(given) is dict and given.keys() == _PLAIN and _is_plain(given):
@@ -75,7 +103,11 @@ class _Reader:
             messages = self._messages_in(outline)
         chat, origins = self.reading
         if outline and messages[0]["role"] == "assistant" and self._continues(outline):
-            _extend(chat[-1], messages.pop(0))
+            more = messages.pop(0)
+            if thought := more.pop("reasoning_content", None):
+                chat[-1].setdefault("reasoning_content", "")
+                self._more_thoughts.setdefault(len(chat) - 1, []).append(thought)
+            _extend(chat[-1], more)
         for message in messages:
             if message["role"] == "tool":
                 self._match(message)
@@ -106,9 +138,10 @@ class _Reader:
             blocks.add_all(content or ())
         elif content:
             blocks.add(content)
-        self._add_fields(message, blocks, lacks_ids=outline.lacks_ids)
-        if "content" not in message and not (blocks.parts or blocks.calls or blocks.thoughts):
-            _refuse_stray_text(message)
+        _add_speech(message, blocks)
+        _add_reasoning(message, blocks)
+        self._add_calls(message, blocks, lacks_ids=outline.lacks_ids)
+        _add_other_content(message, blocks)
         message["role"] = "tool" if role == "function" else role
         is_one_text = isinstance(content, str | None) or outline.is_stream
         joint = "" if outline.is_stream else "\n"
@@ -117,47 +150,36 @@ class _Reader:
             return [message, *blocks.results]
         return [*blocks.results, message] if blocks.parts or not blocks.results else blocks.results
 
-    def _add_fields(self, message: Json, blocks: Blocks, *, lacks_ids: bool) -> None:
-        """Bring together what stands beside the content, and what stood in it."""
-        beside = {key: message.pop(key) for key in _BESIDE if message.get(key)}
-        if "refusal" in beside:
-            said = {part.get("text") for part in blocks.parts}
-            blocks.parts += [text_part(text) for text in {as_json(beside["refusal"])} - said]
-        match beside.get("audio"):
-            case {"transcript": str(transcript)}:
-                blocks.add(transcript)
-        thoughts = ["".join(blocks.thoughts), *map(beside.get, REASONING_FIELDS)]
-        thought = reasoning_in(thoughts) or reasoning_in([*map(beside.get, _DETAILS)])
-        calls, legacy = as_list(message.pop("tool_calls", None)), message.pop("function_call", None)
-        calls = [self._call(call) for call in calls]
-        calls += [self._call({"function": legacy})] if legacy and not _is_in(legacy, calls) else []
-        if not blocks.is_assistant:
-            blocks.parts += map(text_part, filter(None, [thought, as_json(calls or "")]))
+    def _add_calls(self, message: Json, blocks: Blocks, *, lacks_ids: bool) -> None:
+        """Brings together the calls that stand beside the content, and those that stood in it."""
+        listed = list(map(call_in, as_list(message.pop("tool_calls", None))))
+        legacy = message.pop("function_call", None)
+        if legacy and all(call.fields["function"] != legacy for call in listed):
+            listed.append(call_in({"function": legacy}))
+        known = set(map(_identity, listed))  # The frameworks keep a call in both places.
+        calls = [self._named(call) for call in listed]
+        calls += [self._named(call) for call in blocks.calls if _identity(call) not in known]
+        for call in [*listed, *blocks.calls]:
+            blocks.add_unread(call.left)
+        if not calls:
             return
-        if thought:
-            message["reasoning_content"] = thought
-        known = set(map(_identity, calls))  # The frameworks keep a call in both places.
-        calls += [self._call(call) for call in blocks.calls if _identity(call) not in known]
-        for call in calls if lacks_ids or legacy else ():
-            if call.get("id") is None:
+        if not blocks.is_assistant:
+            blocks.add(as_json(calls))
+            return
+        for fields in calls if lacks_ids or legacy else ():
+            if fields.get("id") is None:
                 self._ids_made += 1
-                call["id"] = f"call_{self._ids_made}"
-        if calls:
-            message["tool_calls"], blocks.calls = calls, calls
+                fields["id"] = f"call_{self._ids_made}"
+        message["tool_calls"] = calls
 
-    def _call(self, given: Any) -> Json:
-        call = fields_of(given, "A tool call of {}", ".tool_calls")
-        if isinstance(call.get("custom"), dict):
-            call = call_in({**call["custom"], "type": "custom", "id": call.get("id")})
-        elif call.get("function") is None:
-            call = call_in(call)
-        function = fields_of(call["function"], "A tool call of {}", ".tool_calls")
+    def _named(self, call: Call) -> Json:
+        function = call.fields["function"]
         if not isinstance(function.get("name"), str):
-            if not self._lenient and not function.get("arguments"):
+            if not self._lenient and not function["arguments"]:
                 raise Fault("A tool call of {} has no function name.", ".tool_calls")
-            function["name"] = ""  # A model wrote it so, and the conversation has to go on.
-        function["arguments"] = function.get("arguments") or {}
-        return {**call, "type": call.get("type") or "function", "function": function}
+            # A model wrote it so, and the conversation has to go on.
+            function["name"] = as_json(function.get("name") or "")
+        return call.fields
 
     def _match(self, result: Json) -> None:
         """Give a result with no id that of the first open call with its name, or of any."""
@@ -185,13 +207,69 @@ def _content(parts: list[Json], joint: str, *, is_one_text: bool) -> str | list[
     return parts
 
 
-def _identity(call: Json) -> str:
-    function = call["function"]
-    return as_json(call.get("id") or [function["name"], as_json(function["arguments"])])
+def _rough_text(message: Json) -> str:
+    with suppress(RecursionError, TypeError, ValueError):
+        return readable_json(message)
+    return str(message)
 
 
-def _is_in(legacy: Any, calls: list[Json]) -> bool:
-    return any(call["function"] == legacy for call in calls)
+def _identity(call: Call) -> str:
+    function = call.fields["function"]
+    return as_json(call.fields.get("id") or [function.get("name"), as_json(function["arguments"])])
+
+
+def _take_held(message: Json, keys: tuple[str, ...]) -> list[Any]:
+    return [message.pop(key) for key in keys if message.get(key)]
+
+
+def _add_speech(message: Json, blocks: Blocks) -> None:
+    """Adds a refusal and the transcript of a spoken reply, which stand beside the content."""
+    for refusal in _take_held(message, ("refusal",)):
+        _add_unless_said(as_json(refusal), blocks)
+    for audio in _take_held(message, ("audio",)):
+        rest = dict(audio) if isinstance(audio, Mapping) else {"audio": audio}
+        if isinstance(rest.get("transcript"), str):
+            blocks.add(rest.pop("transcript"))
+        if isinstance(audio, Mapping):
+            rest = unread(rest, ("data", "format"))
+        blocks.add_unread(rest)
+
+
+def _add_reasoning(message: Json, blocks: Blocks) -> None:
+    reasoning = ["".join(blocks.thoughts), *_take_held(message, REASONING_FIELDS)]
+    thought = reasoning_with_details(reasoning, _take_held(message, _DETAILS))
+    if thought and blocks.is_assistant:
+        message["reasoning_content"] = thought
+    elif thought:
+        blocks.add(thought)
+
+
+def _add_other_content(message: Json, blocks: Blocks) -> None:
+    """Adds text that stands under another key than `content`.
+
+    An unknown field stays for the template, which may read it. But where the message says nothing
+    else, that field must be its content.
+    """
+    says_nothing = not (blocks.parts or blocks.results or blocks.thoughts)
+    says_nothing &= not (message.get("tool_calls") or message.get("reasoning_content"))
+    if says_nothing and "content" not in message:
+        _refuse_stray_text(message)
+    for key in OTHER_CONTENT:
+        if key in message and unread({key: message[key]}):
+            said = {part.get("text") for part in blocks.parts}
+            other = Blocks(text_only=blocks.text_only)
+            for block in as_list(message.pop(key)):
+                other.add(block)
+            blocks.parts += [part for part in other.parts if part.get("text", "") not in said]
+            blocks.results += other.results
+    if says_nothing and not blocks.parts:
+        stray = other_fields(message)
+        blocks.add_unread({key: message.pop(key) for key in stray if key not in _FOR_TEMPLATES})
+
+
+def _add_unless_said(text: str, blocks: Blocks) -> None:
+    if all(part.get("text") != text for part in blocks.parts):
+        blocks.add(text)
 
 
 def _refuse_stray_text(message: Json) -> None:
@@ -211,8 +289,7 @@ def _extend(reply: Json, more: Json) -> None:
             reply["content"] = [text_part(reply["content"])] if reply["content"] else []
         content = more["content"]
         reply["content"] += [text_part(content)] if isinstance(content, str) else content
-    if thought := more.get("reasoning_content"):
-        earlier = reply.get("reasoning_content")
-        reply["reasoning_content"] = f"{earlier}\n\n{thought}" if earlier else thought
     if "tool_calls" in more:
         reply.setdefault("tool_calls", []).extend(more["tool_calls"])
+    for key, value in other_fields(more).items():
+        reply.setdefault(key, value)

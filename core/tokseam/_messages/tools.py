@@ -26,6 +26,16 @@ def _tools_in(tool: Any, *, keep_bare: bool) -> Iterator[Any]:
         case {"functionDeclarations": list(declared)} | {"function_declarations": list(declared)}:
             for each in declared:
                 yield from _tools_in(each, keep_bare=False)
+            # Gemini's built-in tools may stand in the same object.
+            if rest := {k: v for k, v in tool.items() if v is not None and v is not declared}:
+                yield rest
+        case {"toolSpec": {"name": str()} as spec}:
+            schema = spec.get("inputSchema")
+            if isinstance(schema, Mapping) and schema.keys() == {"json"}:
+                schema = schema["json"]
+            yield _function({**spec, "inputSchema": schema})
+        case {"cachePoint": _} if len(tool) == 1:
+            pass
         case {"type": "custom", "custom": Mapping() as custom}:
             yield _custom(custom)
         case {"name": str()} if any(tool.get(key) for key in _SCHEMAS):

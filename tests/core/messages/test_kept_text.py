@@ -1,0 +1,195 @@
+"""Text is kept wherever it stands, and opaque data is not, in formats that have no SDK here."""
+
+import base64
+import json
+import tracemalloc
+
+import pytest
+
+from tests.support.sdk_types import BLOB
+from tokseam._messages import formats, media_of, read, read_tools, texts_of
+
+WORDS = "apricots über"
+ENCODED = base64.b64encode(WORDS.encode()).decode()
+PNG = base64.b64decode(BLOB)
+
+
+def said(*messages):
+    return "\n".join(text for message in read(messages).chat for text in texts_of(message))
+
+
+def user(*blocks):
+    return {"role": "user", "content": list(blocks)}
+
+
+def assistant(*blocks, **fields):
+    return {"role": "assistant", "content": list(blocks), **fields}
+
+
+def result(*blocks):
+    return user({"type": "tool_result", "tool_use_id": "c", "content": list(blocks)})
+
+
+def gemini_result(response):
+    return {"role": "user", "parts": [{"functionResponse": {"name": "f", "response": response}}]}
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"type": "file", "path": "a.py", "content": WORDS},
+        {"type": "text", "text": "a", "id": WORDS},
+        {"type": "image", "url": WORDS},
+        {"document": {"id": 7, "body": WORDS}},
+        {"cache": {"status": WORDS}},
+        {"thought": WORDS, "step": 2},
+        {"signature": "ab12" * 16, "encrypted_content": BLOB, "metadata": WORDS},
+        {"mimeType": "text/plain", "data": WORDS},
+    ],
+    ids=range(8),
+)
+def test_a_tools_own_json_is_kept_whole(own):
+    whole = json.dumps(own, ensure_ascii=False)
+    assert said(gemini_result(own)) == whole
+    assert said(gemini_result({"result": [own]})) == f"[{whole}]"
+    bedrock = {"toolResult": {"toolUseId": "c", "content": [{"json": own}]}}
+    assert said(user(bedrock)) == f'{{"json": {whole}}}'
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"role": "user", "parts": WORDS},
+        {"role": "user", "parts": {"text": WORDS}},
+        {"role": "user", "content": "", "parts": [{"text": WORDS}]},
+        {"role": "user", "content": "Hi", "parts": [{"text": WORDS}]},
+        {"role": "user", "content": WORDS, "parts": [{"text": WORDS}]},
+        {"role": "user", "content": None, "text": WORDS},
+        {"role": "user", "content": [], "body": [WORDS]},
+        {"role": "user", "content": "", "blocks": [{"block_type": "text", "text": WORDS}]},
+        {"from": "gpt", "value": "Hi", "content": WORDS},
+        {"from": "function_call", "value": json.dumps({"name": "f", "parameters": {"a": WORDS}})},
+        {"type": "human", "content": "", "text": WORDS},
+        user({"type": "text", "text": "Hi", "signature": WORDS}),
+        user({"type": "text", "value": WORDS}),
+        user({"thought": WORDS, "step": 2}),
+        user({"cache": {"status": WORDS}}),
+        user({"type": "symbol", "signature": WORDS}),
+        result({"type": "file", "path": "a.py", "content": WORDS}),
+        result({"type": "file", "data": WORDS}),
+        result(
+            {"type": "resource", "resource": {"uri": "a", "blob": ENCODED, "mimeType": "text/x"}}
+        ),
+        user({"type": "tool_result", "content": "Hi", "structuredContent": {"a": WORDS}}),
+        assistant({"type": "reasoning", "value": WORDS}),
+        assistant({"type": "tool_call", "value": json.dumps({"name": "f", "arguments": [WORDS]})}),
+        assistant(tool_calls=[{"name": "f", "parameters": {"a": WORDS}}]),
+        assistant(tool_calls=[{"function": {"name": "f", "parameters": {"a": WORDS}}}]),
+        assistant(tool_calls=[{"function": {"name": "f"}, "arguments": WORDS}]),
+        assistant(reasoning="Hm.", reasoning_details=[{"type": "reasoning.text", "text": WORDS}]),
+        assistant(reasoning=WORDS, reasoning_details=[{"text": word} for word in WORDS.split()]),
+    ],
+    ids=range(27),
+)
+def test_text_in_an_unexpected_place_is_kept_once(message):
+    assert said(message).count("apricots") == 1
+    chat = read([message]).chat
+    assert read(chat).chat == chat
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"document": {"format": "txt", "source": {"bytes": WORDS.encode()}}},
+        {"document": {"format": "md", "source": {"bytes": ENCODED}}},
+        {"document": {"format": "txt", "source": {"content": [{"text": WORDS}]}}},
+        {"inlineData": {"mimeType": "application/json", "data": ENCODED}},
+        {"inline_data": {"mime_type": "text/plain", "data": WORDS.encode("utf-16")}},
+        {"type": "text-plain", "mime_type": "text/plain", "base64": ENCODED},
+        {"type": "file", "file": {"file_data": f"data:text/csv;charset=utf-8;base64,{ENCODED}"}},
+        {"type": "input_file", "file_url": "data:text/plain,apricots%20%C3%BCber"},
+        {"type": "document", "source": {"media_type": "text/plain", "data": ENCODED}},
+        {"block_type": "document", "data": ENCODED.encode(), "document_mimetype": None},
+    ],
+    ids=range(10),
+)
+def test_a_text_file_is_its_text_and_no_medium(block):
+    (message,) = read([user(block)], text_only=True).chat
+    assert message["content"] == [{"type": "text", "text": WORDS}]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        user({"image": {"format": "png", "source": {"bytes": PNG}}}),
+        user({"document": {"format": "docx", "source": {"bytes": BLOB}}}),
+        user({"guardContent": {"image": {"format": "png", "source": {"bytes": BLOB}}}}),
+        user({"block_type": "citable", "content": [{"block_type": "image", "image": BLOB}]}),
+        user({"block_type": "document", "data": BLOB.encode()}),
+        result({"type": "image", "data": BLOB, "mimeType": "image/png"}),
+        result({"type": "resource", "resource": {"uri": "file:///a", "blob": BLOB}}),
+        gemini_result({"content": [{"type": "audio", "data": BLOB, "mimeType": "audio/wav"}]}),
+        assistant({"type": "server_tool_result", "output": [{"type": "image", "base64": BLOB}]}),
+        {"role": "user", "content": "", "images": [BLOB], "note": "Look."},
+        {
+            "type": "tool",
+            "content": f"data:image/png;base64,{BLOB}",
+            "additional_kwargs": {"type": "computer_call_output"},
+        },
+    ],
+    ids=range(11),
+)
+def test_binary_data_is_not_text(message):
+    assert len(said(message)) < 120
+    (as_read,) = read([message]).chat
+    assert len(media_of(as_read)) == 1 or as_read["images"] == [BLOB]
+
+
+def test_encrypted_reasoning_is_nothing():
+    details = [{"type": "reasoning.encrypted", "data": BLOB, "format": "v1", "index": 0}]
+    bedrock = {"reasoningContent": {"redactedContent": BLOB}}
+    bare = {"type": "reasoning", "data": BLOB}
+    assert said(assistant(bedrock, bare, reasoning_details=details)) == ""
+
+
+def test_base64_that_a_program_printed_is_text():
+    assert said(result({"type": "text", "text": BLOB})) == BLOB
+    assert BLOB in said(assistant({"type": "code_execution_result", "stdout": BLOB}))
+
+
+def test_a_message_that_cannot_be_read_is_still_sized_without_its_data():
+    message = {"role": "user", "content": {"type": "image", "base64": BLOB, "caption": "A cat."}}
+    (rough,) = read([message], lenient=True).chat
+    assert "A cat." in rough["content"] and BLOB not in rough["content"]
+
+
+def test_bedrocks_tools_and_those_beside_geminis_functions_are_kept():
+    schema = {"type": "object"}
+    bedrock = [{"toolSpec": {"name": "f", "inputSchema": {"json": schema}}}, {"cachePoint": {}}]
+    function = {"type": "function", "function": {"name": "f", "parameters": schema}}
+    assert read_tools(bedrock) == [function]
+    gemini = {"functionDeclarations": [function["function"]], "googleSearch": {}}
+    assert read_tools([gemini]) == [function, {"googleSearch": {}}]
+
+
+def test_reasoning_items_in_a_row_are_joined_once():
+    """Joining them one by one holds two copies of the whole at the last step."""
+    texts = [f"{n} " + "x" * 100_000 for n in range(40)]
+    items = [{"type": "reasoning", "summary": [{"text": text}]} for text in texts]
+    tracemalloc.start()
+    try:
+        (reply,) = read(items).chat
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert reply["reasoning_content"] == "\n\n".join(texts)
+    assert peak < 1.5 * len(reply["reasoning_content"])
+
+
+def test_each_of_many_envelopes_is_opened_once(monkeypatch):
+    message, opened, outline_of = {"role": "user", "content": WORDS}, [], formats.outline_of
+    for _ in range(12):
+        message = {"message": message}
+    monkeypatch.setattr(formats, "outline_of", lambda each: opened.append(1) or outline_of(each))
+    assert said(message) == WORDS
+    assert len(opened) == 12
