@@ -11,7 +11,7 @@ from typing import Any
 from tokseam._cli import files
 from tokseam._cli.chat_logs import Conversation
 from tokseam._errors import InvalidInput
-from tokseam._messages import Json, as_json, texts_of
+from tokseam._messages import Json, as_json, other_fields, texts_of
 from tokseam._tokenizer import StatefulTokenizer
 
 _TOOLS, _TEMPLATE = "(tool schemas)", "(template)"
@@ -34,6 +34,7 @@ class ChatCounter:
         """`ends` are the BOS and EOS that were given, under the names that templates use."""
         self._tok, self._count = tok, partial(tok.count, add_special_tokens=False)
         source = template or str(getattr(tok.reference, "chat_template", None) or "")
+        self._source = source
         self.has_template = template is not None or bool(source)
         self._options: dict[str, Any] = {"chat_template": template, "normalize": True}
         self.hint = ""
@@ -55,6 +56,14 @@ class ChatCounter:
             halved = re.search("[\ud800-\udfff]", as_json(vars(chat)))
             cause = "a \\u escape is half of a surrogate pair" if halved else error
             raise InvalidInput(f"{chat.place}: {cause}") from error
+
+    def uncounted(self, chat: Conversation) -> list[str]:
+        """Returns the keys that hold text which neither the reader nor the template reads."""
+        keys = dict.fromkeys(key for message in chat.messages for key in other_fields(message))
+        return [*chat.unread, *(key for key in keys if not self._reads(key))]
+
+    def _reads(self, key: str) -> bool:
+        return any(f"{mark}{key}" in self._source for mark in ".'\"")
 
     def by_role(self, chat: Conversation, total: int) -> Counter[str]:
         """The tokens of what each role says. The rest of the total is the template's."""

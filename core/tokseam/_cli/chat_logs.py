@@ -9,6 +9,7 @@ from typing import Any
 from tokseam._errors import InvalidInput
 from tokseam._messages import Json, read, read_tools
 from tokseam._messages.formats import is_enveloped, is_message
+from tokseam._messages.requests import Request, is_request, requests_in
 
 # Logs that were joined with `cat` keep the byte-order mark of each.
 _GAP = re.compile(r"[\s\ufeff]*")
@@ -16,10 +17,11 @@ _EXPECTED = (
     'A chat log holds messages with a "role", lists of them, or objects with "messages". '
     "To count the file as it is, pass --format text"
 )
-# Where each kind of request or record keeps its messages, its system prompt and its tools.
-_MESSAGES = ("messages", "contents", "conversations", "conversation", "input")
-_SYSTEM = ("system", "instructions", "instruction", "systemInstruction", "system_instruction")
-_TOOLS = ("tools", "functions")
+# JSON keeps only the last of two equal keys, which here would lose text.
+_ONLY_ONCE = (
+    *("messages", "contents", "conversations", "chosen", "rejected"),
+    *("role", "content", "parts"),
+)
 _LOOKS = re.compile(
     r'[\s\ufeff]*[\[{].*?"(role|messages|contents|conversations|additional_kwargs|kwargs)"\s*:',
     re.DOTALL,
@@ -33,6 +35,7 @@ class Conversation:
     messages: list[Json]  # As they were read.
     tools: list[Any] = field(default_factory=list)
     others: int = 0  # Records among its envelopes that hold no message.
+    unread: tuple[str, ...] = ()  # The keys of its record that hold text which was not read.
 
 
 def looks_like_one(start: str) -> bool:
@@ -50,10 +53,12 @@ def conversations(text: str) -> Iterator[Conversation]:
         elif isinstance(value, list) and value and _is_conversation(value[0]):
             whole = True
             for number, item in enumerate(value, 1):
-                yield _conversation(item, f"conversation {number}", done * number / len(value))
+                yield from _conversations_in(
+                    item, f"conversation {number}", done * number / len(value)
+                )
         else:
             whole = True
-            yield _conversation(value, place, done)
+            yield from _conversations_in(value, place, done)
         if loose and whole:
             if not is_message(loose[0][1]):
                 raise InvalidInput(f"{loose[0][0]} holds no messages. {_EXPECTED}")
@@ -89,37 +94,35 @@ def _values(text: str) -> Iterator[tuple[int, float, Any]]:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
-        for key in ("messages", "role", "content"):
+        for key in _ONLY_ONCE:
             if sum(name == key for name, _ in pairs) > 1:
                 raise ValueError(f'an object has "{key}" twice')
     return found
 
 
 def _is_conversation(value: object) -> bool:
-    if not isinstance(value, dict):
-        return isinstance(value, list)
-    return "messages" in value or (not is_message(value) and any(k in value for k in _MESSAGES))
+    return isinstance(value, list) or is_request(value)
 
 
-def _conversation(value: Any, place: str, done: float) -> Conversation:
-    fields = value if isinstance(value, dict) else {"messages": value}
-    key = next((key for key in _MESSAGES if key in fields), "")
-    given = fields.get(key)
-    if key in ("input", "contents") and isinstance(given, str):
-        given = [{"role": "user", "content": given}]
-    if not isinstance(given, list):
+def _conversations_in(value: Any, place: str, done: float) -> Iterator[Conversation]:
+    requests = requests_in(value if isinstance(value, dict) else {"messages": value})
+    if not requests:
         raise InvalidInput(f"{place} holds no messages. {_EXPECTED}")
-    if key == "input":  # An instruction data set has these keys too, with a str for the answer.
-        output = fields.get("output") or []
-        given += output if isinstance(output, list) else [{"role": "assistant", "content": output}]
-    listed = [(f"{place}, message {n}", message) for n, message in enumerate(given, 1)]
+    for request in requests:
+        yield _conversation(request, place, done)
+
+
+def _conversation(request: Request, place: str, done: float) -> Conversation:
+    if request.answer:
+        place = f'{place}, "{request.answer}"'
+    listed = [(f"{place}, message {n}", message) for n, message in enumerate(request.messages, 1)]
     kept = _without_bookkeeping(listed)
+    prompts = [(f'{place}, "{key}"', prompt) for key, prompt in request.system.items()]
+    tools = [
+        tool for key, given in request.tools.items() for tool in _tools(given, f'{place}, "{key}"')
+    ]
     others = len(listed) - len(kept)
-    config = fields["config"] if isinstance(fields.get("config"), dict) else {}  # Gemini's SDK's.
-    fields = {**config, **fields}
-    prompts = [(f'{place}, "{key}"', _system(fields[key])) for key in _SYSTEM if fields.get(key)]
-    tools = [tool for key in _TOOLS for tool in _tools(fields.get(key), f'{place}, "{key}"')]
-    return Conversation(place, done, _read(prompts + kept), tools, others)
+    return Conversation(place, done, _read(prompts + kept), tools, others, request.unread)
 
 
 def _without_bookkeeping(records: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
@@ -131,11 +134,6 @@ def _without_bookkeeping(records: list[tuple[str, Any]]) -> list[tuple[str, Any]
         for place, value in records
         if not isinstance(value, dict) or is_enveloped(value) or "role" in value
     ]
-
-
-def _system(prompt: Any) -> Json:
-    content = prompt.get("parts", [prompt]) if isinstance(prompt, dict) else prompt
-    return {"role": "system", "content": content}
 
 
 def _tools(given: Any, place: str) -> list[Any]:

@@ -31,6 +31,7 @@ from tokseam._tokenizer import StatefulTokenizer, bound_engine_of
 
 _CHAT_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _LONG_WORK = 2**20  # Bytes.
+_MOST_KEYS = 10  # In the note on what was not counted.
 
 Report = Callable[[float], None]  # Takes the share of a file that is done.
 Kind = Literal["text", "chat", "chat content"]
@@ -136,10 +137,12 @@ def _count_chat(
     tokens = conversations = messages = others = 0
     roles: Counter[str] = Counter()
     sized: list[Sized] = []
+    uncounted: Counter[str] = Counter()
     with warnings.catch_warnings(record=True, action="default") as caught:
         for chat in chat_logs.conversations("".join(chunks)):
             total = counter.total(chat)
             roles.update(counter.by_role(chat, total) if by_role else ())
+            uncounted.update(counter.uncounted(chat))
             if largest:
                 sized = nlargest(largest, [*sized, *counter.sized(chat)], attrgetter("tokens"))
             tokens, conversations = tokens + total, conversations + 1
@@ -147,6 +150,10 @@ def _count_chat(
             report(chat.done)
     for note in dict.fromkeys(str(warning.message) for warning in caught):
         complain(f"{name}: {note}")
+    if uncounted:
+        keys = ", ".join(f"{key!r:.40}" for key, _ in uncounted.most_common(_MOST_KEYS))
+        more = ", and others" if len(uncounted) > _MOST_KEYS else ""
+        complain(f"{name}: text under these keys was not counted: {keys}{more}.")
     if others:
         complain(f"{name}: records that hold no message were not counted: {others:,}.")
     kind: Kind = "chat" if counter.has_template else "chat content"

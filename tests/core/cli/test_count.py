@@ -247,3 +247,70 @@ def test_the_largest_messages(command, counted, stock):
     Path("t.jinja").write_text("{{ messages|map(attribute='content')|join }}")
     status, _, error = command("count", "a.json", "--largest=1", "--chat-template=t.jinja")
     assert status == 1 and "cannot be mapped" in error
+
+
+ASK = {"role": "user", "content": "Which shelf?"}
+GOOD, BAD = ({"role": "assistant", "content": text} for text in ("The top one.", "No."))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"prompt": [ASK], "chosen": [GOOD], "rejected": [BAD]},
+        {"prompt": ASK["content"], "chosen": GOOD["content"], "rejected": BAD["content"]},
+        {"chosen": [ASK, GOOD], "rejected": [ASK, BAD]},
+        {"prompt": "", "messages": [ASK, GOOD], "chosen": [ASK, GOOD], "rejected": [ASK, BAD]},
+        {"input": {"messages": [ASK]}, "preferred_output": [GOOD], "non_preferred_output": [BAD]},
+        {
+            "conversations": [{"from": "human", "value": ASK["content"]}],
+            "chosen": {"from": "gpt", "value": GOOD["content"]},
+            "rejected": {"from": "gpt", "value": BAD["content"]},
+        },
+    ],
+    ids=range(6),
+)
+def test_a_preference_pair_is_two_conversations(counted, stock, record):
+    both = [stock.apply_chat_template([ASK, answer], return_dict=False) for answer in (GOOD, BAD)]
+    assert counted("a.jsonl", lines([record])) == sum(map(len, both))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"custom_id": "a", "method": "POST", "url": "/v1", "body": {"messages": [ASK, GOOD]}},
+        {"custom_id": "a", "body": {"model": "m", "input": [ASK, GOOD]}},
+        {"custom_id": "a", "params": {"model": "m", "messages": [ASK, GOOD]}},
+        {"key": "a", "request": {"contents": [ASK, GOOD]}},
+        {"recordId": "a", "modelInput": {"anthropic_version": "v", "messages": [ASK, GOOD]}},
+        {"prompt": [ASK], "completion": [GOOD]},
+        {"instruction": ASK["content"], "output": GOOD["content"]},
+    ],
+    ids=range(7),
+)
+def test_batch_files_and_instruction_sets_are_read(counted, command, stock, record):
+    ids = stock.apply_chat_template([ASK, GOOD], return_dict=False)
+    assert counted("a.jsonl", lines([record] * 2)) == 2 * len(ids)
+    assert command("count", "a.jsonl").err == ""
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": [ASK], "toolConfig": {"tools": [{"toolSpec": FUNCTION}]}},
+        {"instruction": "Go.", "input": "Now.", "output": "Yes.", "history": [["Hi", WORDS]]},
+        {"contents": {"parts": [{"text": WORDS}]}},
+    ],
+    ids=range(3),
+)
+def test_text_beside_the_messages_counts(command, record):
+    Path("a.json").write_text(json.dumps(record))
+    assert 500 <= json.loads(command("count", "a.json", "--json").out)["tokens"] < 540
+
+
+def test_keys_whose_text_was_not_counted_are_named(counted, command):
+    record = {"messages": [{**ASK, "aside": WORDS}], "chosen": WORDS, "seed": 1}
+    counted("a.json", json.dumps(record))
+    error = command("count", "a.json").err
+    assert "not counted: 'chosen', 'aside'." in error and "word" not in error
+    Path("t.jinja").write_text("{% for m in messages %}{{ m.content }}{{ m.aside }}{% endfor %}")
+    assert "not counted: 'chosen'." in command("count", "a.json", "--chat-template=t.jinja").err

@@ -1,0 +1,161 @@
+"""Finds the messages, system prompt and tools in a request's body or a data set's record."""
+
+from typing import Any, NamedTuple
+
+from tokseam._messages.form import Json, as_list
+from tokseam._messages.formats import is_message
+from tokseam._messages.leftovers import unread
+
+_MESSAGES = ("messages", "contents", "conversations", "conversation", "input")
+_QUESTIONS = ("prompt", "question", "instruction")  # These need an answer beside them.
+_SYSTEM = ("system", "instructions", "instruction", "systemInstruction", "system_instruction")
+_TOOLS = ("tools", "functions")
+# The two answers of a preference pair, as TRL and LLaMA-Factory name them, and as OpenAI does.
+_PAIRS = (("chosen", "rejected"), ("preferred_output", "non_preferred_output"))
+_ANSWERS = ("output", "completion")
+# Where a line of a batch file keeps its request: OpenAI's, Anthropic's, Gemini's and Bedrock's.
+# OpenAI's preference pairs keep theirs under `input`.
+_BODIES = ("body", "params", "request", "modelInput", "input")
+_GROUPS = ("config", "toolConfig")  # Gemini's SDK and Bedrock keep the tools one level down.
+# Fields that steer a request and are no part of its prompt, as `plain_key` spells them.
+_SETTINGS = frozenset(
+    {"model", "modelid", "customid", "recordid", "key", "method", "url", "user", "object"}
+    | {"toolchoice", "functioncall", "functioncallingconfig", "stop", "stopsequences", "logitbias"}
+    | {"reasoning", "reasoningeffort", "thinking", "thinkingconfig", "verbosity", "truncation"}
+    | {"servicetier", "streamoptions", "include", "modalities", "promptcachekey", "usage"}
+    | {"anthropicversion", "inferenceconfig", "generationconfig", "safetysettings"}
+)
+
+
+class Request(NamedTuple):
+    """One conversation, with its messages and tools still in the format that they came in."""
+
+    messages: list[Any]
+    system: dict[str, Json]  # A message for each key that holds a system prompt.
+    tools: dict[str, Any]  # By key too.
+    answer: str  # For one side of a preference pair, its key.
+    unread: tuple[str, ...]  # The record's other keys that hold text.
+
+
+def is_request(value: object) -> bool:
+    """Says whether this object holds a conversation, rather than being one message or neither."""
+    if not isinstance(value, dict):
+        return False
+    if "messages" in value:
+        return True
+    if is_message(value):
+        return False
+    if any(key in value for key in _MESSAGES):
+        return True
+    # A log's own records have a type, and may use the following keys for anything.
+    if "type" in value:
+        return False
+    is_answered = any(key in value for key in _QUESTIONS) and any(key in value for key in _ANSWERS)
+    return is_answered or bool(_sides(value)) or _body_key(value) is not None
+
+
+def requests_in(record: Json) -> list[Request]:
+    """Returns the record's conversation, one for each side of a preference pair, or none."""
+    rest = _flattened(record)
+    sides = {key: rest.pop(key) for key in _sides(rest)}
+    messages = _take_messages(rest)
+    if messages is None and not sides:
+        return []
+    chats = {key: _answered(messages or [], answer) for key, answer in sides.items()}
+    # Some data sets repeat a part of the pair under `messages` or `prompt`.
+    if not chats or (
+        messages and all(chat[: len(messages)] != messages for chat in chats.values())
+    ):
+        chats = {"": messages or [], **chats}
+    system = {key: _system(rest.pop(key)) for key in _SYSTEM if rest.get(key)}
+    tools = {key: rest.pop(key) for key in _TOOLS if key in rest}
+    left = tuple(unread(rest, _SETTINGS))
+    return [Request(chat, system, tools, key, left) for key, chat in chats.items()]
+
+
+def _sides(record: Json) -> tuple[str, ...]:
+    """Returns the keys of a preference pair. A lone `chosen` is only a label."""
+    for pair in _PAIRS:
+        if all(isinstance(record.get(key), str | list | dict) for key in pair):
+            return pair
+    return ()
+
+
+def _body_key(record: Json) -> str | None:
+    if any(isinstance(record.get(key), str | list) for key in _MESSAGES):
+        return None
+    for key in _BODIES:
+        body = record.get(key)
+        if isinstance(body, dict) and any(name in body for name in (*_MESSAGES, "prompt")):
+            return key
+    return None
+
+
+def _flattened(record: Json) -> Json:
+    """Returns a copy with the fields of its body and groups at the top, where there is room."""
+    flat = dict(record)
+    for key in (_body_key(record), *_GROUPS):
+        if key is not None and isinstance(flat.get(key), dict):
+            inner = flat.pop(key)
+            taken = {name: value for name, value in inner.items() if flat.get(name)}
+            flat.update({name: value for name, value in inner.items() if name not in taken})
+            if unread(taken, _SETTINGS):
+                flat[key] = taken
+    return flat
+
+
+def _take_messages(rest: Json) -> list[Any] | None:
+    present = [key for key in (*_MESSAGES, *_QUESTIONS) if key in rest]
+    if not present:
+        return None
+    key = next((key for key in present if key in _MESSAGES and rest[key]), present[0])
+    given = rest[key]
+    if isinstance(given, str) and key in ("input", "contents", *_QUESTIONS):
+        given = [{"role": "user", "content": given}]
+    if key == "contents" and is_message(given):
+        given = [given]
+    if not isinstance(given, list):
+        return None
+    del rest[key]
+    if key != "input" and key not in _QUESTIONS:
+        return given
+    # An instruction data set has an answer too, and perhaps earlier turns.
+    messages = [*_take_history(rest), *given]
+    for name in _ANSWERS:
+        if rest.get(name):
+            messages += _answer(rest.pop(name))
+    return messages
+
+
+def _take_history(rest: Json) -> list[Json]:
+    """Reads Alpaca's `history`, which is a list of pairs of a question and its answer."""
+    turns = as_list(rest.get("history"))
+    if not all(isinstance(turn, list) and list(map(type, turn)) == [str, str] for turn in turns):
+        return []
+    rest.pop("history", None)
+    return [
+        {"role": role, "content": text}
+        for turn in turns
+        for role, text in zip(("user", "assistant"), turn, strict=True)
+    ]
+
+
+def _answer(given: Any) -> list[Any]:
+    if any(map(is_message, as_list(given))):
+        return as_list(given)
+    return [{"role": "assistant", "content": given if isinstance(given, str) else as_list(given)}]
+
+
+def _answered(prompt: list[Any], given: Any) -> list[Any]:
+    """Returns the prompt with one answer. An answer that the user opens has its own prompt."""
+    answer = _answer(given)
+    match answer:
+        case [{"role": "user" | "system"} | {"from": "human" | "system"}, *_]:
+            return answer
+    return [*prompt, *answer]
+
+
+def _system(prompt: Any) -> Json:
+    if isinstance(prompt, dict) and "parts" in prompt:
+        return {**prompt, "role": "system"}
+    return {"role": "system", "content": [prompt] if isinstance(prompt, dict) else prompt}
