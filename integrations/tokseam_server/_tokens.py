@@ -11,10 +11,11 @@ from tokseam import StatefulTokenizer
 from tokseam.extension import NoSuchText
 from tokseam_server._bodies import Body, Chat, Text, check_model, reply
 from tokseam_server._errors import ApiError, errors_as
+from tokseam_server._leniency import LeniencyLog
 from tokseam_server._settings import Settings
 
 _THREADS = 40
-_LAX = ConfigDict(strict=False)  # vLLM takes 0 and "false" for false.
+_LAX = ConfigDict(strict=False)  # As in vLLM: 0 and "no" are false, and true is the id 1.
 
 
 class Tokenize(Chat):
@@ -46,6 +47,7 @@ def routes(tok: StatefulTokenizer, settings: Settings, window: int | None) -> AP
     router, source = APIRouter(), tok.reference
     # Threads of their own, since the session routes' may all be waiting for a store.
     threads = CapacityLimiter(_THREADS)
+    leniency = LeniencyLog()
 
     def tokens_of(body: Tokenize) -> Response:
         check_model(body.model, settings.model_names)
@@ -59,6 +61,7 @@ def routes(tok: StatefulTokenizer, settings: Settings, window: int | None) -> AP
                 if special:
                     raise
                 ids = body.ids(tok, settings).tolist()
+        leniency.check({name: getattr(body, name) for name in body.model_fields_set})
         strs = list(map(_spellings(source, ids).get, ids)) if body.return_token_strs else None
         return reply(
             Tokens.model_construct(

@@ -7,6 +7,8 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 Json = dict[str, Any]
 # A template that loops over a message's content gets it as parts, and any other as one string.
 _LOOPS_OVER_CONTENT = re.compile(
@@ -17,6 +19,7 @@ _TEXT_KEYS = {"refusal": "refusal", "thinking": "thinking"} | dict.fromkeys(
     ["text", "input_text", "output_text"], "text"
 )
 _FIELDS = {"role", "content", "name", "task", "tool_calls", "tool_call_id", "refusal"}
+_BOOLEAN = TypeAdapter(bool)
 _PROBE, _MOST_LOST = 60, 16
 _REASONING = ("reasoning", "reasoning_content")
 
@@ -85,10 +88,20 @@ def _tool(tool: Json) -> Json:
         given["defer_loading"] = tool.get("defer_loading")
     function = {key: given.get(key) for key in ("name", "description", "parameters")}
     function |= {
-        key: given[key] for key in ("strict", "defer_loading") if given.get(key) is not None
+        key: _flag(given[key]) for key in ("strict", "defer_loading") if given.get(key) is not None
     }
-    deferred = {} if tool.get("defer_loading") is None else {"defer_loading": tool["defer_loading"]}
-    return {"type": "function", "function": function, **deferred}
+    result: Json = {"type": "function", "function": function}
+    if tool.get("defer_loading") is not None:
+        result["defer_loading"] = _flag(tool["defer_loading"])
+    return result
+
+
+def _flag(value: Any) -> Any:
+    """Reads `"yes"` or 1 as true, which is what vLLM's template then prints."""
+    try:
+        return _BOOLEAN.validate_python(value)
+    except ValidationError:
+        return value
 
 
 def _message(given: Json, *, as_parts: bool) -> Json:

@@ -254,3 +254,53 @@ def test_text_on_which_the_library_gives_up_is_refused(serve):
     client = serve(StatefulTokenizer(zoo.tiktoken("o200k_base")))
     response = client.post("/tokenize", json={"prompt": " " * 1_000_001 + "a"})
     assert refusal(response) == (400, "prompt")
+
+
+def test_a_tools_flags_are_read_as_vllm_reads_them(serve):
+    client = serve(chat_template=TEMPLATE)
+
+    def ids(yes, no):
+        tool = {"function": {"name": "f", "strict": yes}, "defer_loading": no}
+        return tokens(client, messages=CHAT, tools=[tool])
+
+    assert ids("yes", 0) == ids(True, False) != ids(False, False)
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("add_special_tokens", None),
+        ("reasoning_effort", "SECRET"),
+        ("documents", [{"SECRET": 1}]),
+        ("tools", [{"function": {"name": "f", "strict": "SECRET"}}]),
+    ],
+)
+def test_a_value_that_vllm_refuses_is_answered_and_logged_once(client, caplog, field, value):
+    expected = tokens(client, messages=CHAT, add_special_tokens="no", reasoning_effort="low")
+    assert not caplog.messages
+    for _ in range(2):
+        assert tokens(client, messages=CHAT, **{field: value}) == expected
+    (logged,) = caplog.messages
+    assert field in logged and "SECRET" not in logged
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "field"),
+    [
+        ("/tokenize", {"prompt": "a", "add_special_tokens": "maybe"}, "add_special_tokens"),
+        ("/tokenize", {"prompt": "a", "return_token_strs": 2}, "return_token_strs"),
+        ("/tokenize", {"prompt": 1}, "prompt"),
+        ("/detokenize", {"tokens": [1, 1.5]}, "tokens[1]"),
+        ("/sessions/get", {"session": "s", "return_text": "no"}, "return_text"),
+        ("/sessions/append", {"session": "s", "text": "a", "ttl": True}, "ttl"),
+        ("/sessions/replace", {"session": "s", "text": "a", "start": False, "end": 0}, "start"),
+        (
+            "/sessions/update",
+            {"session": "s", "messages": CHAT, "add_generation_prompt": "no"},
+            "add_generation_prompt",
+        ),
+        ("/v1/embeddings", {"input": "a", "dimensions": True}, "dimensions"),
+    ],
+)
+def test_no_other_value_is_converted(client, route, body, field):
+    assert refusal(client.post(route, json=body)) == (400, field)
