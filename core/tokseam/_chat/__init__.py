@@ -11,6 +11,7 @@ from tokseam._chat.rendering import (
     render,
     rendering_route,
     shows_tools,
+    surrogates_explained,
 )
 
 __all__ = [
@@ -25,4 +26,5 @@ __all__ = [
     "render",
     "rendering_route",
     "shows_tools",
+    "surrogates_explained",
 ]

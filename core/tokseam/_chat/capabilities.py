@@ -1,11 +1,12 @@
 """Finds which form of messages a chat template takes, by rendering small ones through it."""
 
+import hashlib
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
-from tokseam._chat.schemas import REPAIRS, WORST_CASES, Repair, repaired
+from tokseam._chat.schemas import Repair, repairs_for
 from tokseam._messages import Json
 from tokseam._messages.form import REASONING_FIELDS, text_part
 from tokseam._threads import cached_property
@@ -18,6 +19,7 @@ _REASONING_KEYS = (*REASONING_FIELDS, "thought", "reasoning_text", "tool_plan")
 REASONING_PART = "a part"  # In place of a key: as a "thinking" part of the content.
 _PROPERTIES = {"a": {"type": "string", "description": "."}}
 _ROLES = 32  # A request can make up roles without end.
+_TOOL_LISTS = 256  # And lists of tools.
 
 
 class CallForm(NamedTuple):
@@ -51,6 +53,7 @@ class Capabilities:
         self._template = template
         self._tools: list[Any] | None = [_tool(_PROPERTIES)] if with_tools else None
         self._roles: dict[str, bool] = {}
+        self._repairs: dict[bytes, list[tuple[Repair, ...]]] = {}  # By a digest of the tools.
         asked = [{"role": "user", "content": c} for c in (_PLANTED, [text_part(_PLANTED)])]
         works = any(map(self._shows, asked))
         self.needs_tool_list = not (with_tools or works) and any(
@@ -235,31 +238,26 @@ class Capabilities:
         bare = _tool(_PROPERTIES, name=_PLANTED)["function"]
         return self._shows(self._say("user"), tools=[bare])
 
-    @cached_property
-    def needs_full_tools(self) -> bool:
-        return self._works and not self._takes({"type": "function", "function": {"name": "f"}})
-
-    @cached_property
-    def schema_repairs(self) -> tuple[Repair, ...]:
-        """Those without which it fails on a tool that has had all the others."""
-        empty = {"type": "function", "function": {"name": "f", "parameters": {}}}
-
-        def takes(tool: Json, repairs: Iterable[Repair]) -> bool:
-            return self._takes(repaired(tool, tuple(repairs), completed=True))
-
-        tools = [*map(_tool, WORST_CASES), empty]
-        failing = [tool for tool in tools if not takes(tool, ()) and takes(tool, REPAIRS)]
-        return tuple(
-            repair
-            for repair in REPAIRS
-            if not all(takes(tool, (r for r in REPAIRS if r is not repair)) for tool in failing)
-        )
+    def schema_repairs(self, tools: list[Any]) -> list[tuple[Repair, ...]]:
+        """Finds, for each of these tools, the repairs without which the template fails on it."""
+        key = hashlib.sha256(repr(tools).encode("utf-8", "surrogatepass")).digest()
+        repairs = self._repairs.get(key)
+        if repairs is not None:
+            return repairs
+        if not self._works or self._takes(*tools):
+            repairs = [()] * len(tools)
+        else:
+            repairs = [repairs_for(tool, self._takes) for tool in tools]
+        if len(self._repairs) >= _TOOL_LISTS:
+            self._repairs.clear()
+        self._repairs[key] = repairs
+        return repairs
 
     # Probes
 
-    def _takes(self, tool: Json) -> bool:
+    def _takes(self, *tools: Any) -> bool:
         system = [self._say("system")] if self.needs_system_for_tools else []
-        return self._shows(*system, self._say("user", _PLANTED), tools=[tool])
+        return self._shows(*system, self._say("user", _PLANTED), tools=list(tools))
 
     def _say(self, role: str, text: str = ".") -> Json:
         return {"role": role, "content": [text_part(text)] if self.needs_parts else text}

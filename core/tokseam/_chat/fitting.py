@@ -6,19 +6,22 @@ prompt is a prefix of the next until that no longer fits, in any process and wit
 """
 
 import math
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
 from tokseam._checks import check_integer
-from tokseam._errors import InputTooLarge, InvalidInput
-from tokseam._messages import Json, Reading, read
+from tokseam._errors import InputTooLarge, InvalidInput, InvalidType
+from tokseam._messages import Json, Reading, as_json, read
 from tokseam._messages.estimate import PER_MEDIUM, tokens_by_bytes, tokens_of
 
 Message = TypeVar("Message", bound=Mapping[str, Any])
 Given = TypeVar("Given")
+SURROGATE = re.compile("[\ud800-\udfff]")
 _GUESSES = 3  # Counts that go by the weights. Any more are by bisection.
 _MARGIN = 0.85  # The share of the budget at which the last guess aims, if none has fitted.
 
@@ -63,7 +66,7 @@ class Window:
             reading: The messages as read, if the caller has them.
         """
         whole = list(messages)
-        reading = reading or read(whole, lenient=True)
+        reading = reading or _read_leniently(whole)
         starts = _starts(reading, len(whole), split_turns=self.split_turns)
         first = starts[0].at
 
@@ -71,10 +74,8 @@ class Window:
             task = [] if start.task is None else [whole[start.task]]
             return [*whole[:first], *task, *whole[start.at :]]
 
-        weights = [0] * len(whole)
         is_guided = bool(self.step) or is_remote or count is None
-        for message, origin in zip(*reading, strict=True) if is_guided else ():
-            weights[origin] += tokens_of(message, count_text or tokens_by_bytes, PER_MEDIUM)
+        weights = _weights(reading, len(whole), count_text) if is_guided else [0] * len(whole)
         before = [0, *accumulate(weights)]
 
         def estimate(start: _Start) -> int:
@@ -92,6 +93,8 @@ class Window:
             spacing /= 1 if 2 / 3 < ratio < 3 / 2 else 2 ** round(math.log2(ratio))
         if (start := search.earliest(_on_grid(starts, before, spacing))) is not None:
             return kept(start)
+        if starts[-1] in search.refusals:
+            raise search.refusals[starts[-1]]
         needed = search.sizes[starts[-1]]
         what = "the last turn" if starts[-1].task is None else "the task and its newest call"
         what = f"The system prompt and {what}" if first else what.capitalize()
@@ -116,6 +119,7 @@ class _Search:
         self._budget, self._size, self._estimate = budget, size, estimate
         self._is_remote = is_remote
         self.sizes: dict[_Start, int] = {}
+        self.refusals: dict[_Start, InputTooLarge] = {}  # Windows too long even to be counted.
         self._ratio = 1.0  # Of the last count to its estimate.
 
     def calibrate(self, starts: list[_Start]) -> float:
@@ -157,10 +161,59 @@ class _Search:
 
     def _fits(self, start: _Start) -> bool:
         if start not in self.sizes:
-            self.sizes[start] = self._size(start)
-            if self._estimate is not None:
-                self._ratio = max(self.sizes[start], 1) / max(self._estimate(start), 1)
+            self._count(start)
         return self.sizes[start] <= self._budget
+
+    def _count(self, start: _Start) -> None:
+        try:
+            self.sizes[start] = self._size(start)
+        except InputTooLarge as refusal:  # It is past `max_chars`, and a later start may not be.
+            self.sizes[start] = self._budget + 1
+            # A new error, since the traceback of this one keeps the whole text alive.
+            self.refusals[start] = InputTooLarge(*refusal.args)
+            return
+        if self._estimate is not None:
+            self._ratio = max(self.sizes[start], 1) / max(self._estimate(start), 1)
+
+
+def _read_leniently(messages: list[Any]) -> Reading:
+    try:
+        return read(messages, lenient=True)
+    except RecursionError:
+        raise InvalidInput("A message is nested too deeply to be read.") from None
+
+
+def _weights(reading: Reading, given: int, count_text: Callable[[str], int] | None) -> list[int]:
+    """Estimates the tokens of each given message, from that message alone."""
+    count = tokens_by_bytes if count_text is None else partial(_count_any_text, count_text)
+    weights = [0] * given
+    for message, origin in zip(*reading, strict=True):
+        _check_json(message, origin)
+        weights[origin] += tokens_of(message, count, PER_MEDIUM)
+    return weights
+
+
+def _check_json(message: Json, origin: int) -> None:
+    """Refuses arguments that have no JSON to count: too deep, circular, or with a tuple as key."""
+    try:
+        for call in message.get("tool_calls", ()):
+            as_json(call["function"]["arguments"])
+    except (RecursionError, TypeError, ValueError) as error:
+        raise InvalidType(
+            f"A tool call of messages[{origin}] cannot be written as JSON ({type(error).__name__})."
+        ) from None
+
+
+def _count_any_text(count_text: Callable[[str], int], text: str) -> int:
+    """Counts even a text that the tokenizer refuses, since it may lie outside the window."""
+    try:
+        return count_text(text)
+    except InputTooLarge:
+        return len(text.encode("utf-8", "surrogatepass"))  # A token has at least one byte.
+    except (TypeError, UnicodeError):
+        if not SURROGATE.search(text):
+            raise
+        return _count_any_text(count_text, SURROGATE.sub("\ufffd", text))
 
 
 def _on_grid(starts: list[_Start], before: list[int], spacing: float) -> list[_Start]:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from tokseam._chat import omissions
 from tokseam._chat.capabilities import Capabilities, with_reasoning
 from tokseam._chat.schemas import repaired
 from tokseam._messages import Json, as_json, media_of, read, read_tools
@@ -21,6 +22,7 @@ class Normalized(NamedTuple):
     tools: list[Any] | None
     losses: list[str]  # The kinds of things in them for which the template has no place.
     sources: list[Sources]  # For each message.
+    marked: omissions.MarkedChat  # A copy that shows what else the template leaves out.
 
 
 def normalized(
@@ -34,7 +36,18 @@ def normalized(
             message["role"] = "system"
     offered = _tools(tools, template)
     losses = list(dict.fromkeys(_losses(chat, offered, template)))
-    if offered and template.needs_system_for_tools and chat[0]["role"] != "system":
+    marked = omissions.MarkedChat(chat)
+    marked.messages, _ = _adapted(marked.messages, template, has_tools=bool(offered))
+    chat, sources = _adapted(chat, template, has_tools=bool(offered))
+    no_tools: list[Any] | None = [] if template.needs_tool_list else None
+    return Normalized(chat, offered or no_tools, losses, sources, marked)
+
+
+def _adapted(
+    chat: list[Json], template: Capabilities, *, has_tools: bool
+) -> tuple[list[Json], list[Sources]]:
+    """Gives the messages in the template's form, and each one's sources. It changes `chat`."""
+    if has_tools and template.needs_system_for_tools and chat[0]["role"] != "system":
         chat.insert(0, {"role": "system", "content": ""})
     for message in chat:
         if not isinstance(message["content"], str):
@@ -52,17 +65,14 @@ def normalized(
     if template.needs_parts:
         chat = [{**message, "content": _parts(message["content"])} for message in chat]
     sources = [message.pop(_SOURCES, ()) for message in chat]
-    return Normalized(chat, offered or ([] if template.needs_tool_list else None), losses, sources)
+    return chat, sources
 
 
 def _tools(given: Iterable[Any] | None, template: Capabilities) -> list[Any]:
     if not given:
         return []
     tools = read_tools(given, keep_bare=template.takes_bare_tools)
-    repairs, completed = template.schema_repairs, template.needs_full_tools
-    if not repairs and not completed:
-        return tools
-    return [repaired(tool, repairs, completed=completed) for tool in tools]
+    return list(map(repaired, tools, template.schema_repairs(tools)))
 
 
 def _losses(chat: list[Json], tools: list[Any], template: Capabilities) -> Iterator[str]:
@@ -72,13 +82,13 @@ def _losses(chat: list[Json], tools: list[Any], template: Capabilities) -> Itera
         role = message["role"]
         if "tool_calls" in message:
             if template.lacks_calls:
-                yield "tool calls"
+                yield omissions.CALLS
             elif message["content"] and _drops_text_beside_calls(template):
-                yield "text beside a tool call"
+                yield omissions.TEXT_BESIDE_CALLS
         if role == "tool" and template.lacks_results:
-            yield "tools' results"
+            yield omissions.RESULTS
         if role not in _USUAL_ROLES and template.lacks_role(role):
-            yield "messages in a role that it does not know"
+            yield omissions.OTHER_ROLES
         if message.get("reasoning_content") and template.lacks_reasoning:
             yield "reasoning"
         for kind in media_of(message):

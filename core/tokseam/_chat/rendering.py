@@ -6,8 +6,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tokseam._chat.capabilities import blank_tokenizer, capabilities_of
-from tokseam._chat.normalizing import Sources, normalized
+from tokseam._chat.fitting import SURROGATE
+from tokseam._chat.normalizing import Normalized, Sources, normalized
 from tokseam._checks import check_text
+from tokseam._counters import Counters
 from tokseam._engine.bound import BoundEngine
 from tokseam._errors import InvalidInput, InvalidType, TokseamError
 from tokseam._hooks import transformers as hooks
@@ -152,7 +154,8 @@ def _stock_apply(tokenizer: Any, messages: Any, /, **options: Any) -> Any:
 
 
 def _encode_text(bound: BoundEngine, text: str) -> TokenIds:
-    return bound.encoder().encode(check_text(text, bound.max_chars))
+    with surrogates_explained(text):
+        return bound.encoder().encode(check_text(text, bound.max_chars))
 
 
 class _Chat:
@@ -187,16 +190,15 @@ class _Chat:
         if normalize:
             options["tools"] = options.get("tools") or None
         tools, template = options.get("tools"), options.pop("chat_template", None)
+        adapted = None
         if template is not None or getattr(self.tokenizer, "chat_template", None):
             template = self.tokenizer.get_chat_template(template, tools)
             options["chat_template"] = template
             if normalize:
                 capabilities = capabilities_of(template, with_tools=tools is not None)
-                messages, options["tools"], losses, self.sources = normalized(
-                    messages, tools, capabilities
-                )
-                for kind in losses:
-                    warn(f"The chat template has no place for {kind}, so the prompt lacks that.")
+                adapted = normalized(messages, tools, capabilities)
+                messages, options["tools"] = adapted.messages, adapted.tools
+                self.sources = adapted.sources
         elif not hooks.has_own_chat(self.tokenizer):  # Mistral's needs no template.
             raise InvalidInput(
                 f"This {type(source).__name__} has no chat template. "
@@ -204,18 +206,38 @@ class _Chat:
             )
         self._messages = messages if isinstance(messages, list) else list(messages)
         self._options = options
+        if adapted is not None:
+            self._warn_of_losses(adapted)
 
     def text(self) -> str:
         """The plain text. Sanitizing changes only how a text is encoded."""
-        bound, tokenizer = self._bound, self.tokenizer
-        if hooks.has_own_chat(tokenizer):
-            return str(self._apply(tokenize=False))
+        return self._text_of(self._messages, self._bound.options.verify, self._bound.counters)
+
+    def _text_of(self, messages: list[Any], verify: float, counters: Counters) -> str:
+        engine, tokenizer = self._bound.engine, self.tokenizer
         options = {**self._options, "tokenize": False}
-        if not bound.engine.reuses:
-            return str(self._stock(self._messages, **options))
-        checking = bound.options.verify, bound.counters
-        renderer = bound.engine.renderer
-        return str(renderer.apply(tokenizer, self._stock, self._messages, options, *checking))
+        if hooks.has_own_chat(tokenizer):
+            return str(tokenizer.apply_chat_template(messages, **options))
+        if not engine.reuses:
+            return str(self._stock(messages, **options))
+        renderer = engine.renderer
+        return str(renderer.apply(tokenizer, self._stock, messages, options, verify, counters))
+
+    def _warn_of_losses(self, adapted: Normalized) -> None:
+        """Warns of what the template never writes, and then of what it leaves out this time."""
+        for kind in adapted.losses:
+            warn(f"The chat template has no place for {kind}, so the prompt lacks that.")
+        try:
+            # The copy is no call of the user's, so it is neither verified nor counted.
+            rendered = self._text_of(adapted.marked.messages, 0, Counters())
+        except Exception:  # If the template refuses the real messages too, their render says why.
+            return
+        for kind in adapted.marked.kinds_missing_from(rendered):
+            if kind not in adapted.losses:
+                warn(
+                    f"The chat template has no place for {kind} at some position in this "
+                    "conversation, so the prompt lacks that."
+                )
 
     def program_and_variables(self) -> "tuple[Program | None, dict[str, Any]]":
         """The template, and what transformers hands it."""
@@ -281,6 +303,20 @@ def check_messages(messages: object) -> None:
             f"messages[0] must be a dict with a role and content, not {type(messages[0]).__name__}."
             " Pass one conversation at a time."
         )
+
+
+@contextmanager
+def surrogates_explained(text: str) -> Iterator[None]:
+    """Names the cause if a tokenizer fails on a lone surrogate. tiktoken encodes one."""
+    try:
+        yield
+    except (TypeError, UnicodeError) as error:
+        if not SURROGATE.search(text):
+            raise
+        raise InvalidType(
+            "The conversation holds half of a surrogate pair, which this tokenizer cannot encode. "
+            'Replace it first, as text.encode(errors="replace").decode() does.'
+        ) from error
 
 
 @contextmanager

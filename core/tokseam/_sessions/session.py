@@ -90,7 +90,9 @@ class Session:
 
     def update_chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> Patch:
         """`update` with the rendered messages. Takes `encode_chat`'s options."""
-        return self.update(_chat.nearest_text(self._bound, messages, **options))
+        text = _chat.nearest_text(self._bound, messages, **options)
+        with _chat.surrogates_explained(text):
+            return self.update(text)
 
     def fork(self, name: str | None = None) -> "Session":
         """An independent, unsaved copy."""

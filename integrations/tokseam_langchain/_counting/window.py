@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
-from tokseam import StatefulTokenizer
+from tokseam import InvalidInput, StatefulTokenizer
 from tokseam.extension import (
     Window,
     as_json,
@@ -30,7 +30,11 @@ def fit(window: Window, messages: Messages, tools: Schemas, counter: Any) -> Mes
     """`counter` is a model, a `StatefulTokenizer` or a function of messages."""
     while isinstance(counter, RunnableBindingBase | RunnableWithFallbacks):
         counter = counter.bound if isinstance(counter, RunnableBindingBase) else counter.runnable
-    choose = partial(window.fit, messages, reading=read(map(fields_of, messages), lenient=True))
+    try:
+        reading = read(map(fields_of, messages), lenient=True)
+    except RecursionError:
+        raise InvalidInput("A message is nested too deeply to be read.") from None
+    choose = partial(window.fit, messages, reading=reading)
     method = getattr(counter, "get_num_tokens_from_messages", counter)
     owner = hooks.owner_of(method)
     if owner == hooks.CHAT_OPENAI and hooks.has_stock_encoding(counter):
@@ -55,7 +59,9 @@ def _as_one_text(model: Any, tools: Schemas, messages: Messages) -> int:
     for message in to_openai(messages):
         calls = map(as_json, message.pop("tool_calls", ()))
         lines += [f"{message['role']}:", *texts_of(message), *calls]
-    return int(model.get_num_tokens("\n".join(lines)))
+    # Most tokenizers fail on half of a surrogate pair, so it is counted as U+FFFD.
+    text = "\n".join(lines).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return int(model.get_num_tokens(text))
 
 
 def _with_tools_as_text(

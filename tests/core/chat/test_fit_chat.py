@@ -179,3 +179,16 @@ def test_messages_that_only_their_template_can_read_still_fit(tok):
     messages = [{"role": "user", "content": {"n": n}} for n in range(50)]
     kept = tok.fit_chat(messages, 40, step=0.5, chat_template="{{ messages | join }}")
     assert 0 < len(kept) < 5 and kept[-1] is messages[-1]
+
+
+@pytest.mark.parametrize("step", [0, 0.25])
+def test_only_the_window_has_to_be_within_max_chars(stock, tok, step):
+    limited = StatefulTokenizer(stock, max_chars=2000)
+    huge = say("user", "word " * 1000)
+    turns = [say("user", "Go on."), say("assistant", "Boxes.")] * 100
+    kept = limited.fit_chat(turns, 200, step=step)
+    assert kept == tok.fit_chat(turns, 200, step=step)
+    assert 150 <= len(tok.encode_chat(limited.fit_chat([huge, *turns], 200, step=step))) <= 200
+    assert len(tok.render_chat(limited.fit_chat(turns, 10**6, step=step))) <= 2000
+    with pytest.raises(InputTooLarge, match="max_chars"):
+        limited.fit_chat([*turns, huge], 10**6, step=step)

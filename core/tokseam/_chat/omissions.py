@@ -1,0 +1,69 @@
+"""Finds the texts that a template leaves out because of where they stand in a conversation.
+
+Mistral Nemo's template writes the system prompt only if the last message is the user's. No fixed
+probe finds every such rule, and a search of the prompt is misled by texts that repeat or are
+escaped. So the conversation is rendered once more, with a short marker in place of each text, and
+a marker that does not come out is a text that the template left out.
+"""
+
+import re
+
+from tokseam._messages import Json
+
+CALLS = "tool calls"
+RESULTS = "tools' results"
+TEXT_BESIDE_CALLS = "text beside a tool call"
+OTHER_ROLES = "messages in a role that it does not know"
+_KINDS_BY_ROLE = {
+    "system": "a system prompt",
+    "developer": "a system prompt",
+    "user": "a user's message",
+    "assistant": "an assistant's message",
+    "tool": RESULTS,
+}
+_MARKER = re.compile(r"Zq[0-9]+x[0-9]+probe")
+
+
+class MarkedChat:
+    """A copy of messages that were read, with a marker for each text and each call's arguments."""
+
+    def __init__(self, chat: list[Json]) -> None:
+        self._kinds: dict[str, str] = {}  # For each marker, the kind of thing that it stands for.
+        self.messages = list(map(self._marked, chat))
+
+    def kinds_missing_from(self, rendered: str) -> list[str]:
+        """Names each kind of thing of which the rendered copy lacks one or more."""
+        shown = set(_MARKER.findall(rendered))
+        missing = (kind for marker, kind in self._kinds.items() if marker not in shown)
+        return list(dict.fromkeys(missing))
+
+    def _marked(self, message: Json) -> Json:
+        marked, content = dict(message), message["content"]
+        kind = _KINDS_BY_ROLE.get(message["role"], OTHER_ROLES)
+        if "tool_calls" in message:
+            kind = TEXT_BESIDE_CALLS
+            marked["tool_calls"] = list(map(self._marked_call, message["tool_calls"]))
+        if isinstance(content, str):
+            marked["content"] = self._marker(content, kind)
+        else:
+            marked["content"] = [self._marked_part(part, kind) for part in content]
+        if message.get("reasoning_content"):
+            marked["reasoning_content"] = "."  # Models expect earlier reasoning to be left out.
+        return marked
+
+    def _marked_part(self, part: Json, kind: str) -> Json:
+        if part["type"] != "text":
+            return part
+        return {**part, "text": self._marker(part["text"], kind)}
+
+    def _marked_call(self, call: Json) -> Json:
+        arguments = {"a": self._marker("arguments", CALLS)}
+        return {**call, "function": {**call["function"], "arguments": arguments}}
+
+    def _marker(self, text: str, kind: str) -> str:
+        if not text or text.isspace():
+            return text
+        # The hash lets the renderer tell conversations apart, so that it can resume each one.
+        marker = f"Zq{len(self._kinds)}x{hash(text) % 2**32}probe"
+        self._kinds[marker] = kind
+        return marker
