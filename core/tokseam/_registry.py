@@ -5,9 +5,10 @@ Every way into tokseam but an explicit `StatefulTokenizer` is a `Client` of this
 
 import functools
 import os
+import sys
 import weakref
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tokseam._cache.budget import LOCK, Cache
 from tokseam._cache.memo import K, Memo, V
@@ -21,12 +22,13 @@ if TYPE_CHECKING:
     from tokseam._render import Renderer
     from tokseam._stores.contract import Store
 
+Shared = TypeVar("Shared", bound="Engine | Memo[Any, Any] | Renderer")
 _ENGINE_BYTES = 256 * 1024  # An engine's cut rule, and the verdicts that it remembers.
 
 cache = Cache(DEFAULT_MEMORY_LIMIT)
 _engines: "weakref.WeakValueDictionary[Hashable, Engine]" = weakref.WeakValueDictionary()
 _stores: "weakref.WeakValueDictionary[str, Store]" = weakref.WeakValueDictionary()
-_bound: "weakref.WeakSet[BoundEngine]" = weakref.WeakSet()
+_clients: "weakref.WeakSet[Client]" = weakref.WeakSet()
 _memos: dict[Hashable, Memo[Any, Any]] = {}
 _limits: "dict[weakref.ref[Client], float]" = {}
 
@@ -41,7 +43,9 @@ class Client:
         self.options, self.counters = options, _ledger.open(self, Counters())
         self.is_disabled = is_disabled()
         self._store: Store | None = None
-        self._used: weakref.WeakSet[Engine] = weakref.WeakSet()
+        self.used: weakref.WeakSet[Any] = weakref.WeakSet()
+        with LOCK:
+            _clients.add(self)
         if options.memory_limit is not None:
             _limits[weakref.ref(self, _lift_limit)] = options.memory_limit
             cache.resize(min(_limits.values()))
@@ -65,11 +69,14 @@ class Client:
         # The cache keeps an engine for the next copy or reload of its tokenizer. Of those that
         # hold the fast engine's own vocabulary, it keeps only the latest.
         cache.put(_slot_of(engine), engine, _ENGINE_BYTES)
-        bound = BoundEngine(engine, reference, options, self.counters, client=self)
-        with LOCK:
-            _bound.add(bound)
-            self._used.add(engine)
-        return bound
+        return BoundEngine(self.using(engine), reference, options, self.counters, client=self)
+
+    def using(self, shared: Shared) -> Shared:
+        """Note that this client relies on a shared cache, so that no other's `close` empties it."""
+        if shared not in self.used:
+            with LOCK:
+                self.used.add(shared)
+        return shared
 
     def store(self) -> "Store | None":
         self._store = self._store or open_shared_store(self.options.store)
@@ -79,16 +86,18 @@ class Client:
         """Give up our limit, and drop the engines and cached text that no other client uses."""
         with LOCK:
             _lift_limit(weakref.ref(self))
-            unused = set(self._used) - {each.engine for each in _bound if each.client is not self}
+            _clients.discard(self)
+            unused = set(self.used).difference(*(other.used for other in _clients))
             for key, engine in list(_engines.items()):
                 if engine in unused:
                     del _engines[key]
                     engine.forget()
                     if cache.get(_slot_of(engine)) is engine:
                         cache.discard(_slot_of(engine))
-            for each in list(_memos.values()):
-                each.clear()
-            shared_renderer().clear()
+            for memo in unused.intersection(_memos.values()):
+                memo.clear()
+            if shared_renderer() in unused:
+                shared_renderer().clear()
 
 
 class _Ledger:
@@ -127,8 +136,17 @@ def totals() -> Stats:
     return stats_of(_ledger.all(), cache.held)
 
 
+def is_in_use() -> bool:
+    """Whether any open client has used an engine or another shared cache."""
+    with LOCK:
+        return any(client.used for client in _clients)
+
+
 def shared_memo(name: Hashable, weigh: Callable[[K, V], int]) -> Memo[K, V]:
-    """The process's one memo of this name, for what is cached apart from an engine."""
+    """The process's one memo of this name, for what is cached apart from an engine.
+
+    Each client that reads it must say so, with `Client.using`.
+    """
     return _memos.get(name) or _memos.setdefault(name, Memo(cache, weigh, object()))
 
 
@@ -157,6 +175,11 @@ def _slot_of(engine: "Engine") -> tuple[object, str]:
     return None if engine.fast else engine.owner, "engine"
 
 
-def _lift_limit(client: "weakref.ref[Client]") -> None:
+def _lift_limit(
+    client: "weakref.ref[Client]", is_finalizing: Callable[[], bool] = sys.is_finalizing
+) -> None:
+    # A client may die after the interpreter has set this module's names to None.
+    if is_finalizing():
+        return
     _limits.pop(client, None)
     cache.resize(min(_limits.values(), default=DEFAULT_MEMORY_LIMIT))

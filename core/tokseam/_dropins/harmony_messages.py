@@ -42,7 +42,7 @@ class MessageIds:
         self._salt = digest("harmony", version("openai-harmony"), core.name, f"rules {RULES}")
         options = client.options if client else Options()
         if client and hooks.is_native(core):
-            memo = shared_memo((self._salt, options.store), _weigh)
+            memo = client.using(shared_memo((self._salt, options.store), _weigh))
         else:
             memo = Memo(cache, _weigh, object(), math.inf if client else 0)
         self._cache = TieredCache(memo, open_shared_store(options.store), self._counters)

@@ -8,7 +8,7 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from tokseam._cache.memo import Memo
-from tokseam._registry import shared_memo
+from tokseam._registry import is_in_use, shared_memo
 
 if TYPE_CHECKING:
     from array import array
@@ -52,7 +52,10 @@ def resembles_earlier_text(text: str) -> bool:
 
 
 def forget_texts() -> None:
-    _excerpts.clear()
+    """Forget which texts were seen, unless a drop-in needs that to recognise its own."""
+    if not is_in_use():
+        _seen.clear()
+        _excerpts.clear()
 
 
 def ids_against_tiktoken(encoder: "Encoder", text: str) -> "array[int] | TokenIds":

@@ -208,7 +208,7 @@ def apply_chat_template(stock: Method, lookup: Lookup) -> Method:
         if attached is None or attached.client.is_disabled:
             return stock(self, *args, **options)
         messages, client = args[0] if args else options.pop("conversation"), attached.client
-        return shared_renderer().apply(
+        return client.using(shared_renderer()).apply(
             self, partial(stock, self), messages, options, client.options.verify, client.counters
         )
 

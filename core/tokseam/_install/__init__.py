@@ -34,7 +34,7 @@ def install(
 
 
 def uninstall() -> None:
-    """Undo `install`, and drop what it cached. Drop-ins from `accelerate` keep working."""
+    """Undo `install`, and drop what it cached, apart from what drop-ins and the like still use."""
     installation.stop()
 
 

@@ -64,7 +64,7 @@ def count_messages(
     # This gives the fixed part of the count, and stock's own warnings and errors for the arguments.
     total = fixed = stock(model, [], *args, **kwargs)
     kwargs.pop("tools", None)
-    started, reused, given, recall = perf_counter(), 0, list(messages), _counts.get
+    started, reused, given, recall = perf_counter(), 0, list(messages), client.using(_counts).get
     missing = []
     for message in given:
         key = _key(scope, message)

@@ -52,7 +52,7 @@ def _ask(client: Client, model: Any, send: Callable[..., Any], /, **request: Any
         key = digest(send.__module__, repr(server), sent)
     except (TypeError, ValueError):
         return send(**request)
-    known = None if send.__module__ in _distrusted else _answers.get(key)
+    known = None if send.__module__ in _distrusted else client.using(_answers).get(key)
     if known is not None and not is_due(client.options.verify):
         client.counters.count(len(sent), 0, perf_counter())
         return known

@@ -97,6 +97,51 @@ def test_a_dropin_outlives_uninstall():
     assert encoded_by(dropin.encode, "hello") == 0
 
 
+def after_uninstall(setup):
+    """The characters that `work()` has encoded after `uninstall`, where it was warm before.
+
+    It runs in a process of its own, where no other test's objects keep a cache in use.
+    """
+    code = f"""if True:
+        import tokseam
+        from tests.support import corpus, zoo
+        from tests.support.stock_work import encoded_by
+
+        text = corpus.prose(1, 120_000)
+        {setup}
+        tokseam.install()
+        [work() for _ in range(3)]
+        tokseam.uninstall()
+        print(encoded_by(work))
+    """
+    return int(python(code))
+
+
+USERS = {
+    "a drop-in": """
+        dropin = tokseam.accelerate(zoo.tiktoken("cl100k_base"))
+        work = lambda: dropin.encode(text)""",
+    "a wrapped model": """
+        from langchain_core.messages import HumanMessage
+        from langchain_openai import ChatOpenAI
+        from tokseam_langchain import wrap
+
+        model = wrap(ChatOpenAI(model="gpt-4o", api_key="none", base_url="http://127.0.0.1:9/v1"))
+        work = lambda: model.get_num_tokens_from_messages([HumanMessage(text[:9000])])""",
+    "LlamaIndex's tokenizer": """
+        from tokseam_llama_index import TokseamTokenizer
+
+        tokenizer = TokseamTokenizer(zoo.tiktoken("cl100k_base"))
+        work = lambda: tokenizer(text)""",
+}
+
+
+@pytest.mark.reuse
+@pytest.mark.parametrize("user", USERS)
+def test_what_is_still_in_use_stays_warm_after_uninstall(user):
+    assert after_uninstall(USERS[user]) == 0
+
+
 def test_someone_elses_later_patch_survives_uninstall(monkeypatch):
     encoding = zoo.tiktoken("cl100k_base")
     monkeypatch.setattr(tiktoken.Encoding, "encode", tiktoken.Encoding.encode)

@@ -230,3 +230,17 @@ def test_what_is_kept_counts_toward_the_limit():
         tracemalloc.stop()
     assert limit / 2 < tok.stats().bytes_held <= limit
     assert traced < 1.2 * limit
+
+
+@pytest.mark.reuse
+def test_uninstall_leaves_a_dropin_its_conversations(stock):
+    dropin, messages = tokseam.accelerate(stock), conversation(Random(9), 200)
+
+    def render(messages, **options):
+        return dropin.apply_chat_template(messages, tokenize=False, **options)
+
+    tokseam.install()
+    for _ in range(3):
+        render(messages, **QWEN)
+    tokseam.uninstall()
+    assert share_run(stock, render, messages) < 0.3

@@ -74,3 +74,13 @@ def test_verify_notices_a_provider_that_changes_its_answer(provider, monkeypatch
     provider.extra = 5
     assert model.get_num_tokens("Hi") == first + 5
     assert tokseam.stats().mismatches == before + 1
+
+
+@pytest.mark.reuse
+def test_uninstall_leaves_a_wrapped_model_its_answers(provider):
+    model = wrap(claude(provider.url))
+    tokseam.install()
+    model.get_num_tokens_from_messages(HISTORY)
+    tokseam.uninstall()
+    model.get_num_tokens_from_messages(HISTORY)
+    assert len(provider.asked) == 1
