@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tokseam import _released
+from tokseam import _forks, _released  # noqa: F401  (`_forks` must precede every lazy import.)
 from tokseam._errors import (
     InputTooLarge,
     InvalidInput,

@@ -13,7 +13,7 @@ class ProcessLock:
     """Gives a lock of the calling process. A fork may copy one that another thread holds."""
 
     def __init__(self) -> None:
-        self._locks: dict[int, threading.RLock] = {}
+        self._locks = {os.getpid(): threading.RLock()}
 
     def __call__(self) -> threading.RLock:
         pid = os.getpid()

@@ -4,6 +4,7 @@ Models count text with tiktoken or transformers, which the core patches. This ad
 of counts per message, which also spares converting each message again.
 """
 
+import sys
 from functools import wraps
 from typing import Any
 
@@ -14,7 +15,7 @@ def _remembering(stock: Method) -> Method:
     @wraps(stock)
     def get_num_tokens_from_messages(self: Any, messages: Any, *args: Any, **kwargs: Any) -> Any:
         client = installation.client
-        if client is None:
+        if client is None or sys.is_finalizing():  # Then nothing can be imported any more.
             return stock(self, messages, *args, **kwargs)
         from tokseam_langchain._counting.memo import count_messages
 

@@ -1,20 +1,18 @@
 """The table that holds all that is cached, and evicts it."""
 
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from tokseam._forks import hold_during_forks
+
 _PER_ENTRY = 300  # Bytes that the table itself spends on an entry and its key.
 
 # One lock for every instance, so that a fork can wait for it. It is held for microseconds.
 LOCK = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
-    )
+hold_during_forks(lambda: LOCK, innermost=True)
 
 Key = tuple[object, Hashable]  # Whose the entry is, and which of theirs.
 

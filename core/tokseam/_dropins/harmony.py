@@ -54,6 +54,8 @@ class AttachedHarmony:
 
 class HarmonyEncodings(Attachments[AttachedHarmony]):
     def of(self, encoding: object) -> AttachedHarmony | None:
+        if sys.is_finalizing():  # Nothing can be imported any more.
+            return None
         attached, client = self._attached.get(encoding), self.client
         if attached is not None and attached.core is hooks.core_of(encoding):
             return attached

@@ -1,5 +1,6 @@
 """tiktoken's encoding methods, answered from a shared engine wherever that is exact."""
 
+import sys
 from array import array
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
@@ -106,6 +107,8 @@ _attached: Attached[AttachedEncoding] = Attached()
 
 def attached_to(encoding: "Encoding", client_of: Lookup) -> AttachedEncoding | None:
     """What is kept for the encoding, made now if there is a client to make it for."""
+    if sys.is_finalizing():  # An app's `__del__` may encode when nothing can be imported any more.
+        return None
     attached = _attached.get(encoding)
     if attached is not None and attached.core is getattr(encoding, hooks.CORE, None):
         return attached
@@ -186,6 +189,8 @@ def initialize(stock: Method) -> Method:
     @wraps(stock)
     def __init__(self: Any, *args: Any, **options: Any) -> None:
         stock(self, *args, **options)
+        if sys.is_finalizing():
+            return
         from tokseam._references.tiktoken import note_built
 
         built_or_none(partial(note_built, self))

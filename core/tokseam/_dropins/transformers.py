@@ -1,6 +1,8 @@
 """The methods through which a transformers tokenizer encodes, answered from a shared engine."""
 
 import math
+import os
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
@@ -46,18 +48,18 @@ class AttachedTokenizer:
         self._is_eager = bool(options.store or options.preload or options.engine == "fast")
         self._repeated_chars = 0
         self._bind_after: float | None = math.inf if client.is_disabled else None
-        self._is_binding = False
+        self._binding_in: int | None = None  # A process id, which a forked child does not share.
         self._penalty = 0
 
     def bind(self, tokenizer: hooks.Pretrained) -> "BackendState | None":
         """Bind an engine to the tokenizer's backend as it is now. No other thread waits for it."""
-        if self._is_binding or self.client.is_disabled:
+        if self._binding_in == os.getpid() or self.client.is_disabled:
             return None
-        self._is_binding = True
+        self._binding_in = os.getpid()
         try:
             self.state = built_or_none(partial(self._read_state, tokenizer))
         finally:
-            self._is_binding = False
+            self._binding_in = None
         # A tokenizer that keeps changing must not be fingerprinted on every call.
         self._repeated_chars = 0
         self._bind_after = policy.REPAYS_BUILDING if self.state else math.inf
@@ -165,7 +167,7 @@ def encode_as_batch(stock: Method, lookup: Lookup) -> Method:
     @wraps(stock)
     def encode(self: Any, text: Any, *args: Any, **options: Any) -> Any:
         is_plain = type(text) is str and not args and not any(map(options.get, _NOT_ONE_LIST))
-        if not is_plain or options.get("return_tensors") is not None:
+        if not is_plain or options.get("return_tensors") is not None or sys.is_finalizing():
             return stock(self, text, *args, **options)
         options.pop("text_pair", None)
         return hooks.first_row(self, text, options)
@@ -205,7 +207,7 @@ def apply_chat_template(stock: Method, lookup: Lookup) -> Method:
     @wraps(stock)
     def apply_chat_template(self: Any, *args: Any, **options: Any) -> Any:
         attached = lookup(self) if len(args) + ("conversation" in options) == 1 else None
-        if attached is None or attached.client.is_disabled:
+        if attached is None or attached.client.is_disabled or sys.is_finalizing():
             return stock(self, *args, **options)
         messages, client = args[0] if args else options.pop("conversation"), attached.client
         return client.using(shared_renderer()).apply(
@@ -221,6 +223,8 @@ def read_state(stock: Method) -> Method:
     @wraps(stock)
     def __setstate__(self: Any, state: Any) -> None:
         stock(self, state)
+        if sys.is_finalizing():
+            return
         from tokseam._references.signatures import note_state
 
         built_or_none(partial(note_state, self, state))
@@ -239,6 +243,8 @@ def methods_of(series: hooks.Series) -> dict[str, tuple[Callable[[Method, Lookup
 def _prepare(
     tokenizer: Any, attached: AttachedTokenizer, text: Any, options: dict[str, Any]
 ) -> "PreparedCall | None":
+    if sys.is_finalizing():  # Nothing can be imported any more.
+        return None
     if type(text) is str:
         texts = [text]
     elif type(text) in (list, tuple) and all(type(row) is str for row in text):

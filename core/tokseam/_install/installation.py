@@ -1,6 +1,5 @@
 """The state of `install`, and every point that the core patches."""
 
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial, wraps
 from importlib import import_module
@@ -16,6 +15,7 @@ from tokseam._install.import_hook import Patcher, PatchPoint
 from tokseam._options import Options
 from tokseam._registry import Client
 from tokseam._stock import Method, warn
+from tokseam._threads import ProcessLock
 
 
 class Installation:
@@ -31,11 +31,11 @@ class Installation:
         self._harmony = harmony.HarmonyEncodings()
         self._patcher: Patcher | None = None
         self._rebinds: list[Callable[[], None]] = []
-        self._lock = threading.RLock()
+        self._lock = ProcessLock()
 
     def start(self, options: Options, modules: Sequence[str]) -> None:
         """Patch the libraries, and the frameworks whose points are in `modules`."""
-        with self._lock:
+        with self._lock():
             if self.client is not None and self.client.options == options:
                 return
             self.stop()
@@ -56,7 +56,7 @@ class Installation:
                 rebind()
 
     def stop(self) -> None:
-        with self._lock:
+        with self._lock():
             client, patcher, self._patcher = self.client, self._patcher, None
             if patcher is not None:
                 patcher.stop()

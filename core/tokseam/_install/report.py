@@ -34,9 +34,8 @@ def _finish(meter: Meter, *, prints: bool) -> None:
     total = _summed(meter.readings())
     shutil.rmtree(meter.folder, ignore_errors=True)
     if prints:
-        with suppress(OSError, ValueError):  # The app may have closed it.
-            if sys.stdout:
-                sys.stdout.flush()
+        with suppress(Exception):  # The app may have closed it, or put anything in its place.
+            sys.stdout.flush()
         _print(_summary(total))
 
 

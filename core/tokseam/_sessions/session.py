@@ -1,6 +1,5 @@
 """`Session`: a handle on one text that is edited in place."""
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from operator import index
 from time import perf_counter
@@ -16,6 +15,7 @@ from tokseam._sessions.content import Content, Edited, Patch
 from tokseam._sessions.history import Saved
 from tokseam._sessions.records import to_snapshot
 from tokseam._sessions.repository import SessionRepository
+from tokseam._threads import ProcessLock
 
 
 class Session:
@@ -37,7 +37,7 @@ class Session:
         self._repository, self._name, self._saved, self._ttl = repository, name, saved, ttl
         self._bound, self._content = repository.bound, content
         self._nonces: set[bytes] = set()
-        self._lock = threading.RLock()
+        self._lock = ProcessLock()
 
     @property
     def name(self) -> str | None:
@@ -110,7 +110,7 @@ class Session:
 
         Raises `SessionConflict` if the name was saved or deleted since this handle read it.
         """
-        with self._lock:
+        with self._lock():
             content = None
             while content is not self._content:  # A signal handler may edit in mid-save.
                 content = self._content
@@ -136,7 +136,7 @@ class Session:
     def _edit(self, edit: Callable[[Content], Edited]) -> Patch:
         """Work out the edited content aside, and then put it in place by one assignment."""
         started = perf_counter()
-        with self._lock:
+        with self._lock():
             is_done = False
             while not is_done:  # Again, if a signal handler has made an edit meanwhile.
                 old = self._content

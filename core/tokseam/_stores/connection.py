@@ -6,13 +6,14 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import TypeVar
 from urllib.parse import quote
 
 from tokseam._errors import StoreError
+from tokseam._forks import hold_during_forks
 from tokseam._stores.contract import is_system_error
 from tokseam._stores.seal import Damaged
 
@@ -74,7 +75,12 @@ class Connection:
                 finally:
                     connection.close()
 
-    __del__ = close
+    def __del__(self) -> None:
+        # At exit the interpreter may have set this module's names to None, so this uses none.
+        with self.lock:
+            connection, self._open = self._open, None
+            if connection is not None:
+                connection.close()
 
     def _ready(self) -> sqlite3.Connection:
         # A save into a file that was removed or replaced would succeed, and be lost.
@@ -130,22 +136,16 @@ def _explain(error: sqlite3.Error | OSError) -> StoreError:
 
 _CONNECTIONS: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 _REGISTRY_LOCK = threading.RLock()
-_HELD: list[Connection] = []
 
 
-def _close_before_fork() -> None:
+@contextmanager
+def _all_closed() -> Iterator[None]:
     """A child inherits SQLite's belief that it holds the file's locks, but not the locks."""
-    _REGISTRY_LOCK.acquire()
-    for connection in list(_CONNECTIONS):
-        connection.lock.acquire()
-        _HELD.append(connection)
-        connection.close()
-
-
-def _release_after_fork() -> None:
-    while _HELD:
-        _HELD.pop().lock.release()
-    _REGISTRY_LOCK.release()
+    with _REGISTRY_LOCK, ExitStack() as held:
+        for connection in list(_CONNECTIONS):
+            held.enter_context(connection.lock)
+            connection.close()
+        yield
 
 
 @atexit.register
@@ -155,9 +155,4 @@ def _close_at_exit() -> None:
             connection.close()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_close_before_fork,
-        after_in_parent=_release_after_fork,
-        after_in_child=_release_after_fork,
-    )
+hold_during_forks(_all_closed)

@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -155,11 +156,15 @@ class _Segments:
 
     def __init__(self, folder: Path, limit: int) -> None:
         self.table = Table(folder / "segments", size_limit=limit, timeout=SEGMENT_TIMEOUT)
+        self._folder = folder
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
         return self._healing(lambda: self.table.get(keys))
 
     def add(self, items: Items) -> None:
+        # The last writes come after an app has ended, and has perhaps removed a temporary folder.
+        if not threading.main_thread().is_alive() and not os.path.exists(self._folder):
+            return
         self._healing(lambda: self.table.edit(lambda edit: edit.set(items)))
 
     def clear(self) -> None:

@@ -5,7 +5,6 @@ name leaves events, cache keys and serialization as they were.
 """
 
 import copy
-import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial, wraps
 from typing import Any, NamedTuple, TypeVar, cast
@@ -24,6 +23,7 @@ from tokseam.extension import (
     Location,
     Options,
     Preload,
+    ProcessLock,
     TokenizerSource,
     has_backend,
     replacing,
@@ -56,7 +56,7 @@ class _Settings(NamedTuple):
 
 
 _classes: "WeakValueDictionary[tuple[type, _Settings], type]" = WeakValueDictionary()
-_classes_lock = threading.Lock()
+_classes_lock = ProcessLock()
 
 
 def wrap(
@@ -113,7 +113,7 @@ def _wrap(model: Any, settings: _Settings) -> Any:
 def _recast(model: Any, settings: _Settings) -> Any:
     """Make a model that nobody else holds an instance of the subclass for these settings."""
     stock = vars(type(model)).get(_STOCK, type(model))
-    with _classes_lock:
+    with _classes_lock():
         subclass = _classes.get((stock, settings))
         if subclass is None:
             subclass = _classes[stock, settings] = _subclass(stock, settings)

@@ -4,6 +4,11 @@ import pytest
 
 from tests.support.programs import UNDER_TOKSEAM, python
 
+ERRORS_TO_OUTPUT = """
+import os
+os.environ["TRANSFORMERS_VERBOSITY"] = "error"
+os.dup2(1, 2)
+"""
 SETUP = """
 import atexit, os, signal, sys, threading, time
 from tests.support import corpus, zoo
@@ -65,3 +70,142 @@ print(sum(sleeps) < 0.2, threading.active_count())
 """
     launcher = (*UNDER_TOKSEAM, "--store", tmp_path, "--report-every", "100000")
     assert python(SETUP + code, launcher=launcher).split() == ["True", "1"]
+
+
+# A thread runs `work` and is stopped inside the first function for which `is_the_place` holds.
+# It goes on only once the fork waits for it or is done. The child then runs `work` itself.
+FORK_IN_MID_CALL = """
+import os, signal, sys, threading, time
+import tokseam
+from tests.released import samples
+from tests.support import corpus
+
+text = corpus.prose(0, 120_000)
+{setup}
+has_stopped, may_go_on, sleep = threading.Event(), threading.Event(), time.sleep
+
+def stop_there(frame, event, _):
+    name, module = frame.f_code.co_name, frame.f_globals.get("__name__")
+    if event == "call" and not has_stopped.is_set() and ({is_the_place}):
+        has_stopped.set()
+        may_go_on.wait()
+
+def traced_work():
+    sys.setprofile(stop_there)
+    work()
+
+thread = threading.Thread(target=traced_work, daemon=True)
+thread.start()
+assert has_stopped.wait(100)
+time.sleep = lambda seconds: may_go_on.set() or sleep(seconds)
+if (child := os.fork()) == 0:
+    signal.alarm(30)
+    work()
+    os._exit(0)
+may_go_on.set()
+thread.join()
+print(os.waitpid(child, 0)[1])
+"""
+RENDER = """
+tokenizer = samples.pretrained()
+tokseam.install()
+work = lambda: [tokenizer.apply_chat_template(samples.HISTORY, tokenize=False) for _ in "abc"]
+"""
+PLACES = {
+    "a module that is imported on first use": (
+        "encoding = samples.encoding(); tokseam.install(); work = lambda: encoding.encode(text)",
+        "name == '<module>' and module == 'tokseam._engine.engine'",
+    ),
+    "a module with a part in forks": (
+        "work = lambda: tokseam.StatefulTokenizer(samples.encoding(), store=sys.argv[1])",
+        "name == '<module>' and module == 'tokseam._stores.connection'",
+    ),
+    "a cached property": (
+        RENDER,
+        "frame.f_back.f_code.co_qualname == 'cached_property.__get__' and 'tokseam' in module",
+    ),
+    "tiktoken's registry": (
+        "from tests.support import zoo; load = tokseam.StatefulTokenizer.from_tiktoken\n"
+        "work = lambda: load('cl100k_base')",
+        "name == 'load_tiktoken_bpe'",
+    ),
+    "a session's edit": (
+        "session = tokseam.StatefulTokenizer(samples.encoding()).session()\n"
+        "work = lambda: session.append('Hi')",
+        "name == '_replaced'",
+    ),
+    "install": ("work = tokseam.install", "name == '_serve'"),
+    "wrap": (
+        "from langchain_core.language_models import FakeListLLM\n"
+        "from tokseam_langchain import wrap; work = lambda: wrap(FakeListLLM(responses=[]))",
+        "name == '_subclass'",
+    ),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_child_forked_while_another_thread_is_inside_tokseam_goes_on(tmp_path, place):
+    setup, is_the_place = PLACES[place]
+    code = FORK_IN_MID_CALL.format(setup=setup, is_the_place=is_the_place)
+    assert python(ERRORS_TO_OUTPUT + code, tmp_path).split() == ["0"]
+
+
+# Holding every module, as dill does, makes Python set their names to None at exit, one by one.
+KEEPING_MODULES = """
+import sys, tokseam
+from tests.released import samples
+
+def keeps_this_module_alive(): ...
+
+{use}
+sys.kept = list(sys.modules.values())
+"""
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "tok = tokseam.StatefulTokenizer(samples.encoding(), store=sys.argv[1])\n"
+        "with tok.session('a') as session: session.append('Hi')",
+        "dropin = tokseam.accelerate(samples.encoding(), memory_limit=10**6)",
+    ],
+    ids=["a store", "a memory limit"],
+)
+def test_nothing_is_printed_when_modules_are_cleared_at_exit(tmp_path, use):
+    assert python(ERRORS_TO_OUTPUT + KEEPING_MODULES.format(use=use), tmp_path) == ""
+
+
+def test_nothing_is_printed_when_a_temporary_store_is_gone_before_the_last_write():
+    code = """
+import tempfile, threading, time, tokseam
+from tests.released import samples
+from tests.support import corpus
+
+time.sleep = lambda _: threading.main_thread().join()  # The writer's pause outlasts the app.
+with tempfile.TemporaryDirectory() as folder:
+    tokseam.StatefulTokenizer(samples.encoding(), store=folder).encode(corpus.prose(0, 50_000))
+"""
+    assert python(ERRORS_TO_OUTPUT + code) == ""
+
+
+def test_a_finalizer_that_runs_at_exit_can_encode():
+    code = """
+from tests.released import samples
+from tests.support import corpus
+
+class Late:
+    encoding, tokenizer, history = samples.encoding(), samples.pretrained(), samples.HISTORY
+    text = corpus.prose(0, 120_000)
+
+    def __del__(self):
+        for _ in range(3):
+            print(len(self.encoding.encode_ordinary(self.text)))
+            print(len(self.tokenizer.encode(self.text)))
+            print(len(self.tokenizer.apply_chat_template(self.history, tokenize=False)))
+
+Late.tokenizer.apply_chat_template(Late.history[:1])
+late = Late()
+"""
+    expected = python(ERRORS_TO_OUTPUT + code)
+    assert python(ERRORS_TO_OUTPUT + code, launcher=UNDER_TOKSEAM) == expected
+    assert len(expected.split()) == 9
