@@ -78,18 +78,27 @@ class Meter:
 
     def readings(self) -> list[Reading]:
         """This process's reading as it is now, and the last one of each of the others."""
-        others = []
+        readings = [self._reading()]
         with suppress(OSError):
-            for entry in list(os.scandir(self.folder)):
-                with suppress(OSError, struct.error), open(entry, "rb") as file:
-                    others.append(Reading(*_LAYOUT.unpack(file.read())))
-        return [self._reading(), *(each for each in others if each.pid not in (0, os.getpid()))]
+            for name in set(os.listdir(self.folder)) - {self._file_name}:
+                with suppress(OSError, struct.error):
+                    readings.append(self._read(name))
+        return [each for each in readings if each.pid]
+
+    def _read(self, name: str) -> Reading:
+        with open(os.path.join(self.folder, name), "rb") as file:
+            reading = Reading(*_LAYOUT.unpack(file.read()))
+        if reading.pid == os.getpid():
+            # It is from before an exec, which freed the memory and left the CPU clock running.
+            return reading._replace(process_seconds=0, bytes_held=0)
+        return reading
 
     def _start_empty(self) -> None:
         self._calls = self._running = 0
         self._seconds = self._since = 0.0
         self._inside: set[int] = set()
         self._lock = threading.RLock()
+        self._file_name = os.urandom(8).hex()
         self._file: mmap.mmap | bytearray | None = None
 
     def _start_clock(self) -> float:
@@ -122,7 +131,7 @@ class Meter:
 
     def _open(self) -> mmap.mmap | bytearray:
         try:
-            with open(os.path.join(self.folder, os.urandom(8).hex()), "xb+") as file:
+            with open(os.path.join(self.folder, self._file_name), "xb+") as file:
                 file.truncate(_LAYOUT.size)
                 return mmap.mmap(file.fileno(), _LAYOUT.size)
         except OSError:  # The app has ended, and this is a process that it left behind.

@@ -2,22 +2,28 @@
 
 import json
 import os
+from collections.abc import MutableMapping
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from tokseam._cli import files
+from tokseam._cli.reach import VARIABLE
 from tokseam._errors import InvalidInput
 from tokseam._options import Options
-
-VARIABLE = "TOKSEAM_RUN"
 
 
 class Plan(NamedTuple):
     options: Options  # Without `preload`: a variable has room for the files' names alone.
     preload_files: list[str]
     modules: list[str]  # Finding the integrations is slow, so it is done once.
-    meter_folder: str | None
     report: bool
     report_every: float | None
+    temporary_folder: str | None  # Where the meters' folder goes, if there is to be a report.
+    # The app's first Python process fills in these two, and prints the report for all.
+    # An exec keeps the process id, so the program that a launcher becomes takes over.
+    reporter_pid: int | None
+    meter_folder: str | None
     first_pid: int  # Last, where a Python that has no tokseam can find it.
 
 
@@ -25,19 +31,17 @@ def carry_out(setting: str) -> None:
     """Install tokseam in this process, as the variable says."""
     # Here, as the process that only makes the plan needs none of it.
     from tokseam import _meter
-    from tokseam._install import stats
+    from tokseam._cli import launchers
+    from tokseam._install import report, stats
     from tokseam._install.installation import installation
     from tokseam._stock import warn
 
-    plan = Plan(*json.loads(setting))
+    plan = _with_reporter(Plan(*json.loads(setting)))
     if plan.meter_folder:
         _meter.meter = _meter.Meter(plan.meter_folder, stats)
-    if _meter.meter and (plan.report or plan.report_every):
-        from tokseam._install import report
-
-        report.start(_meter.meter, at_exit=plan.report, every=plan.report_every)
-        # The first process prints for all, so those that it starts must not take its part.
-        os.environ[VARIABLE] = json.dumps(plan._replace(report=False, report_every=None))
+        if plan.reporter_pid == os.getpid():
+            report.start(_meter.meter, at_exit=plan.report, every=plan.report_every)
+    launchers.follow(partial(_before_exec, plan))
     texts = []
     for name in plan.preload_files:
         try:
@@ -45,3 +49,31 @@ def carry_out(setting: str) -> None:
         except InvalidInput as error:
             warn(f"tokseam goes on without preloading {error}")
     installation.start(Options(*plan.options)._replace(preload=tuple(texts)), plan.modules)
+
+
+def _with_reporter(plan: Plan) -> Plan:
+    """Make this process the one that reports, if a report is wanted and no other has the job."""
+    if plan.temporary_folder is None or plan.reporter_pid is not None:
+        return plan
+    # Not with `tempfile`, which would settle on a folder before the app can set TMPDIR.
+    folder = os.path.join(plan.temporary_folder, f"tokseam-report-{os.urandom(8).hex()}")
+    with suppress(OSError):  # Without it, the report still covers this process.
+        os.mkdir(folder, 0o700)
+    plan = plan._replace(reporter_pid=os.getpid(), meter_folder=folder)
+    os.environ[VARIABLE] = json.dumps(plan)
+    return plan
+
+
+def _before_exec(
+    plan: Plan, program: str, environment: MutableMapping[str, str], will_load: bool
+) -> None:
+    """End the report now, unless the program that this process becomes will carry it on."""
+    from tokseam import _meter
+    from tokseam._install import report
+
+    inherits_plan = environment.get(VARIABLE) == json.dumps(plan)
+    if not _meter.meter or plan.reporter_pid != os.getpid() or (will_load and inherits_plan):
+        return
+    report.finish_early(_meter.meter, program, prints=plan.report)
+    if inherits_plan:  # So that a Python which that program starts reports for itself.
+        environment[VARIABLE] = json.dumps(plan._replace(reporter_pid=None, meter_folder=None))

@@ -7,7 +7,6 @@ not reach the worker processes that servers and test runners start.
 import argparse
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -15,16 +14,13 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import get_args
 
-from tokseam._cli import files, plan
+from tokseam._cli import files, plan, reach
 from tokseam._errors import InvalidInput
 from tokseam._options import EngineName, Options, cache_limit
 from tokseam._plugins import integrations
 
-_STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
-_PYTHON = re.compile(r"python[\d.]*")
 _VALUED = ("--store", "--engine", "--verify", "--memory-limit", "--preload", "--report-every")
 
 
@@ -35,13 +31,18 @@ def main(arguments: Sequence[str]) -> int:
     if not command:
         parser.error("name a script, a command, or -m and a module")
     program = _program(command[0])
-    if flag := _isolating(_python_arguments(program, command)):
+    argv = [program, *command[1:]] if program else [sys.executable, *command]
+    script = reach.script_of(argv[0])
+    for_python = reach.python_arguments(argv[0], argv[1:], script)
+    if flag := reach.isolating_flag(for_python or ()):
         parser.error(f"python's {flag} would keep tokseam from loading; call tokseam.install()")
     if given.report_every is not None and not 0 < given.report_every < 1e9:
         parser.error("--report-every takes a positive number of seconds")
-    path = os.pathsep.join(filter(None, [_STARTUP, os.environ.get("PYTHONPATH")]))
-    environment = {**os.environ, "PYTHONPATH": path, plan.VARIABLE: json.dumps(_plan(given))}
-    argv = [program, *command[1:]] if program else [sys.executable, *command]
+    path = reach.with_startup_first(os.environ.get("PYTHONPATH"))
+    environment = {**os.environ, "PYTHONPATH": path, reach.VARIABLE: json.dumps(_plan(given))}
+    doubt = reach.doubt_about(command, script) if for_python is None else None
+    if doubt:
+        print(f"tokseam: {doubt}", file=sys.stderr, flush=True)
     if os.name == "nt":  # Its exec would return to the shell at once.
         signal.signal(signal.SIGINT, lambda *_: None)
         return subprocess.call(argv, env=environment)
@@ -60,18 +61,6 @@ def _program(word: str) -> str | None:
     return shutil.which(word) or shutil.which(word, path=sysconfig.get_path("scripts"))
 
 
-def _python_arguments(program: str | None, command: list[str]) -> list[str]:
-    """What python will be given, as far as the command line or the program's first line shows."""
-    if program is None:
-        return command
-    if _PYTHON.fullmatch(os.path.basename(program)):
-        return command[1:]
-    with suppress(OSError), open(program, errors="replace") as file:
-        if found := re.match(rf"#!.*\b{_PYTHON.pattern} (.*)", file.readline(512)):
-            return found[1].split()
-    return []
-
-
 def _plan(given: argparse.Namespace) -> plan.Plan:
     """Whatever would fail in the middle of the app fails here."""
     options = Options.of(given.store, given.engine, given.verify, given.memory_limit)
@@ -87,15 +76,16 @@ def _plan(given: argparse.Namespace) -> plan.Plan:
             raise InvalidInput(f"{name}: --preload takes a plain file, which each process reads.")
         files.read_text(name)
     has_meter = given.report or given.report_every
-    folder = tempfile.mkdtemp(prefix="tokseam-report-") if has_meter else None
     return plan.Plan(
         options,
         preload_files,
         integrations(),
-        folder,
         given.report,
         given.report_every,
-        os.getpid(),
+        temporary_folder=tempfile.gettempdir() if has_meter else None,
+        reporter_pid=None,
+        meter_folder=None,
+        first_pid=os.getpid(),
     )
 
 
@@ -142,19 +132,3 @@ def _divide(arguments: list[str]) -> tuple[list[str], list[str]]:
             return arguments[:at], arguments[at + 1 :]
         at += 2 if arguments[at] in _VALUED else 1
     return arguments[:at], arguments[at:]
-
-
-def _isolating(command: list[str]) -> str | None:
-    """The option, if any, under which python ignores PYTHONPATH or its start-up module."""
-    words = iter(command)
-    for word in words:
-        flags = re.match(r"-([^cmWX]*)([cmWX]?)(.*)", word)
-        if flags is None or word in ("-", "--"):
-            break
-        if found := re.search("[EIS]", flags[1]):
-            return f"-{found[0]}"
-        if flags[2] in ("c", "m"):
-            break
-        if flags[2] and not flags[3]:
-            next(words, None)
-    return None

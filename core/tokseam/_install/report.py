@@ -27,16 +27,30 @@ def _keep_printing(meter: Meter, seconds: float) -> None:
     while True:
         time.sleep(seconds)
         if os.path.isdir(meter.folder):
-            _print([_fields(_summed(meter.readings()), STATS_FIELDS)])
+            say([_fields(_summed(meter.readings()), STATS_FIELDS)])
+
+
+def finish_early(meter: Meter, program: str, *, prints: bool) -> None:
+    """End the report just before an exec, after which none of our code will run."""
+    total = _collected(meter)
+    if prints:
+        lines = _summary(total) if total.watched_calls or total.calls else []
+        say([*lines, f"this report ends here, as the process becomes {program}."])
 
 
 def _finish(meter: Meter, *, prints: bool) -> None:
-    total = _summed(meter.readings())
-    shutil.rmtree(meter.folder, ignore_errors=True)
+    total = _collected(meter)
     if prints:
         with suppress(Exception):  # The app may have closed it, or put anything in its place.
             sys.stdout.flush()
-        _print(_summary(total))
+        say(_summary(total))
+
+
+def _collected(meter: Meter) -> Reading:
+    """The totals of all processes. Their folder is removed."""
+    total = _summed(meter.readings())
+    shutil.rmtree(meter.folder, ignore_errors=True)
+    return total
 
 
 def _summed(readings: list[Reading]) -> Reading:
@@ -89,7 +103,8 @@ def _fields(total: Reading, names: tuple[str, ...]) -> str:
     return " ".join(f"{name}={getattr(total, name):.{digits[name]}f}" for name in names)
 
 
-def _print(lines: list[str]) -> None:
+def say(lines: list[str]) -> None:
+    """Write lines to standard error, each under our name."""
     # Not through a buffer, whose lock a fork could copy while this thread holds it.
     with suppress(OSError):
-        os.write(2, "".join(f"tokseam: {line}\n" for line in lines).encode())
+        os.write(2, "".join(f"tokseam: {line}\n" for line in lines).encode(errors="replace"))

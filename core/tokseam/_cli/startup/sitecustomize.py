@@ -29,6 +29,10 @@ def _start() -> None:
             sys.modules[__name__] = ours
         else:
             import_module(__name__)
+            # It may have put itself first on PYTHONPATH, which would hide us from workers.
+            launchers = sys.modules.get("tokseam._cli.launchers")
+            if launchers:
+                launchers.keep_startup_first(os.environ)
 
 
 if __name__ == "sitecustomize":
