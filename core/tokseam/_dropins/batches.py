@@ -131,7 +131,7 @@ class _Encodings(UserList[Any]):
         self._make = make
 
     @cached_property
-    def data(self) -> list[Any]:  # type: ignore[override]
+    def data(self) -> list[Any]:
         return self._make()
 
     @property  # type: ignore[misc]
