@@ -178,7 +178,7 @@ def _slot_of(engine: "Engine") -> tuple[object, str]:
 def _lift_limit(
     client: "weakref.ref[Client]", is_finalizing: Callable[[], bool] = sys.is_finalizing
 ) -> None:
-    # A client may die after the interpreter has set this module's names to None.
+    # At exit, a stopped daemon thread may hold the cache's lock, and this module's names be None.
     if is_finalizing():
         return
     _limits.pop(client, None)

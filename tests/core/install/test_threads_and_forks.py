@@ -150,29 +150,34 @@ def test_a_child_forked_while_another_thread_is_inside_tokseam_goes_on(tmp_path,
     assert python(ERRORS_TO_OUTPUT + code, tmp_path).split() == ["0"]
 
 
-# Holding every module, as dill does, makes Python set their names to None at exit, one by one.
-KEEPING_MODULES = """
+def test_nothing_is_printed_when_modules_are_cleared_at_exit(tmp_path):
+    code = """
 import sys, tokseam
 from tests.released import samples
 
 def keeps_this_module_alive(): ...
 
-{use}
+tok = tokseam.StatefulTokenizer(samples.encoding(), store=sys.argv[1])
+with tok.session("a") as session:
+    session.append("Hi")
+# Holding every module, as dill does, makes Python set their names to None at exit, one by one.
 sys.kept = list(sys.modules.values())
 """
+    assert python(ERRORS_TO_OUTPUT + code, tmp_path) == ""
 
 
-@pytest.mark.parametrize(
-    "use",
-    [
-        "tok = tokseam.StatefulTokenizer(samples.encoding(), store=sys.argv[1])\n"
-        "with tok.session('a') as session: session.append('Hi')",
-        "dropin = tokseam.accelerate(samples.encoding(), memory_limit=10**6)",
-    ],
-    ids=["a store", "a memory limit"],
-)
-def test_nothing_is_printed_when_modules_are_cleared_at_exit(tmp_path, use):
-    assert python(ERRORS_TO_OUTPUT + KEEPING_MODULES.format(use=use), tmp_path) == ""
+def test_a_daemon_thread_that_is_stopped_inside_the_cache_does_not_hold_up_the_exit():
+    code = """
+import signal, threading, tokseam
+from tests.released import samples
+from tokseam._cache.budget import LOCK
+
+dropin = tokseam.accelerate(samples.encoding(), memory_limit=10**6)
+stopped = threading.Thread(target=LOCK.acquire, daemon=True)
+stopped.start(), stopped.join()
+signal.alarm(30)
+"""
+    assert python(ERRORS_TO_OUTPUT + code) == ""
 
 
 def test_nothing_is_printed_when_a_temporary_store_is_gone_before_the_last_write():
