@@ -170,7 +170,11 @@ FAULTS = {
         (" or math.isnan(value)", "", trap("number")),
         ("kind not in _SCALARS and", "kind is set and", CONVERSATIONS),
     ],
+    "_render/syntax.py": [
+        (" or not all(map(_is_generation, inner_scopes))", "", trap("outlives")),
+    ],
     "_render/exits.py": [
+        ("if may_outlive_iteration(loop)", "if False", trap("kept")),
         ("loop.test or loop.else_ or", "loop.test or", trap("scan else")),
         (
             "isinstance(loop.target, nodes.Name) and",
@@ -217,7 +221,8 @@ FAULTS = {
             "loop.test or loop.recursive:",
             trap("else"),
         ),
-        ("if any(map(_hands_loop_on, loop.body))", "if False", trap("handed")),
+        ("if may_outlive_iteration(loop)", "if False", trap("handed")),
+        ('{"loop", "caller"', '{"caller"', trap("named loop")),
         ("_Reporting(self._unwatched, owns_loop=False)", "self", trap("inner")),
     ],
     "_render/loops.py": [
@@ -233,6 +238,8 @@ FAULTS = {
         ("self._spaces[name][attribute] = value", "pass", trap("namespace")),
         ("< len(self._spaces)", "< 0", trap("alias")),
         ("type(value) is range and place != ITEMS", "False", trap("range")),
+        ("place: _detached(value)", "place: value", trap("saved state")),
+        ("in attributes.items()", "in sorted(attributes.items())", trap("printed")),
         ("if at <= end)", "if at <= end + 1)", trap("last")),
     ],
     "_render/keys.py": [("Items(type(value), keys, ", "Items(list, keys, ", trap("tuple"))],
@@ -255,10 +262,20 @@ FAULTS = {
         ("indices.start + MAX_RANGE", "indices.start + 2 * MAX_RANGE", trap("long")),
         ('self._pass.need("dicts", place)', "pass", trap("latch")),
     ],
-    "_render/program.py": [
-        (', "random": self._random', "", trap("seeded")),
-        (', "sameas": self._sameas', "", trap("identity")),
-        ('("self", "lipsum")', '("self",)', trap("drawn")),
+    "_render/sandbox.py": [
+        (
+            ', "random": _refusal("it draws at random")',
+            ', "random": environment.filters["random"]',
+            trap("seeded"),
+        ),
+        ('tests | {"sameas": sameas}', "tests", trap("identity")),
+        ('{"self", *self.environment.globals}', '{"self"}', trap("drawn")),
+        ("functions.keys() - known", "set()", trap("later transformers")),
+        ("if isinstance(text, list):", "if False:", trap("no trace")),
+        ("if _assigns_name_and_attribute(statement):", "if False:", trap("swapped")),
+        ("in _checked(statement, variable)", "in [statement]", trap("block assigned")),
+        ("while variable in self._source:", "while False:", trap("named our")),
+        ("return callable(value) and", "return False and", trap("attribute")),
     ],
     "_render/renderer.py": [
         (' or options.get("continue_final_message"))', ")", CONVERSATIONS),

@@ -12,7 +12,9 @@ class Stats:
     calls: int
     chars_reused: int
     chars_encoded: int
-    fallbacks: int  # Texts encoded whole for want of cuts, and pieces the fast engine declined.
+    # Texts encoded whole for want of cuts, pieces that the fast engine declined, and
+    # conversations that were left to transformers to render.
+    fallbacks: int
     mismatches: int  # Results that `verify` found wrong.
     bytes_held: int
     seconds: float

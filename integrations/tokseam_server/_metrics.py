@@ -22,7 +22,7 @@ _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 _TOTALS = {
     "chars_reused": "Characters whose ids were known.",
     "chars_encoded": "Characters that were encoded.",
-    "fallbacks": "Texts encoded whole, and pieces that the fast engine declined.",
+    "fallbacks": "Texts, pieces and conversations that were left to the stock library.",
     "mismatches": "Results that verification found wrong.",
     "store_hits": "Values that the store's segment cache supplied.",
     "store_errors": "Failures of the store.",

@@ -35,9 +35,10 @@ def lines_run(call, *args, **options):
 
 
 def check_same(stock, tok, messages, **options):
-    """Whether it rendered. An error must be transformers' too."""
+    """Whether it rendered. An error must be transformers' too, and so must a changed message."""
+    theirs = _twin(messages)
     try:
-        expected = stock.apply_chat_template(messages, tokenize=False, **options)
+        expected = stock.apply_chat_template(theirs, tokenize=False, **options)
     except Exception as refusal:
         expected = type(refusal), str(refusal)
     try:
@@ -45,7 +46,18 @@ def check_same(stock, tok, messages, **options):
     except InvalidInput as error:
         found = type(error.__cause__), str(error.__cause__)
     assert found == expected
+    assert repr(messages) == repr(theirs)
     return isinstance(expected, str)
+
+
+def _twin(value, copies=None):
+    """A copy of the lists and dicts, in which the same ones are shared and all else is kept."""
+    copies = {} if copies is None else copies
+    if type(value) is list:
+        return copies.setdefault(id(value), [_twin(item, copies) for item in value])
+    if type(value) is dict:
+        return copies.setdefault(id(value), {k: _twin(v, copies) for k, v in value.items()})
+    return value
 
 
 def exchange(random, form="tools"):

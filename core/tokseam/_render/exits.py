@@ -11,6 +11,7 @@ from tokseam._render.syntax import (
     is_integer,
     is_name,
     is_slice,
+    may_outlive_iteration,
     measured,
     range_arguments,
     stored_in,
@@ -19,6 +20,8 @@ from tokseam._render.syntax import (
 
 def add_exits(template: nodes.Template) -> None:
     for loop in list(template.find_all(nodes.For)):
+        if may_outlive_iteration(loop):  # It could be seen afterwards where the loop stopped.
+            continue
         # Unpacking an item or filtering it may raise, and a `break` decides whether `else` runs.
         if isinstance(loop.target, nodes.Name) and not (loop.test or loop.else_ or loop.recursive):
             stored = stored_in(loop) | {"loop"}

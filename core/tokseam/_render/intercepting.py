@@ -27,7 +27,7 @@ _TRIAL: list[dict[str, Any]] = [
 
 
 class NotIntercepted(Exception):
-    """transformers has not come to our render."""
+    """transformers has not come to our render, or our render has given up."""
 
 
 class Interceptor:

@@ -90,9 +90,21 @@ class _Locating(NodeTransformer):
         return hook("pick", number, node) if is_name(node.arg, name) else self.generic_visit(node)
 
 
+def text_of(program: Program, variables: Mapping[str, Any]) -> str:
+    """The text alone, of a template that may also write into the dicts that it is given."""
+    return program.execute(_plain(program), PlainRun(), variables)
+
+
+@lru_cache(maxsize=16)
+def _plain(program: Program) -> Template:
+    tree = program.sandbox.parse()
+    add_exits(tree)
+    return program.sandbox.compile(tree)
+
+
 @lru_cache(maxsize=16)
 def _locating(program: Program) -> Template:
-    tree = program.parse()
+    tree = program.sandbox.parse()
     add_exits(tree)
     _Locating().visit(tree)
-    return program.compile(tree)
+    return program.sandbox.compile(tree)

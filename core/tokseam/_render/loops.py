@@ -1,5 +1,6 @@
 """Runs one top-level loop from its first iteration whose inputs have changed."""
 
+import marshal
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,9 +12,9 @@ from tokseam._hooks.jinja import attributes_of
 from tokseam._render.keys import Items, Keys
 from tokseam._render.needs import Kind, Need, Needs, Place
 from tokseam._render.rewriting import Loop
-from tokseam._render.values import shared_length, size_if_plain
+from tokseam._render.values import shared_length, size_if_plain, spelled
 
-ITEMS: Place = ("loop", "")  # What the loop runs over.
+ITEMS: Place = ("<items>", "")  # What the loop runs over. No variable can have this name.
 _STATE_BYTES = 2**18  # A template that piles the history up in a namespace is not followed.
 _PER_RISE, _PER_KEY = 80, 500
 _ABSENT = Undefined()
@@ -123,11 +124,17 @@ class Pass:
         return start
 
     def _save(self, at: int) -> None:
-        spaces = self._spaces
-        values = {(n, a): spaces[n][a] for n, a in self._written if a in spaces[n]}
+        # In the namespaces' own order, which shows when a template prints one.
+        values = {
+            (name, attribute): value
+            for name, attributes in self._spaces.items()
+            for attribute, value in attributes.items()
+            if attribute in self._loop.written
+        }
         defined = [value for value in values.values() if type(value) is not Undefined]
         if (size := size_if_plain(defined, _STATE_BYTES)) is not None:
-            self._states[at] = State(values, size + _PER_KEY)
+            copies = {place: _detached(value) for place, value in values.items()}
+            self._states[at] = State(copies, size + _PER_KEY)
 
     def _supply(self, need: Need, last: Trace) -> float:
         kind, place = need
@@ -162,6 +169,15 @@ class Pass:
         value = self._value(place)
         # A range can be written out, which shows more than its items.
         return repr(value) if type(value) is range and place != ITEMS else self._keys.of(value)
+
+
+def _detached(value: Any) -> Any:
+    """Returns a value that shares nothing with the caller's tools, which may change later."""
+    if type(value) is Undefined:  # It refers to the object that lacked an attribute.
+        return _ABSENT
+    if type(value) in (dict, list, tuple):
+        return marshal.loads(spelled(value))
+    return value
 
 
 def are_dicts(items: Sequence[Any]) -> bool:

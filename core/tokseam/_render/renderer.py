@@ -1,5 +1,6 @@
 """`apply_chat_template`, with only the new messages prepared and only the new iterations run."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from tokseam._render.intercepting import (
     interceptor_of,
     prepares_messages_apart,
 )
-from tokseam._render.values import size_if_plain
+from tokseam._render.values import size_if_plain, spellings_of
 from tokseam._verifying import is_due, report_mismatch
 
 SHORTEST = 12  # Messages. Fewer would not repay compiling the template again.
@@ -39,41 +40,46 @@ class Renderer:
         counters: Counters,
     ) -> Any:
         """What `stock(messages, **options)` gives or raises. It must be transformers' own code."""
-        interceptor = self._interceptor_for(tokenizer, messages, options)
-        if interceptor is None:
+        if not self._reuses or not _is_worth_resuming(messages, options):
             return stock(messages, **options)
-        if not is_due(verify):
+        with suppress(NotIntercepted):
+            interceptor = _interceptor_for(tokenizer, options)
+            if is_due(verify):
+                return self._verified(interceptor, tokenizer, stock, messages, options, counters)
             return self._intercepted(interceptor, tokenizer, stock, messages, options)
-        as_text = {k: v for k, v in options.items() if k != "sanitize_control_tokens"}
-        as_text["tokenize"] = False
+        # Nothing of the caller's has been changed or used up, so transformers can start afresh.
         result = stock(messages, **options)
-        right = result if options == as_text else stock(messages, **as_text)
-        try:
-            ours = self._intercepted(interceptor, tokenizer, stock, messages, as_text)
-        except Exception:  # To raise where transformers does not is a mismatch too.
-            ours = None
-        # A template that writes the time may differ from itself.
-        if ours != right == stock(messages, **as_text) and not interceptor.program.obstacle:
-            self._reuses = False
-            report_mismatch(counters, f"The text of a conversation of {len(messages):,} messages")
+        counters.fallbacks += 1  # Only now, as a template that raises by itself is no fallback.
         return result
 
     def clear(self) -> None:
         self._conversations.clear()
 
-    def _interceptor_for(
-        self, tokenizer: Any, messages: Any, options: dict[str, Any]
-    ) -> Interceptor | None:
-        if type(messages) is not list or len(messages) < SHORTEST or not self._reuses:
-            return None
-        is_batch = isinstance(messages[0], list | tuple) or hasattr(messages[0], "messages")
-        if is_batch or options.get("return_assistant_tokens_mask") or "range" in options:
-            return None
-        with suppress(Exception):  # transformers will raise it again, in its own order.
-            source = tokenizer.get_chat_template(options.get("chat_template"), options.get("tools"))
-            interceptor = interceptor_of(source) if type(source) is str else None
-            return None if not interceptor or interceptor.program.obstacle else interceptor
-        return None
+    def _verified(
+        self,
+        interceptor: Interceptor,
+        tokenizer: Any,
+        stock: Apply,
+        messages: list[Any],
+        options: dict[str, Any],
+        counters: Counters,
+    ) -> Any:
+        """Returns transformers' result, and stops all reuse if our text differs from its text."""
+        as_text = {k: v for k, v in options.items() if k != "sanitize_control_tokens"}
+        as_text["tokenize"] = False
+        try:
+            ours = self._intercepted(interceptor, tokenizer, stock, messages, as_text)
+        except NotIntercepted:
+            raise
+        except Exception:  # To raise where transformers does not is a mismatch too.
+            ours = None
+        result = stock(messages, **options)
+        right = result if options == as_text else stock(messages, **as_text)
+        # A template that writes the time may differ from itself.
+        if ours != right == stock(messages, **as_text):
+            self._reuses = False
+            report_mismatch(counters, f"The text of a conversation of {len(messages):,} messages")
+        return result
 
     def _intercepted(
         self,
@@ -91,9 +97,7 @@ class Renderer:
                 turn = self._conversations.find(scope, messages)
                 sent = turn.new if turn else messages
                 render = partial(self._render, interceptor, scope, turn)
-        with suppress(NotIntercepted):
-            return interceptor.apply(stock, sent, options, render)
-        return stock(messages, **options)
+        return interceptor.apply(stock, sent, options, render)
 
     def _compare_and_render(self, interceptor: Interceptor, variables: dict[str, Any]) -> str:
         scope, turn = (interceptor.source, "prepared"), None
@@ -107,21 +111,47 @@ class Renderer:
     ) -> str:
         """With a `turn`, the variables hold only its new messages."""
         others = {**variables, "messages": None}
-        if turn:
-            if len(variables["messages"]) != len(turn.new):
-                raise NotIntercepted
-            variables = {**others, "messages": [*turn.known.prepared, *variables["messages"]]}
-        if size_if_plain(others, _VARIABLE_BYTES) is not None:
-            with suppress(Exception):  # Whatever it was, the error must be transformers' own.
-                if turn is None:
-                    return interceptor.program.render(variables)
-                prepared, known = variables["messages"], turn.known
-                text, run = interceptor.program.resume(variables, known.keys, known.traces)
-                known = known._replace(prepared=prepared, traces=run.traces)
-                self._conversations.keep(scope, turn.name, known)
-                expect_growth(text.__sizeof__())
-                return text
-        return str(interceptor.stock(**variables))
+        if size_if_plain(others, _VARIABLE_BYTES) is None:
+            raise NotIntercepted
+        if turn and len(variables["messages"]) != len(turn.new):
+            raise NotIntercepted
+        try:
+            if turn is None:
+                # This raises for an iterator or another object that a render could use up.
+                spellings_of(variables["messages"])
+                return interceptor.program.render(variables)
+            known = turn.known
+            prepared = [*known.prepared, *variables["messages"]]
+            variables = {**others, "messages": prepared}
+            text, run = interceptor.program.resume(variables, known.keys, known.traces)
+        except Exception as error:  # Whatever it was, any error must be transformers' own.
+            raise NotIntercepted from error
+        known = known._replace(prepared=prepared, traces=run.traces)
+        self._conversations.keep(scope, turn.name, known)
+        expect_growth(text.__sizeof__())
+        return text
+
+
+def _is_worth_resuming(messages: Any, options: dict[str, Any]) -> bool:
+    """Tells whether the call renders one conversation, long enough to gain, with no mask."""
+    if type(messages) is not list or len(messages) < SHORTEST:
+        return False
+    is_batch = isinstance(messages[0], list | tuple) or hasattr(messages[0], "messages")
+    return not is_batch and not options.get("return_assistant_tokens_mask")
+
+
+def _interceptor_for(tokenizer: Any, options: dict[str, Any]) -> Interceptor:
+    """Raises `NotIntercepted` if the template or the options rule out a render of ours."""
+    # transformers reads these before the template runs, and an iterator cannot be read twice.
+    has_iterator = any(isinstance(options.get(name), Iterator) for name in ("tools", "documents"))
+    if has_iterator or "range" in options:
+        raise NotIntercepted
+    with suppress(Exception):  # transformers will raise it again, in its own order.
+        source = tokenizer.get_chat_template(options.get("chat_template"), options.get("tools"))
+        interceptor = interceptor_of(source) if type(source) is str else None
+        if interceptor and not interceptor.program.obstacle:
+            return interceptor
+    raise NotIntercepted
 
 
 def _leaves_messages_alone(tokenizer: Any, options: dict[str, Any]) -> bool:

@@ -11,14 +11,15 @@ from tokseam._render.syntax import (
     is_integer,
     is_name,
     is_slice,
+    may_outlive_iteration,
     measured,
     range_arguments,
     stored_in,
     top_level,
 )
 
-_COUNTS = ("index", "index0", "revindex", "revindex0", "length")
-_POSITIONS = (*_COUNTS, "first", "last", "previtem", "nextitem")
+# Jinja assigns these itself. Outside a loop or a macro they are variables like any other.
+_IMPLICIT_NAMES = {"loop", "caller", "varargs", "kwargs"}
 
 
 class Loop(NamedTuple):
@@ -44,7 +45,7 @@ def add_hooks(template: nodes.Template) -> Plan:
     # A name that only inner scopes assign is nearly always theirs, and not worth a hook.
     assignments = (n for n in statements if isinstance(n, nodes.Assign | nodes.AssignBlock))
     outer = {name for node in assignments for name in stored_in(nodes.Tuple([node.target], "load"))}
-    unwatched = stored_in(template) - outer - {"messages"} | {"caller", "varargs", "kwargs"}
+    unwatched = stored_in(template) - outer - {"messages"} | _IMPLICIT_NAMES
     numbers = {}
     for loop in (node for node in statements if isinstance(node, nodes.For)):
         if obstacle := _obstacle_in(loop):
@@ -52,7 +53,7 @@ def add_hooks(template: nodes.Template) -> Plan:
             continue
         region = nodes.Scope([*loop.body, *macros])
         assigned = list(region.find_all(nodes.NSRef))
-        names = {each.name for each in region.find_all(nodes.Name)} - {"loop"}
+        names = {each.name for each in region.find_all(nodes.Name)}
         names |= {each.name for each in assigned}
         written = {each.attr for each in assigned}
         numbers[id(loop)] = len(plan.loops)
@@ -66,16 +67,9 @@ def add_hooks(template: nodes.Template) -> Plan:
 def _obstacle_in(loop: nodes.For) -> str:
     if loop.test or loop.else_ or loop.recursive:
         return "has a filter or an else, or is recursive"
-    if any(map(_hands_loop_on, loop.body)):
-        return "uses `loop` for more than its position"
+    if may_outlive_iteration(loop):
+        return "defines a macro, or uses `loop` for more than its position"
     return ""
-
-
-def _hands_loop_on(node: nodes.Node) -> bool:
-    if isinstance(node, nodes.Getattr) and is_name(node.node, "loop"):
-        return node.attr not in _POSITIONS
-    inner = node.iter_child_nodes(exclude=("body",) if isinstance(node, nodes.For) else None)
-    return is_name(node, "loop") or any(map(_hands_loop_on, inner))
 
 
 def _resume(parent: Any, numbers: dict[int, int], plan: Plan, reporting: "_Reporting") -> None:
@@ -101,7 +95,7 @@ class _Reporting(NodeTransformer):
     """Each read of a watched name goes through a hook: a narrow one if its form allows."""
 
     def __init__(self, unwatched: set[str], *, owns_loop: bool) -> None:
-        self._unwatched = unwatched | {"loop"}
+        self._unwatched = unwatched
         self._owns_loop = owns_loop  # Whether `loop` is the top-level loop's.
 
     def each(self, body: list[nodes.Node]) -> list[nodes.Node]:

@@ -6,6 +6,8 @@ from typing import Any, TypeGuard
 from jinja2 import nodes
 
 _RUN = "current.run."
+_COUNTS = ("index", "index0", "revindex", "revindex0", "length")
+_POSITIONS = (*_COUNTS, "first", "last", "previtem", "nextitem")
 
 
 def hook(name: str, *arguments: Any) -> nodes.Call:
@@ -59,6 +61,30 @@ def top_level(body: Iterable[nodes.Node]) -> Iterator[nodes.Node]:
             yield from top_level([*node.body, *node.elif_, *node.else_])
         else:
             yield node
+
+
+def may_outlive_iteration(loop: nodes.For) -> bool:
+    """Tells whether something that can see the loop's position may be kept past an iteration.
+
+    That is `loop` itself or a method of it, a macro, or the body of a `call` block.
+    """
+    inner_scopes = loop.find_all((nodes.Macro, nodes.CallBlock))
+    return any(map(_hands_loop_on, loop.body)) or not all(map(_is_generation, inner_scopes))
+
+
+def _hands_loop_on(node: nodes.Node) -> bool:
+    if isinstance(node, nodes.Getattr) and is_name(node.node, "loop"):
+        return node.attr not in _POSITIONS
+    inner = node.iter_child_nodes(exclude=("body",) if isinstance(node, nodes.For) else None)
+    return is_name(node, "loop") or any(map(_hands_loop_on, inner))
+
+
+def _is_generation(node: nodes.Node) -> bool:
+    """transformers' `{% generation %}` is a `call` block whose body runs once, there and then."""
+    if not isinstance(node, nodes.CallBlock):
+        return False
+    callee = node.call.node
+    return isinstance(callee, nodes.ExtensionAttribute) and callee.name == "_generation_support"
 
 
 def _is_simple(call: nodes.Call | nodes.Filter) -> bool:

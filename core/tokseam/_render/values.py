@@ -16,7 +16,7 @@ Spelling = tuple[bytes, str | None]
 def size_if_plain(value: Any, limit: float = math.inf) -> int | None:
     """The value's bytes. None if they pass the limit, or if it is anything but JSON-like data.
 
-    The sandbox lets no template change plain data. NaN is not plain: `in` finds it by identity.
+    No template that we run can change plain data. NaN is not plain: `in` finds it by identity.
     """
     size, waiting = 0, [value]
     while waiting:

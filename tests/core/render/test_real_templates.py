@@ -35,6 +35,7 @@ def flat():
 @pytest.mark.parametrize("name", names())
 def test_edits(stock, tok, flat, name):
     random, options = Random(name), {"chat_template": template(name)}
+    fallbacks = tok.stats().fallbacks
     form = first_form(stock, random, **options)
     options["tools"] = corpus.TOOLS if form in ("tools", "json") else None
     rendered = [
@@ -46,6 +47,7 @@ def test_edits(stock, tok, flat, name):
         plain = ([m for m in each if m["role"] != "system"] for each in edits(random, 16, form))
         rendered = [check_same(stock, tok, messages, **options) for messages in plain]
     assert any(rendered)
+    assert tok.stats().fallbacks == fallbacks
     if name in STOCK_NAMES:
         flat[name] = is_flat(stock, tok, name)
 

@@ -1,14 +1,25 @@
 """Templates that aim at each rule of the analysis, against transformers."""
 
+import copy
 import random
 from random import Random
 
+import jinja2.defaults
 import pytest
 from transformers.utils import chat_template_utils
 
-from tests.core.render.traps import TRAPS, generated, shown
+from tests.core.render.traps import (
+    ALWAYS_RAISE,
+    LEFT_TO_TRANSFORMERS,
+    RUN_IN_FULL,
+    TRAPS,
+    each,
+    generated,
+    shown,
+)
 from tests.support.rendering import check_same, conversation, edits, lines_run
-from tokseam import InvalidInput
+from tokseam import InvalidInput, StatefulTokenizer
+from tokseam._render.sandbox import Sandbox
 
 
 def grown(seed):
@@ -17,18 +28,49 @@ def grown(seed):
     return (messages[:end] for end in (*range(20, 33), *range(31, 21, -1)))
 
 
+def route(stock, tok, messages, **options):
+    """How a conversation that has been rendered before is rendered again."""
+    fallbacks = tok.stats().fallbacks
+    for _ in range(3):
+        lines = lines_run(tok.render_chat, messages, **options)[1]
+    if tok.stats().fallbacks > fallbacks:
+        return "transformers"
+    stock_lines = lines_run(stock.apply_chat_template, messages, tokenize=False, **options)[1]
+    return "resumed" if 2 * lines < stock_lines else "in full"
+
+
+def expected_route(name):
+    if name in LEFT_TO_TRANSFORMERS:
+        return "transformers"
+    return "in full" if name in RUN_IN_FULL else "resumed"
+
+
 @pytest.mark.parametrize("name", TRAPS)
 def test_trap(stock, tok, name):
     chance, options = Random(name), {"chat_template": TRAPS[name]}
-    for messages in grown(name):
-        check_same(stock, tok, messages, **options)
+    fallbacks = tok.stats().fallbacks
+    rendered = [copy.deepcopy(m) for m in grown(name) if check_same(stock, tok, m, **options)]
+    count = len(rendered)
     for messages in edits(chance, 40):
-        check_same(stock, tok, messages, add_generation_prompt=chance.random() < 0.5, **options)
+        prompt = chance.random() < 0.5
+        count += check_same(stock, tok, messages, add_generation_prompt=prompt, **options)
+    # transformers' text is always right, so equal texts show nothing where it was the renderer.
+    assert tok.stats().fallbacks - fallbacks == (count if name in LEFT_TO_TRANSFORMERS else 0)
+    assert bool(rendered) == (name not in ALWAYS_RAISE)
+    if rendered:
+        assert route(stock, tok, rendered[0], **options) == expected_route(name)
+
+
+def test_a_renderer_that_raises_is_counted_and_still_gives_the_text(stock, tok, monkeypatch):
+    monkeypatch.setattr(Sandbox, "run", lambda *_: 1 / 0)
+    messages, source = conversation(Random(0), 20), TRAPS["strict equality"]
+    assert check_same(stock, tok, messages, chat_template=source)
+    assert route(stock, tok, messages, chat_template=source) == "transformers"
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_generated_templates(stock, tok, seed):
-    chance, resumed = Random(seed), 0
+    chance, resumed, fallbacks = Random(seed), 0, tok.stats().fallbacks
     for _ in range(12):
         options = {"chat_template": generated(chance)}
         for messages in edits(chance, 14):
@@ -38,6 +80,7 @@ def test_generated_templates(stock, tok, seed):
         theirs = lines_run(stock.apply_chat_template, messages, tokenize=False, **options)[1]
         resumed += 2 * ours < theirs
     assert resumed >= 6  # Or equal texts would show nothing.
+    assert tok.stats().fallbacks == fallbacks
 
 
 @pytest.mark.parametrize("call", ["strftime_now('')", "now('')"])
@@ -85,6 +128,11 @@ def test_one_dict_at_two_places_is_one_or_two_as_in_transformers(stock, tok):
         "[1]|map('whole')|list",
         "messages.append(1)",
         "m.clear()",
+        "dict.update(m, content=m.content ~ '!') ~ m.content",
+        "(dict|attr('setdefault'))(m, loop.index, 1) ~ m",
+        "dict['pop'](m, 'role', 0)",
+        "{'strip': dict.update}.strip(m, content=m.content ~ '!') ~ m.content",
+        "([dict]|map(attribute='update')|first)(m, content=m.content ~ '!') ~ m.content",
         "m.role.__class__.__name__",
         "ns._Namespace__attrs.n",
     ],
@@ -100,3 +148,66 @@ def test_an_error_leaves_the_conversation_usable(stock, tok):
         with pytest.raises(InvalidInput, match="No"):
             tok.render_chat([*messages, {"role": "user", "content": "bad"}], chat_template=source)
         assert check_same(stock, tok, messages, chat_template=source)
+
+
+def test_a_filter_that_changes_a_list_before_it_raises_leaves_no_trace(stock, tok):
+    source = shown("m.parts|indent if add_generation_prompt else m.parts")
+    messages = [{"role": "user", "parts": [number]} for number in range(20)]
+    for prompt in (False, False, True, False):
+        check_same(stock, tok, messages, chat_template=source, add_generation_prompt=prompt)
+
+
+def test_a_variable_named_loop_is_read_anew_by_a_macro(stock, tok):
+    source = shown("f()", "{% macro f() %}{{ loop }}{% endmacro %}")
+    for turn, messages in enumerate(grown(5)):
+        assert check_same(stock, tok, messages, chat_template=source, loop=turn // 3)
+    assert route(stock, tok, messages, chat_template=source, loop=0) == "resumed"
+
+
+@pytest.mark.parametrize("kept", ["tools", "tools[0]", "[(tools[0].names,)]", "documents[0]"])
+def test_a_saved_state_holds_nothing_that_the_caller_can_change(stock, tok, kept):
+    source = each(f"{{% if loop.first %}}{{% set ns.x = {kept} %}}{{% endif %}}", "", "{{ ns.x }}")
+    for messages in grown(6):
+        tool = {"names": ["f"]}
+        options = {"chat_template": source, "tools": [tool], "documents": [tool]}
+        expected = stock.apply_chat_template(messages, tokenize=False, **options)
+        assert tok.render_chat(messages, **options) == expected
+        tool["names"].append("added after the call")
+
+
+@pytest.mark.parametrize("verify", [0, 1])
+def test_transformers_gets_the_callers_own_messages_when_a_render_gives_up(stock, verify):
+    tok, messages = StatefulTokenizer(stock, verify=verify), conversation(Random(7), 20)
+    source = shown(f"add_generation_prompt and m.role is sameas messages[-1].role, {verify}")
+    for prompt in (False, False, True):
+        assert check_same(stock, tok, messages, chat_template=source, add_generation_prompt=prompt)
+    assert (tok.stats().fallbacks, tok.stats().mismatches) == (1, 0)
+
+
+@pytest.mark.parametrize("where", ["tools", "documents", "option", "message"])
+def test_an_iterator_is_not_used_up_by_a_render_that_gives_up(stock, tok, where):
+    source = "{{ (tools or documents or option or messages[0].message)|list }}"
+    source += shown(f"m is sameas messages[0], '{where}'")
+
+    def render(apply, **options):
+        messages, given = conversation(Random(8), 20), {where: iter([{"name": "f"}])}
+        (messages[0] if where == "message" else options).update(given)
+        return apply(messages, chat_template=source, **options)
+
+    assert render(tok.render_chat) == render(stock.apply_chat_template, tokenize=False)
+
+
+@pytest.mark.parametrize(
+    ("table", "use"), [("FILTERS", "m|new"), ("TESTS", "m is new"), ("NAMESPACE", "new(m)")]
+)
+def test_what_a_later_transformers_adds_to_its_sandbox_is_left_to_it(
+    stock, tok, monkeypatch, table, use
+):
+    def extend(message):
+        message["content"] += "!"
+
+    monkeypatch.setitem(getattr(jinja2.defaults, f"DEFAULT_{table}"), "new", extend)
+    source = shown(f"({use}) if loop.last, m.content")
+    for messages in grown(9):
+        assert check_same(stock, tok, messages, chat_template=source)
+    assert route(stock, tok, messages, chat_template=source) == "transformers"

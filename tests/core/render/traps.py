@@ -168,7 +168,89 @@ TRAPS = {
     "a latch that raises": "{% set xs = [{'a': 1}, {'a': 'b'}] %}"
     + scan("xs", guarded(LATCH, "x.a > 0")),
     "a latch over other things": LATE + at_first("xs", guarded(LATCH, "'role' in x")),
+    "a scan whose loop is kept": scan(
+        REST, guarded("{% set s.n = loop %}" + LATCH), "{{ s.n.index if s.found }}"
+    ),
+    "a scan whose macro is kept": scan(
+        REST,
+        guarded("{% macro f() %}{{ loop.index }}{% endmacro %}{% set s.n = f %}" + LATCH),
+        "{{ s.n() if s.found }}",
+    ),
+    "a block assigned to a namespace": each(
+        "{% set ns.text | upper %}{{ ns.text[-9:] }}{{ m.content }}{% endset %}{{ ns.text }}"
+    ),
+    "a block assigned to a dict": each(
+        "{% if loop.first %}{% set d.first %}{{ m.content }}{% endset %}{% endif %}",
+        "{% set d = {} %}",
+        "{{ d }}",
+    ),
+    "a block assigned to a message": each(
+        "{% if loop.last %}{% set m.content %}{{ m.content }}!{% endset %}{% endif %}{{ m }}"
+    ),
+    "a block assigned to two keys": each(
+        "{% if loop.last %}{% set m.a, m.b %}xy{% endset %}{% endif %}{{ m }}"
+    ),
+    "a block assigned in a macro": each(
+        "{{ f(m) if loop.last }}{{ m }}",
+        "{% macro f(d) %}{% if not d %}{% elif 0 %}{% else %}{% set d.a %}x{% endset %}{% endif %}"
+        "{% endmacro %}",
+    ),
+    "a variable named as our own": each(
+        "{% set ns.text %}a{% endset %}{{ captured }}", "{% set captured = 1 %}"
+    ),
+    "a namespace swapped for a message": each(
+        "{% if loop.last %}{% set b = ns %}{% set b, b.content = m, m.content ~ '!' %}{% endif %}"
+        "{{ m.content }}"
+    ),
+    "two attributes at once": each("{% set ns.n, ns.last = ns.last, loop.index %}{{ ns.n }}"),
+    "an indented text": shown("m.content|indent(2, true)"),
+    "dict.fromkeys": shown("dict.fromkeys(m)"),
+    "a macro's attribute": shown("bump.name", BUMP),
+    "a printed namespace": each(
+        "".join(f"{{% set ns.{letter} = 1 %}}" for letter in "hgfabcde"), after="{{ ns }}"
+    ),
+    "a macro that outlives its loop": each(
+        "{% macro f() %}{{ loop.index }}{% endmacro %}{% set ns.f = f %}",
+        after="{% for m in messages %}{{ ns.f() }}{% endfor %}",
+    ),
+    "a call block that outlives its loop": each(
+        "{% call keep() %}{{ loop.index }}{% endcall %}",
+        "{% macro keep() %}{% set ns.f = caller %}{% endmacro %}",
+        "{% for m in messages %}{{ ns.f() }}{% endfor %}",
+    ),
 }
+
+# Each trap's route. These are rendered by transformers, and each render counts as a fallback.
+LEFT_TO_TRANSFORMERS = {
+    "identity",
+    "autoescape",
+    "a block assigned to a dict",
+    "a block assigned to a message",
+    "a block assigned to two keys",
+    "a block assigned in a macro",
+    "a namespace swapped for a message",
+    "a macro's attribute",
+}
+# These are rendered by tokseam, which must run their loop again even for the same messages.
+RUN_IN_FULL = {
+    # The loop's syntax rules it out.
+    *("loop.depth", "loop.cycle", "loop.changed", "loop handed on", "recursion"),
+    *("else", "else, unbroken", "a filtered loop", "a set block", "a filter block"),
+    *("a generation block", "a macro that outlives its loop"),
+    *("a call block that outlives its loop", "a scan whose macro is kept"),
+    # It reads or keeps what is not plain data.
+    *("an alias", "a nested namespace", "a namespace kept", "a namespace in a list", "two macros"),
+    *("a lazy input", "lazy items", "a cycler", "a joiner", "a bound method", "not a number"),
+    "a lazy scan",
+    # Its first iteration reads the last message, which always counts as new.
+    *("the last item", "a slice", "a scan to the end", "a scan from the end", "a scan that writes"),
+    *("a scan with an else", "a scan with a loop's else", "a scan with an or", "a scan that waits"),
+    *("a scan that assigns", "a scan that raises", "a scan of each item's flag"),
+    *("a latch that takes a value", "a latch with an else", "a scan whose loop is kept"),
+}
+# transformers raises for these, and so must we.
+ALWAYS_RAISE = {"a scan that unpacks", "a lazy scan that raises", "a latch that raises"}
+# All the others are resumed.
 
 
 def generated(random):

@@ -11,6 +11,7 @@ from tokseam._chat.normalizing import Sources
 from tokseam._chat.rendering import Messages, prepared_for_map
 from tokseam._engine.bound import BoundEngine
 from tokseam._ids import pack, to_bytes
+from tokseam._render.sandbox import UnsupportedConstruct
 
 
 def map_chat(bound: BoundEngine, messages: Messages, /, **options: Any) -> ChatMap:
@@ -23,7 +24,7 @@ def map_chat(bound: BoundEngine, messages: Messages, /, **options: Any) -> ChatM
         raise Unmappable("a message is not a dict")
     try:
         chat = Rendering(found.program, found.variables)
-    except NotImplementedError as error:
+    except UnsupportedConstruct as error:
         raise Unmappable(f"the template is not analysed, as {error}") from None
     if not chat.text.startswith(found.text):  # `continue_final_message` cuts the end off.
         raise Unmappable("the template wrote another text the second time")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tokseam._chat.maps.footprints import Stretch, find_footprints
 from tokseam._errors import InvalidInput
 from tokseam._messages import Json
-from tokseam._render.iterations import Iteration, iterations_of
+from tokseam._render.iterations import Iteration, iterations_of, text_of
 from tokseam._render.program import Program
 
 TEMPLATE = -1
@@ -48,7 +48,7 @@ class Rendering:
 
     def text_of(self, messages: list[Json], *, prompt: Any) -> str:
         changes = {"messages": messages, "add_generation_prompt": prompt}
-        return self._program.render(self.variables | changes)
+        return text_of(self._program, self.variables | changes)
 
     def stretches(self) -> Iterator[Stretch]:
         """Each run of characters with one owner."""
