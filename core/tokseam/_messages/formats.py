@@ -148,6 +148,9 @@ def _langchain(fields: Json) -> Outline:
     if calls := [*as_list(fields.get("tool_calls")), *as_list(fields.get("invalid_tool_calls"))]:
         message.pop("function_call", None)
         message["tool_calls"] = [_langchain_call(call) for call in calls]
+        if isinstance(message["content"], list):
+            names = {as_json(call["function"]["name"]) for call in message["tool_calls"]}
+            message["content"] = [_without_call(block, names) for block in message["content"]]
     return Outline(message, is_stream=role == "assistant")
 
 
@@ -157,6 +160,14 @@ def _langchain_call(given: Any) -> Json:
     function = {"name": function.get("name") or "", "arguments": as_json(function["arguments"])}
     left.pop("error", None)  # LangChain's own note on an invalid call, which is not sent.
     return {**left, **call, "function": function}
+
+
+def _without_call(block: Any, names: set[str]) -> Any:
+    """Removes the copy of a call that LangChain merged into a streamed block of the same index."""
+    match block:
+        case {"type": "text" | "reasoning", "index": _, "name": str(name), "args": _}:
+            return _others(block, "name", "args") if name in names else block
+    return block
 
 
 def _screenshot(output: Any) -> Any:
