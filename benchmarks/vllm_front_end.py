@@ -7,11 +7,8 @@ Both servers get the same requests in turn, and must give the same ids.
 
 import json
 import os
-import socket
-import subprocess
 import sys
 import tempfile
-import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -21,45 +18,14 @@ from typing import Any
 from benchmarks.apps import setting
 from benchmarks.harness import table
 from tests.support import templates, zoo
+from tests.support.vllm_front_end import FrontEnd
 
-# They hold vLLM to this machine, and switch off its usage reports.
-QUIET = {
-    "VLLM_TARGET_DEVICE": "cpu",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "VLLM_NO_USAGE_STATS": "1",
-    "DO_NOT_TRACK": "1",
-    "CUDA_VISIBLE_DEVICES": "",
-    "VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1",
-}
 RENDER = "/v1/chat/completions/render"
 # A route, conversations at once, past turns in each, and turns that are timed.
 CASES = [(RENDER, 1, 100, 14), (RENDER, 8, 40, 4), ("/tokenize", 1, 100, 14)]
 
 
-class Server:
-    def __init__(self, command: list[str], options: list[str], log: Path, stack: ExitStack) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
-        options = [*options, "--host", "127.0.0.1", "--port", str(self.port)]
-        self.log = log.with_name(f"{self.port}.log")
-        with self.log.open("w") as output:
-            self.process = subprocess.Popen(
-                [*command, "launch", "render", zoo.SMOL, *options],
-                env=os.environ | QUIET,
-                stdout=output,
-                stderr=output,
-            )
-        stack.callback(self.process.wait)
-        stack.callback(self.process.terminate)
-
-    def wait(self) -> None:
-        while self.process.poll() is None:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
-                    return
-            time.sleep(0.5)
-        raise SystemExit(self.log.read_text()[-3000:])
-
+class Server(FrontEnd):
     def turn(self, route: str, chats: list[Any]) -> tuple[float, list[Any]]:
         """The server's CPU seconds for these requests at once, and their ids."""
         before = self._cpu()

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.apps import mock_openai
 from tests.server.service import Service
-from tests.support import zoo
+from tests.support import mock_openai, zoo
 from tests.support.cache import ROOT
 from tests.support.pages import FENCE, program
 

@@ -15,6 +15,8 @@ from importlib.util import find_spec
 from pydoc_data.topics import topics
 from typing import NamedTuple
 
+from tests.support import mock_openai
+
 PROSE = " ".join(" ".join(topic.split()) + "\n\n" for topic in topics.values())
 CODE = "".join(map(inspect.getsource, (argparse, inspect, typing, pathlib, tarfile, logging)))
 
@@ -80,9 +82,9 @@ class MockModel:
     """In a process of its own, so that its CPU time is not the app's."""
 
     def __init__(self) -> None:
-        script = pathlib.Path(__file__).with_name("mock_openai.py")
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._process = subprocess.Popen([sys.executable, script], text=True, **pipes)
+        command = [sys.executable, "-P", mock_openai.__file__]
+        self._process = subprocess.Popen(command, text=True, **pipes)
         self.url = self._process.stdout.readline().strip()
 
     def last_request(self) -> bytes:

@@ -16,6 +16,7 @@ from pathlib import Path
 import httpx
 
 from tests.support import templates, zoo
+from tests.support.vllm_front_end import FrontEnd
 
 RECORDED = Path(__file__).parents[1] / "data/vllm_answers.json"
 ECHO = (
@@ -163,14 +164,13 @@ def said_in(client, body):
 
 
 def main(folder, record=None):
-    from benchmarks.vllm_front_end import Server
     from tests.server.service import Service
 
     trusting, answers, alike, differing = "--trust-request-chat-template", {}, 0, []
     fuller = 0
     with ExitStack() as stack:
         log = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
-        vllm = Server([str(Path(folder, "vllm"))], [trusting], log, stack)
+        vllm = FrontEnd([str(Path(folder, "vllm"))], [trusting], log, stack)
         ours = stack.enter_context(Service(zoo.SMOL, trusting)).client()
         vllm.wait()
         theirs = httpx.Client(base_url=f"http://127.0.0.1:{vllm.port}", trust_env=False, timeout=60)

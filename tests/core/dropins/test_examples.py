@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fastapi.testclient import TestClient
 
-from benchmarks.apps import mock_openai
-from tests.support import zoo
+from tests.support import mock_openai, zoo
 from tests.support.cache import ROOT
 
 EXAMPLES = ROOT / "examples"

@@ -1,8 +1,7 @@
 import pytest
 from langchain_openai import ChatOpenAI
 
-from benchmarks.apps import mock_openai
-from tests.support import zoo
+from tests.support import mock_openai, zoo
 from tokseam import StatefulTokenizer
 
 

@@ -13,8 +13,8 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
-from benchmarks.apps.mock_openai import ANSWER
 from tests.support import corpus, zoo
+from tests.support.mock_openai import ANSWER
 from tests.support.templates import template
 from tokseam import InvalidInput, Session, StatefulTokenizer, StoreError
 from tokseam_langchain import TokseamCallbackHandler
