@@ -24,7 +24,7 @@ def core_imports(source):
 
 def is_allowed(module, name):
     allowed = module in ("tokseam", "tokseam.extension")
-    return allowed and name in importlib.import_module(module).__all__
+    return allowed and name in (*importlib.import_module(module).__all__, "__version__")
 
 
 def test_integrations_import_only_public_names_and_the_extension_module():

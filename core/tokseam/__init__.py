@@ -41,6 +41,8 @@ else:
         uninstall="_install",
     )
 
+__version__ = "0.2.0"  # The build reads the distribution's version from this line.
+
 __all__ = [
     "ChatMap",
     "InputTooLarge",

@@ -2,12 +2,11 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
-from importlib.metadata import version
 
 from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from tokseam import StatefulTokenizer
+from tokseam import StatefulTokenizer, __version__
 from tokseam.extension import limit_stretches, options_of
 from tokseam_server import _about, _embeddings, _errors, _sessions, _tokens
 from tokseam_server._metrics import Metrics, TimingMiddleware
@@ -34,7 +33,7 @@ def build(
     # The pages that FastAPI would add load their scripts from other hosts.
     app = FastAPI(
         title="tokseam",
-        version=version("tokseam"),
+        version=__version__,
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,

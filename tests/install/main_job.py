@@ -4,6 +4,7 @@ import subprocess
 import sys
 import sysconfig
 from importlib import import_module
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -82,6 +83,7 @@ def main(extra):
     site = Path(sysconfig.get_path("purelib"))
     assert Path(tokseam.__file__).is_relative_to(site)
     assert all((site / package / "py.typed").exists() for package in PACKAGES)
+    assert version("tokseam") == tokseam.__version__
     assert find_spec("torch") is None
     assert bool(find_spec("langchain_core")) == (extra == "langchain")
     assert bool(find_spec("llama_index")) == (extra == "llama-index")

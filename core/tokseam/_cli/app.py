@@ -1,11 +1,12 @@
 """The table of commands: the core's own, and those that integrations add by entry point."""
 
 import os
-from importlib.metadata import entry_points, version
+from importlib.metadata import entry_points
 from typing import Annotated
 
 import typer
 
+from tokseam import __version__
 from tokseam._cli import check, count, sessions, store
 
 
@@ -46,7 +47,7 @@ def _group(purpose: str) -> typer.Typer:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print("tokseam", version("tokseam"))
+        print("tokseam", __version__)
         raise typer.Exit
 
 
