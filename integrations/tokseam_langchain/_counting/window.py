@@ -1,6 +1,7 @@
 """Counts a request for a window, with one call to whatever counts for the model."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -71,7 +72,13 @@ def _with_tools_as_text(
 
 
 def _takes_tools(function: Callable[..., int]) -> bool:
+    options: dict[str, Any] = {}
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        # By default annotations are evaluated, which fails on a name under `TYPE_CHECKING`.
+        options["annotation_format"] = Format.FORWARDREF
     try:
-        return "tools" in inspect.signature(function).parameters
+        return "tools" in inspect.signature(function, **options).parameters
     except ValueError:  # Some built-in functions have no signature.
         return False
