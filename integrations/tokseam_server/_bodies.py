@@ -1,5 +1,6 @@
 """What the routes' JSON has in common, and messages as text."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 from fastapi import Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from tokseam import InputTooLarge, StatefulTokenizer, TokenIds
+from tokseam import InputTooLarge, InvalidInput, StatefulTokenizer, TokenIds
 from tokseam.extension import NoSuchText, Unreadable, exact_chat_text, read
 from tokseam_server import _vllm
 from tokseam_server._errors import ApiError
@@ -87,6 +88,16 @@ class Chat(Body):
             raise
         except Exception:  # A template raises whatever its author chose.
             return adapted(render)
+        # If adapting fails, the request still gets vLLM's answer.
+        try:
+            if _vllm.drops_extra_text(messages):
+                return adapted(render)
+        except (NoSuchText, InputTooLarge):
+            raise
+        except InvalidInput:
+            logging.getLogger("tokseam").warning(
+                "Text in an extra field of a part or a call was left out, as vLLM leaves it out."
+            )
         if lost := _vllm.lost_from(text, chat):
             with suppress(Exception):
                 if any(map(adapted(tok.render_chat).__contains__, lost)):

@@ -9,6 +9,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from tokseam.extension import read
+
 Json = dict[str, Any]
 # A template that loops over a message's content gets it as parts, and any other as one string.
 _LOOPS_OVER_CONTENT = re.compile(
@@ -62,6 +64,38 @@ def lost_from(rendered: str, chat: list[Json]) -> list[str]:
         if len(lost) == _MOST_LOST:
             break
     return lost
+
+
+def drops_extra_text(messages: list[Json]) -> bool:
+    """Says whether the reader finds text in a field of a part or a call that vLLM ignores.
+
+    The messages must be ones that `conversation` took.
+    """
+    for message in messages:
+        content = message.get("content")
+        parts = content if isinstance(content, list) else []
+        if any(map(_part_says_more, parts)):
+            return True
+        if any(map(_call_says_more, message.get("tool_calls") or ())):
+            return True
+    return False
+
+
+def _part_says_more(part: str | Json) -> bool:
+    if isinstance(part, str):
+        return False
+    bare = {key: part[key] for key in ("type", _TEXT_KEYS[part["type"]])}
+    return part != bare and _content_read(content=[part]) != _content_read(content=[bare])
+
+
+def _call_says_more(call: Json) -> bool:
+    """The reader moves the text of a call's extra fields to its message's content."""
+    is_bare = call.keys() <= {"id", "type", "function"} and len(call["function"]) == 2
+    return not is_bare and bool(_content_read(role="assistant", tool_calls=[call]))
+
+
+def _content_read(**fields: Any) -> Any:
+    return read([{"role": "user", **fields}], lenient=True).chat[0]["content"]
 
 
 def _texts(message: Json) -> Iterator[str]:

@@ -304,3 +304,27 @@ def test_a_value_that_vllm_refuses_is_answered_and_logged_once(client, caplog, f
 )
 def test_no_other_value_is_converted(client, route, body, field):
     assert refusal(client.post(route, json=body)) == (400, field)
+
+
+def with_extra_fields(part=(), call=(), function=()):
+    function = {"name": "scan", "arguments": "{}", **dict(function)}
+    calls = [{"id": "c1", "type": "function", "function": function, **dict(call)}]
+    return [
+        {"role": "user", "content": [{"type": "text", "text": "Hello", **dict(part)}]},
+        {"role": "assistant", "content": "", "tool_calls": calls},
+    ]
+
+
+@pytest.mark.parametrize("place", ["part", "call", "function"])
+def test_text_in_an_extra_field_of_a_part_or_a_call_is_kept(serve, stock, place):
+    client = serve(chat_template="{{ messages | tojson }}")
+    noted = with_extra_fields(**{place: {"aside": "Mind the gap"}})
+    assert stock.decode(tokens(client, messages=noted)).count("Mind the gap") == 1
+    marked = with_extra_fields(**{place: {"index": 0, "cache_control": {"type": "ephemeral"}}})
+    assert tokens(client, messages=marked) == tokens(client, messages=with_extra_fields())
+
+
+def test_an_extra_field_gets_no_request_refused(serve):
+    client = serve(chat_template="{{ messages | tojson }}")
+    unreadable = {"role": "user", "task": "query"}
+    assert tokens(client, messages=[*with_extra_fields(part={"aside": "Mind"}), unreadable])
