@@ -66,7 +66,7 @@ class Window:
             reading: The messages as read, if the caller has them.
         """
         whole = list(messages)
-        reading = reading or _read_leniently(whole)
+        reading = reading or read(whole, lenient=True)
         starts = _starts(reading, len(whole), split_turns=self.split_turns)
         first = starts[0].at
 
@@ -174,13 +174,6 @@ class _Search:
             return
         if self._estimate is not None:
             self._ratio = max(self.sizes[start], 1) / max(self._estimate(start), 1)
-
-
-def _read_leniently(messages: list[Any]) -> Reading:
-    try:
-        return read(messages, lenient=True)
-    except RecursionError:
-        raise InvalidInput("A message is nested too deeply to be read.") from None
 
 
 def _weights(reading: Reading, given: int, count_text: Callable[[str], int] | None) -> list[int]:

@@ -30,13 +30,14 @@ def normalized(
 ) -> Normalized:
     """The inputs are not changed."""
     chat, origins = read(messages)
+    fields = omissions.count_fields(chat)
     for message, origin in zip(chat, origins, strict=True):
         message[_SOURCES] = ((origin, ""),)
         if message["role"] == "developer" and template.lacks_developer:
             message["role"] = "system"
     offered = _tools(tools, template)
     losses = list(dict.fromkeys(_losses(chat, offered, template)))
-    marked = omissions.MarkedChat(chat)
+    marked = omissions.MarkedChat(chat, fields)
     marked.messages, _ = _adapted(marked.messages, template, has_tools=bool(offered))
     chat, sources = _adapted(chat, template, has_tools=bool(offered))
     no_tools: list[Any] | None = [] if template.needs_tool_list else None

@@ -7,13 +7,17 @@ a marker that does not come out is a text that the template left out.
 """
 
 import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 
-from tokseam._messages import Json
+from tokseam._messages import Json, other_fields
 
 CALLS = "tool calls"
 RESULTS = "tools' results"
 TEXT_BESIDE_CALLS = "text beside a tool call"
 OTHER_ROLES = "messages in a role that it does not know"
+OTHER_FIELDS = "text in a message's extra fields"
 _KINDS_BY_ROLE = {
     "system": "a system prompt",
     "developer": "a system prompt",
@@ -27,15 +31,41 @@ _MARKER = re.compile(r"Zq[0-9]+x[0-9]+probe")
 class MarkedChat:
     """A copy of messages that were read, with a marker for each text and each call's arguments."""
 
-    def __init__(self, chat: list[Json]) -> None:
+    def __init__(self, chat: list[Json], fields: Counter[str]) -> None:
         self._kinds: dict[str, str] = {}  # For each marker, the kind of thing that it stands for.
         self.messages = list(map(self._marked, chat))
+        self._fields = fields
 
     def kinds_missing_from(self, rendered: str) -> list[str]:
         """Names each kind of thing of which the rendered copy lacks one or more."""
         shown = set(_MARKER.findall(rendered))
         missing = (kind for marker, kind in self._kinds.items() if marker not in shown)
         return list(dict.fromkeys(missing))
+
+    def loses_a_field(
+        self, rendered: str, template: str, render: Callable[[list[Json]], str]
+    ) -> bool:
+        """Says whether a field with text that the reader does not know has no effect on the prompt.
+
+        A template may test such a field's value without printing it, so a marker would not do.
+        Instead the copy is rendered again without the field. Fields that the template never names
+        are taken out together, so that many of them cost only one render.
+        """
+        if not self._fields:
+            return False
+        if self._fields - count_fields(self.messages):  # Merging two messages dropped one.
+            return True
+        words = set(re.findall(r"[\w-]+", template))
+        groups = [self._fields.keys() - words, *({key} for key in self._fields.keys() & words)]
+        for keys in filter(None, groups):
+            without = [
+                {key: value for key, value in message.items() if key not in keys}
+                for message in self.messages
+            ]
+            with suppress(Exception):  # A template that fails without a field does read it.
+                if render(without) == rendered:
+                    return True
+        return False
 
     def _marked(self, message: Json) -> Json:
         marked, content = dict(message), message["content"]
@@ -67,3 +97,8 @@ class MarkedChat:
         marker = f"Zq{len(self._kinds)}x{hash(text) % 2**32}probe"
         self._kinds[marker] = kind
         return marker
+
+
+def count_fields(chat: list[Json]) -> Counter[str]:
+    """Counts the messages that have each field with text which only a template could read."""
+    return Counter(key for message in chat for key in other_fields(message))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tokseam._chat.capabilities import blank_tokenizer, capabilities_of
 from tokseam._chat.fitting import SURROGATE
 from tokseam._chat.normalizing import Normalized, Sources, normalized
+from tokseam._chat.omissions import OTHER_FIELDS
 from tokseam._checks import check_text
 from tokseam._counters import Counters
 from tokseam._engine.bound import BoundEngine
@@ -227,9 +228,10 @@ class _Chat:
         """Warns of what the template never writes, and then of what it leaves out this time."""
         for kind in adapted.losses:
             warn(f"The chat template has no place for {kind}, so the prompt lacks that.")
+        # The copy is no call of the user's, so it is neither verified nor counted.
+        render_copy = partial(self._text_of, verify=0, counters=Counters())
         try:
-            # The copy is no call of the user's, so it is neither verified nor counted.
-            rendered = self._text_of(adapted.marked.messages, 0, Counters())
+            rendered = render_copy(adapted.marked.messages)
         except Exception:  # If the template refuses the real messages too, their render says why.
             return
         for kind in adapted.marked.kinds_missing_from(rendered):
@@ -238,6 +240,8 @@ class _Chat:
                     f"The chat template has no place for {kind} at some position in this "
                     "conversation, so the prompt lacks that."
                 )
+        if adapted.marked.loses_a_field(rendered, self._options["chat_template"], render_copy):
+            warn(f"The chat template has no place for {OTHER_FIELDS}, so the prompt lacks that.")
 
     def program_and_variables(self) -> "tuple[Program | None, dict[str, Any]]":
         """The template, and what transformers hands it."""

@@ -1,5 +1,6 @@
 """Reads messages in any format. Each text in them is kept, or the message is refused by place."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -29,8 +30,12 @@ _NOT_CONTENT = frozenset(
     {"role", "content", "name", "toolcallid", "toolcallids", "toolcalls", "reasoningcontent"}
     | {"model", "usage", "finishreason", "stopreason", "stopsequence", "timestamp", "createdat"}
     | {"additionalkwargs", "responsemetadata", "usagemetadata", "artifact", "outputconfig"}
-    | {"agent", "messagetype", "clearat", "toolname"}
+    | {"agent", "messagetype", "clearat", "toolname", "created", "time", "date", "object"}
+    | {"modelname", "provider", "servicetier", "container", "contextmanagement", "stopdetails"}
 )
+# Ids, times and metadata under an app's own names, such as `thread_id` and `updatedAt`.
+_BOOKKEEPING_ENDING = re.compile(r"(?:_(?:ids?|uuid|at|metadata)|Ids?|ID|Uuid|At|Metadata)$")
+_USUAL = frozenset({"role", "content", "name", "reasoning_content", "tool_calls", "tool_call_id"})
 # Fields that some models' templates read from a message, which may then have no content.
 _FOR_TEMPLATES = ("tools", "functions", "function_calls", "tool_responses", "response_format")
 
@@ -62,11 +67,14 @@ def read(
         try:
             reader.add(at, given)
         except (Fault, RecursionError, TypeError, ValueError) as error:
-            if lenient and isinstance(given, dict):
-                reader.add(at, {"role": str(given.get("role")), "content": _rough_text(given)})
-                continue
             unwritable = Fault(f"{{}} cannot be written as JSON ({type(error).__name__}).")
             fault = error if isinstance(error, Fault) else unwritable
+            if lenient and isinstance(given, dict):
+                try:
+                    reader.add(at, {"role": str(given.get("role")), "content": _rough_text(given)})
+                    continue
+                except RecursionError:
+                    fault = Fault("{} is nested too deeply to be read.")
             refusal = Unreadable(fault.problem.replace("{}", place(at), 1))
             refusal.field = f"messages[{at}]{fault.field}"
             raise refusal from None
@@ -75,7 +83,18 @@ def read(
 
 def other_fields(message: Json) -> Json:
     """Returns the fields of a message that hold text which only a template could read."""
-    return unread(message, _NOT_CONTENT)
+    if message.keys() <= _USUAL:
+        return {}
+    return {key: value for key, value in message.items() if _is_other_text(key, value)}
+
+
+def _is_other_text(key: str, value: Any) -> bool:
+    if _BOOKKEEPING_ENDING.search(str(key)):
+        return False
+    try:
+        return bool(unread({key: value}, _NOT_CONTENT))
+    except RecursionError:  # A window can still size the rest of the message.
+        return True
 
 
 class _Reader:
@@ -148,7 +167,10 @@ class _Reader:
         message["content"] = _content(blocks.parts, joint, is_one_text=is_one_text)
         if blocks.is_assistant:
             return [message, *blocks.results]
-        return [*blocks.results, message] if blocks.parts or not blocks.results else blocks.results
+        if blocks.parts or not blocks.results:
+            return [*blocks.results, message]
+        blocks.results[-1].update(other_fields(message))  # The results stand in for the message.
+        return blocks.results
 
     def _add_calls(self, message: Json, blocks: Blocks, *, lacks_ids: bool) -> None:
         """Brings together the calls that stand beside the content, and those that stood in it."""

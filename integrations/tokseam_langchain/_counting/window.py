@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
-from tokseam import InvalidInput, StatefulTokenizer
+from tokseam import StatefulTokenizer
 from tokseam.extension import (
     Window,
     as_json,
@@ -31,10 +31,7 @@ def fit(window: Window, messages: Messages, tools: Schemas, counter: Any) -> Mes
     """`counter` is a model, a `StatefulTokenizer` or a function of messages."""
     while isinstance(counter, RunnableBindingBase | RunnableWithFallbacks):
         counter = counter.bound if isinstance(counter, RunnableBindingBase) else counter.runnable
-    try:
-        reading = read(map(fields_of, messages), lenient=True)
-    except RecursionError:
-        raise InvalidInput("A message is nested too deeply to be read.") from None
+    reading = read(map(fields_of, messages), lenient=True)
     choose = partial(window.fit, messages, reading=reading)
     method = getattr(counter, "get_num_tokens_from_messages", counter)
     owner = hooks.owner_of(method)

@@ -74,3 +74,41 @@ def test_escaped_text_and_earlier_reasoning_are_no_loss(tok):
     thoughts = [say("assistant", "<think>Hm</think>Yes"), say("assistant", reasoning="Hm")]
     for thought in thoughts:
         assert warnings_of(tok, template("qwen3"), [*START, thought, say("user")]) == []
+
+
+def each_with(more):
+    return "{% for m in messages %}<{{ m.role }}>{{ m.content }}" + more + "{% endfor %}"
+
+
+RESULT = {"type": "tool_result", "tool_use_id": "c1", "content": "Yes"}
+ALTERNATING = "{% if (m.role == 'user') != loop.index is odd %}{{ raise_exception('') }}{% endif %}"
+
+
+@pytest.mark.parametrize(
+    ("source", "messages"),
+    [
+        (each_with(""), [say("user", aside="Mind the gap")]),
+        (each_with(""), [say("user", aside={"notes": ["Mind the gap"]})]),
+        (each_with("{{ m.hint }}"), [say("user", aside="Mind", hint="the gap")]),
+        (each_with("{{ m.aside if m.role == 'system' }}"), [say("user", aside="Mind the gap")]),
+        (each_with(ALTERNATING + "{{ m.aside }}"), [say("user", aside="Mind")] * 2),
+        (writing(), [*START, exchange("c1")[0], say("user", [RESULT], aside="Mind the gap")]),
+    ],
+    ids=range(6),
+)
+def test_a_field_that_the_template_ignores_is_warned_of(tok, source, messages):
+    (warning,) = warnings_of(tok, source, messages)
+    assert "no place for text in a message's extra fields" in warning and "Mind" not in warning
+
+
+@pytest.mark.parametrize(
+    "more", ["{{ m.aside }}", "{{ m | tojson }}", "{{ '!' if m['aside'] == 'loud' }}"]
+)
+def test_a_field_that_the_template_reads_is_no_loss(tok, more):
+    assert warnings_of(tok, each_with(more), [say("user", aside="loud")]) == []
+
+
+def test_bookkeeping_is_no_loss(tok):
+    keys = "id name message_id parentId _id tool_use_ids created updated_at createdAt user_metadata"
+    fields = {**dict.fromkeys(keys.split(), "a1"), "metadata": {"note": "Some words"}, "weight": 0}
+    assert warnings_of(tok, each_with(""), [say("user", **fields)]) == []

@@ -6,8 +6,9 @@ import tracemalloc
 
 import pytest
 
+from tests.support.hostile_chats import BAD_ARGUMENTS
 from tests.support.sdk_types import BLOB
-from tokseam._messages import formats, media_of, read, read_tools, texts_of
+from tokseam._messages import Unreadable, formats, media_of, read, read_tools, texts_of
 
 WORDS = "apricots über"
 ENCODED = base64.b64encode(WORDS.encode()).decode()
@@ -193,3 +194,15 @@ def test_each_of_many_envelopes_is_opened_once(monkeypatch):
     monkeypatch.setattr(formats, "outline_of", lambda each: opened.append(1) or outline_of(each))
     assert said(message) == WORDS
     assert len(opened) == 12
+
+
+def test_a_message_too_deep_even_to_be_sized_is_refused_by_its_place():
+    deep = {"role": "user", "content": BAD_ARGUMENTS["deep"]()}
+    with pytest.raises(Unreadable, match=r"messages\[1\] is nested too deeply"):
+        read([user("Hi"), deep], lenient=True)
+
+
+def test_a_circular_field_beside_a_result_is_left_for_the_template():
+    circular = BAD_ARGUMENTS["circular"]()
+    (as_read,) = read([{**result(WORDS), "aside": circular}]).chat
+    assert as_read["aside"] is circular
