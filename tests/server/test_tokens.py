@@ -328,3 +328,10 @@ def test_an_extra_field_gets_no_request_refused(serve):
     client = serve(chat_template="{{ messages | tojson }}")
     unreadable = {"role": "user", "task": "query"}
     assert tokens(client, messages=[*with_extra_fields(part={"aside": "Mind"}), unreadable])
+
+
+def test_a_screenshot_given_as_a_string_is_left_out_with_a_warning(client):
+    item = {"type": "computer_call_output", "call_id": "c1"}
+    with pytest.warns(RuntimeWarning, match="Media were left out"):
+        ids = tokens(client, messages=[*CHAT, {**item, "output": "data:image/png;base64,AAAA"}])
+    assert ids == tokens(client, messages=[*CHAT, {**item, "output": ""}])

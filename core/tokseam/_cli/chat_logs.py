@@ -2,14 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 from tokseam._errors import InvalidInput
-from tokseam._messages import Json, read, read_tools
+from tokseam._messages import Json, Unreadable, read, read_tools
 from tokseam._messages.formats import is_enveloped, is_message
+from tokseam._messages.opaque import readable_json
+from tokseam._messages.reader import leave_out_media
 from tokseam._messages.requests import Request, is_request, requests_in
+from tokseam._stock import warn
 
 # Logs that were joined with `cat` keep the byte-order mark of each.
 _GAP = re.compile(r"[\s\ufeff]*")
@@ -18,10 +22,9 @@ _EXPECTED = (
     "To count the file as it is, pass --format text"
 )
 # JSON keeps only the last of two equal keys, which here would lose text.
-_ONLY_ONCE = (
-    *("messages", "contents", "conversations", "chosen", "rejected"),
-    *("role", "content", "parts"),
-)
+_ONLY_ONCE = ("messages", "role", "content")
+# A released version let these repeat, so they give only a warning.
+_BETTER_ONCE = ("contents", "conversations", "chosen", "rejected", "parts")
 _LOOKS = re.compile(
     r'[\s\ufeff]*[\[{].*?"(role|messages|contents|conversations|additional_kwargs|kwargs)"\s*:',
     re.DOTALL,
@@ -46,11 +49,12 @@ def conversations(text: str) -> Iterator[Conversation]:
     """Messages that stand alone, one to a line, are together one conversation."""
     loose: list[tuple[str, Any]] = []
     whole = False
+    among_envelopes = cache(lambda: _has_envelopes(value for _, _, value in _values(text)))
     for line, done, value in _values(text):
         place = f"line {line}"
-        if isinstance(value, dict) and not _is_conversation(value):
+        if isinstance(value, dict) and not _is_conversation(value, among_envelopes):
             loose.append((place, value))
-        elif isinstance(value, list) and value and _is_conversation(value[0]):
+        elif isinstance(value, list) and _lists_conversations(value):
             whole = True
             for number, item in enumerate(value, 1):
                 yield from _conversations_in(
@@ -94,14 +98,25 @@ def _values(text: str) -> Iterator[tuple[int, float, Any]]:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
-        for key in _ONLY_ONCE:
-            if sum(name == key for name, _ in pairs) > 1:
+        for key in (*_ONLY_ONCE, *_BETTER_ONCE):
+            if sum(name == key for name, _ in pairs) < 2:
+                continue
+            if key in _ONLY_ONCE:
                 raise ValueError(f'an object has "{key}" twice')
+            warn(f'An object has "{key}" twice, and only the last was counted.')
     return found
 
 
-def _is_conversation(value: object) -> bool:
-    return isinstance(value, list) or is_request(value)
+def _is_conversation(value: object, among_envelopes: Callable[[], bool]) -> bool:
+    return isinstance(value, list) or is_request(value, among_envelopes=among_envelopes)
+
+
+def _lists_conversations(items: list[Any]) -> bool:
+    return bool(items) and _is_conversation(items[0], partial(_has_envelopes, items))
+
+
+def _has_envelopes(records: Iterable[Any]) -> bool:
+    return any(map(is_enveloped, records))
 
 
 def _conversations_in(value: Any, place: str, done: float) -> Iterator[Conversation]:
@@ -122,12 +137,13 @@ def _conversation(request: Request, place: str, done: float) -> Conversation:
         tool for key, given in request.tools.items() for tool in _tools(given, f'{place}, "{key}"')
     ]
     others = len(listed) - len(kept)
-    return Conversation(place, done, _read(prompts + kept), tools, others, request.unread)
+    chat = _read_leniently(prompts + kept) if request.is_lenient else _read(prompts + kept)
+    return Conversation(place, done, chat, tools, others, request.unread)
 
 
 def _without_bookkeeping(records: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
     """A log that puts messages in envelopes also notes titles, timings and the like."""
-    if not any(is_enveloped(value) for _, value in records):
+    if not _has_envelopes(value for _, value in records):
         return records
     return [
         (place, value)
@@ -146,3 +162,27 @@ def _tools(given: Any, place: str) -> list[Any]:
 def _read(records: list[tuple[str, Any]]) -> list[Json]:
     messages = (message for _, message in records)
     return read(messages, text_only=True, place=lambda at: records[at][0]).chat
+
+
+def _read_leniently(records: list[tuple[str, Any]]) -> list[Json]:
+    """Warns where `_read` would refuse."""
+    messages = [message for _, message in records]
+    try:
+        chat = read(messages).chat
+    except Unreadable:
+        chat = read(map(_as_readable, messages)).chat
+    leave_out_media(chat)
+    return chat
+
+
+def _as_readable(message: Any) -> Any:
+    try:
+        read([message])
+    except Unreadable:
+        warn("A message is in no known format, and was counted as its JSON.")
+        role = message.get("role") if isinstance(message, dict) else None
+        return {
+            "role": role if isinstance(role, str) else "user",
+            "content": readable_json(message),
+        }
+    return message

@@ -4,14 +4,15 @@ A block of a known type gives up the fields that its type defines, and any text 
 is kept as JSON. So is the whole of any other block.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from tokseam._messages.calls import CALL_BLOCKS, Call, call_in, calls_in_json, is_whole_call
 from tokseam._messages.form import Fault, Json, as_json, as_list, fields_of, plain_key, text_part
 from tokseam._messages.leftovers import take, unread
-from tokseam._messages.media import CAPTIONS, MEDIA, medium_in
+from tokseam._messages.media import CAPTIONS, MEDIA, claims_text, medium_in
 from tokseam._messages.opaque import OpaqueFilter
 from tokseam._messages.reasoning import REASONING_BLOCKS, reasoning_in
 
@@ -30,9 +31,11 @@ _KEYED = {
     **{kind: kind for kind in (*MEDIA, *REASONING_BLOCKS, *CALL_BLOCKS, "tool_result")},
 }
 # What may stand beside that key, as `plain_key` spells it.
-_MARKS = frozenset(
-    {"thoughtsignature", "cachecontrol", "mediaresolution", "mediaprocessing", "partmetadata"}
-    | {f"{kind}metadata" for kind in ("video", "audio", "image", "document", "spreadsheet")}
+_MARKS = frozenset({"thoughtsignature", "cachecontrol", "mediaresolution", "videometadata"})
+_PART_MARKS = frozenset({"mediaprocessing", "partmetadata"})
+# These are marks only beside a medium. A tool's own JSON may use the same keys for text.
+_MEDIA_MARKS = frozenset(
+    f"{kind}metadata" for kind in ("audio", "image", "document", "spreadsheet")
 )
 _RESULT_IDS = ("tool_use_id", "toolUseId", "tool_call_id", "id")
 
@@ -57,8 +60,9 @@ class Blocks:
 
     def add(self, block: Any) -> None:
         if callable(getattr(block, "model_dump", None)):
-            block = block.model_dump()
-        if isinstance(block, str):
+            with self.taking_media():
+                self.add(block.model_dump())
+        elif isinstance(block, str):
             self.parts.append(text_part(block))
         elif not isinstance(block, Mapping):
             self.add_json(block)
@@ -66,6 +70,20 @@ class Blocks:
             self._add_keyed(block)
         elif not (isinstance(kind, str) and self._add_known(kind, dict(block))):
             self.add_json(block)
+
+    @contextmanager
+    def taking_media(self, *, when: bool = True) -> Iterator[None]:
+        """Gives media a placeholder, even under `text_only`.
+
+        It is for the shapes in which a released version saw no medium, and so refused none. A
+        program that ran then must not start to raise.
+        """
+        text_only = self.text_only
+        self.text_only = text_only and not when
+        try:
+            yield
+        finally:
+            self.text_only = text_only
 
     def add_json(self, value: Any, *, is_free_form: bool = False) -> None:
         """Adds a value as its JSON, and a placeholder for each medium whose data was in it."""
@@ -84,14 +102,18 @@ class Blocks:
             if value is not None and plain_key(key) not in _MARKS
         }
         is_thought = held.pop("thought") if isinstance(held.get("thought"), bool) else False
+        has_medium = any(_KEYED.get(key) in MEDIA for key in held)
+        marks = _PART_MARKS | _MEDIA_MARKS if has_medium else _PART_MARKS
+        marked = [held.pop(key) for key in list(held) if plain_key(key) in marks]
         if len(held) == 1:
             ((key, value),) = held.items()
             if key == "text" and isinstance(value, str):
                 self._add_known("reasoning" if is_thought else "text", held)
                 return
             is_known = key in _KEYED and isinstance(value, Mapping)
-            if is_known and self._add_known(_KEYED[key], dict(value)):
-                return
+            with self.taking_media(when=bool(marked)):
+                if is_known and self._add_known(_KEYED[key], dict(value)):
+                    return
         if held:
             self.add_json(held)
 
@@ -106,7 +128,8 @@ class Blocks:
                 if isinstance(rest.get(key), str):
                     self.add(rest.pop(key))
         elif kind in MEDIA:
-            self._add_medium(kind, _take_all(rest))
+            with self.taking_media(when=claims_text(kind, rest)):
+                self._add_medium(kind, _take_all(rest))
         elif kind in REASONING_BLOCKS:
             self._add_thought(reasoning_in(_take_all(rest)))
         elif kind in CALL_BLOCKS and self.is_assistant and is_whole_call(rest):
@@ -151,9 +174,7 @@ class Blocks:
             inner.add(each)
         # Gemini's `response` is the tool's own JSON, in which a key such as "type" means nothing.
         response = _unwrapped(take(rest, "response"))
-        if isinstance(response, str):
-            inner.add(response)
-        elif response is not None:
+        if response is not None:
             inner.add_json(response, is_free_form=True)
         for each in as_list(rest.pop("parts", None)):
             inner.add(each)

@@ -3,10 +3,10 @@
 from enum import Enum
 from typing import Any, NamedTuple
 
-from tokseam._messages.calls import call_in, calls_in_json
+from tokseam._messages.calls import call_in, calls_in_json, is_whole_call
 from tokseam._messages.form import REASONING_FIELDS, Json, as_json, as_list
 from tokseam._messages.leftovers import unread
-from tokseam._messages.opaque import readable_json
+from tokseam._messages.opaque import is_encoded, readable_json
 
 _LANGCHAIN_ROLES = {
     **dict.fromkeys(("human", "HumanMessage", "HumanMessageChunk"), "user"),
@@ -42,6 +42,8 @@ class Outline(NamedTuple):
     reply: object = None  # The id of a reply that a log spreads over several records.
     is_stream: bool = False  # Its text blocks are stretches of one text, with nothing between.
     lacks_ids: bool = False  # Its format need not give calls an id.
+    # A released version skipped this content or took it for text, so nothing in it is refused.
+    is_lenient: bool = False
 
 
 def outline_of(fields: Json) -> Outline:
@@ -63,7 +65,7 @@ def outline_of(fields: Json) -> Outline:
         case {"parts": parts} if parts is not None and not fields.get("content"):
             return _gemini(fields)
         case {"type": "additional_tools", "role": role} if "content" not in fields:
-            return Outline({"role": role, "content": [unread(fields, ("role",))]})
+            return Outline({"role": role, "content": [unread(fields, ("role",))]}, is_lenient=True)
         case {"role": _}:
             return Outline(fields)
         case {"from": str(), "value": _}:
@@ -121,13 +123,31 @@ def _others(fields: Json, *read: str) -> Json:
 
 def _gemini(fields: Json) -> Outline:
     message = {"role": _role(fields.get("role") or "user"), "content": as_list(fields["parts"])}
-    return Outline({**message, **_others(fields, "role", "content", "parts")}, lacks_ids=True)
+    message.update(_with_odd_calls_aside(_others(fields, "role", "content", "parts")))
+    is_usual = isinstance(fields["parts"], list) and fields.get("content") is None
+    return Outline(message, lacks_ids=True, is_lenient=not is_usual)
+
+
+def _with_odd_calls_aside(fields: Json) -> Json:
+    """In a format that has no such fields, a value that is no call is just an unknown field."""
+    for key in ("tool_calls", "function_call"):
+        if not all(map(_is_named_call, as_list(fields.get(key)))):
+            fields[f"unread_{key}"] = fields.pop(key)
+    return fields
+
+
+def _is_named_call(call: Any) -> bool:
+    if not isinstance(call, dict):
+        return False
+    named = call.get("function") or call.get("custom") or call
+    return isinstance(named, dict) and is_whole_call(named)
 
 
 def _llama_index(fields: Json) -> Outline:
     message = _sent(fields.get("additional_kwargs"))
-    message.update(_others(fields, "blocks", "additional_kwargs"))
-    return Outline({**message, "role": _role(fields.get("role")), "content": fields["blocks"]})
+    message.update(_with_odd_calls_aside(_others(fields, "blocks", "additional_kwargs")))
+    message.update(role=_role(fields.get("role")), content=fields["blocks"])
+    return Outline(message, is_lenient=fields.get("content") is not None)
 
 
 def _langchain(fields: Json) -> Outline:
@@ -135,11 +155,12 @@ def _langchain(fields: Json) -> Outline:
     extra = extra if isinstance(extra, dict) else {}
     role = extra.get("__openai_role__") or _LANGCHAIN_ROLES[fields["type"]] or fields.get("role")
     message = {"role": role, "content": fields.get("content"), **_sent(extra)}
-    if not message["content"]:
-        message.update({key: fields[key] for key in OTHER_CONTENT if key in fields})
+    message.update({key: fields[key] for key in OTHER_CONTENT if key in fields})
     if outputs := extra.get("tool_outputs"):  # Of the provider's own tools.
         message["content"] = [*as_list(message["content"]), *as_list(outputs)]
-    if extra.get("type") == "computer_call_output":
+    is_screen = extra.get("type") == "computer_call_output"
+    has_screenshot = is_screen and any(map(_is_screenshot, as_list(message["content"])))
+    if is_screen:
         message["content"] = list(map(_screenshot, as_list(message["content"])))
     if role == "tool":
         message["tool_call_id"] = fields.get("tool_call_id")
@@ -151,7 +172,7 @@ def _langchain(fields: Json) -> Outline:
         if isinstance(message["content"], list):
             names = {as_json(call["function"]["name"]) for call in message["tool_calls"]}
             message["content"] = [_without_call(block, names) for block in message["content"]]
-    return Outline(message, is_stream=role == "assistant")
+    return Outline(message, is_stream=role == "assistant", is_lenient=has_screenshot)
 
 
 def _langchain_call(given: Any) -> Json:
@@ -170,10 +191,13 @@ def _without_call(block: Any, names: set[str]) -> Any:
     return block
 
 
+def _is_screenshot(output: Any) -> bool:
+    """The output of a computer's call may be the bare data URL or base64 of an image."""
+    return isinstance(output, str) and (output.startswith("data:image/") or is_encoded(output))
+
+
 def _screenshot(output: Any) -> Any:
-    """The output of a computer's call may be the bare URL of an image."""
-    is_image = isinstance(output, str) and output.startswith("data:image/")
-    return {"type": "image"} if is_image else output
+    return {"type": "image"} if _is_screenshot(output) else output
 
 
 def _sharegpt(fields: Json) -> Outline:
@@ -196,7 +220,9 @@ def _item(kind: str, item: Json) -> Outline:
     if kind == "local_shell_call_output" and call_id is None:
         call_id = item.get("id")
     if kind.endswith("_call_output") or (call_id is not None and kind.endswith("_output")):
-        return Outline({"role": "tool", "tool_call_id": call_id, "content": _output(kind, rest)})
+        is_lenient = item.get("call_id") is None or isinstance(item.get("output"), str)
+        result = {"role": "tool", "tool_call_id": call_id, "content": _output(kind, rest)}
+        return Outline(result, is_lenient=is_lenient)
     if call_id is not None and "name" not in item:  # A built-in tool that the app has to run.
         item = {"type": "function_call", "call_id": call_id, "name": kind}
         item["arguments"] = readable_json(rest)

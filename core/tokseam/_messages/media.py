@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tokseam._messages.form import Json, as_list, plain_key
 from tokseam._messages.leftovers import unread
-from tokseam._messages.opaque import DATA_KEYS, media_type_of, readable_json, text_in
+from tokseam._messages.opaque import DATA_KEYS, is_encoded, media_type_of, readable_json, text_in
 
 # The placeholder for each type of block.
 MEDIA = {
@@ -46,7 +46,8 @@ def medium_in(kind: str, block: Json) -> Medium:
         placeholder = media_type.partition("/")[0]
     if placeholder != "file":
         media_type = f"{placeholder}/*"
-    is_text = placeholder == "file" and isinstance(block.get("text"), str)
+    is_empty = any(layer.get("type") == "content" and not layer.get("content") for layer in layers)
+    is_text = placeholder == "file" and (is_empty or isinstance(block.get("text"), str))
     content: list[Any] = []
     for layer in layers:
         is_source = layer is not layers[0]
@@ -56,9 +57,20 @@ def medium_in(kind: str, block: Json) -> Medium:
         if placeholder != "file":
             # Here LLaMA-Factory keeps an image's path, and OpenAI the image that it generated.
             layer.pop("result" if kind == "image_generation_call" else "value", None)
+        _drop_bare_data(layer)
+        if placeholder == "file":
+            content += _take_prose(layer)
         if unread(layer, _ADDRESSES | _SETTINGS):
             content.append(readable_json(layer))
     return Medium(content, None if is_text else placeholder)
+
+
+def claims_text(kind: str, block: Json) -> bool:
+    """Says whether the block has the shape of a text document, whatever else it holds."""
+    match block:
+        case {"source": {"type": "text" | "content"} | {"text": _}}:
+            return True
+    return MEDIA[kind] == "file" and isinstance(block.get("text"), str)
 
 
 def _layers(block: Mapping[str, Any]) -> Iterator[Json]:
@@ -86,6 +98,21 @@ def _media_type(layers: list[Json]) -> str:
 
 def _take_texts(layer: Json, keys: tuple[str, ...]) -> list[str]:
     return [layer.pop(key) for key in keys if isinstance(layer.get(key), str)]
+
+
+def _drop_bare_data(layer: Json) -> None:
+    """Removes base64 or an array of samples that stands where an address or content would."""
+    for key, value in list(layer.items()):
+        is_array = isinstance(value, list) and not unread({key: value})
+        if (key == "content" or plain_key(key) in _ADDRESSES) and (is_array or is_encoded(value)):
+            del layer[key]
+
+
+def _take_prose(layer: Json) -> list[str]:
+    """Removes and returns words that stand where a file's wrapper would."""
+    return [
+        layer.pop(key) for key in _WRAPPERS if isinstance(layer.get(key), str) and " " in layer[key]
+    ]
 
 
 def _take_body(layer: Json, media_type: str, *, is_source: bool) -> list[Any]:

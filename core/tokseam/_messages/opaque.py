@@ -16,8 +16,15 @@ from tokseam._messages.form import as_json, plain_key
 DATA_KEYS = frozenset(
     {"data", "base64", "bytes", "blob", "filedata", "b64json", "imagebytes", "imagedata"}
 )
-_MEDIA_KEYS = DATA_KEYS | {"image", "images", "audio", "video", "imageurl", "audiourl", "videourl"}
-_BINARY_TYPES = ("base64", "image", "audio", "video", "input_audio", "output_audio")
+_MEDIA_KEYS = (
+    DATA_KEYS
+    | {"image", "images", "audio", "video", "imageurl", "audiourl", "videourl"}
+    | {"imageembeds", "audioembeds", "videoembeds"}
+)
+_BINARY_TYPES = (
+    *("base64", "image", "audio", "video"),
+    *("input_audio", "output_audio", "prompt_embeds"),
+)
 _SEALED_ENDINGS = ("signature", "signatures", "fingerprint", "redactedcontent")
 # What stands under these keys was written by a tool or a model, so its own keys can mean anything.
 _FREE_FORM = ("json", "input", "args", "arguments", "response", "structuredcontent")
@@ -25,6 +32,7 @@ _TEXTUAL = re.compile(r"^text/|[/+.-](json|jsonl|ndjson|xml|yaml|toml|csv|sql|ja
 _DATA_URL = re.compile(r"data:([\w.+/-]*+)((?:;[\w=.-]++)*+),")
 _EMBEDDED_DATA = re.compile(r"(data:[\w.+/-]*+(?:;[\w.-]++=[\w.-]++)*+;base64,)[\w+/=-]++")
 _BASE64 = re.compile(r"(?:[\w+/-]{60,}+\r?\n)*+[\w+/=-]*+\s*+", re.ASCII)
+_LONGEST_MEDIA_TYPE = 255  # It is searched for each key beside it, so it has to be short.
 _LONGEST_WORD = 32  # A shorter run of base64's characters may be a word or a name.
 
 
@@ -34,17 +42,17 @@ def is_sealed(key: object, value: object, holder: Mapping[str, Any]) -> bool:
     if name == "data":
         kind = str(holder.get("type"))
         is_reasoning = "reasoning" in kind or "thinking" in kind
-        return "redacted" in kind or "encrypted" in kind or (is_reasoning and _is_encoded(value))
+        return "redacted" in kind or "encrypted" in kind or (is_reasoning and is_encoded(value))
     if name.startswith("encrypted"):
         return not (isinstance(value, str) and " " in value)
-    return name.endswith(_SEALED_ENDINGS) and _is_encoded(value)
+    return name.endswith(_SEALED_ENDINGS) and is_encoded(value)
 
 
 def media_type_of(fields: Mapping[str, Any]) -> str:
     """Returns the media type that these fields declare under any spelling, or an empty string."""
     for key, value in fields.items():
         if isinstance(value, str) and plain_key(key).endswith(("mimetype", "mediatype")):
-            return value.lower()
+            return value[:_LONGEST_MEDIA_TYPE].lower()
     return ""
 
 
@@ -68,7 +76,7 @@ def text_in(data: object, media_type: str) -> str | None:
     text = None if raw is None else _decoded(raw)
     if text is not None:
         return text
-    is_binary = _is_encoded(data) or (raw is not None and not media_type)
+    is_binary = is_encoded(data) or (raw is not None and not media_type)
     return None if is_binary else data
 
 
@@ -128,15 +136,15 @@ def _may_be_text(media_type: str) -> bool:
 
 
 def _is_file(value: object, media_type: str) -> bool:
-    if _is_encoded(value):
+    if is_encoded(value):
         return True
     return bool(media_type) and isinstance(value, str) and _from_base64(value) is not None
 
 
-def _is_encoded(value: object) -> bool:
+def is_encoded(value: object) -> bool:
     """Says whether this is bytes, base64 that is too long for a word, or a list of those."""
     if isinstance(value, list | tuple):
-        return bool(value) and all(map(_is_encoded, value))
+        return bool(value) and all(map(is_encoded, value))
     if isinstance(value, str):
         return len(value) > _LONGEST_WORD and _BASE64.fullmatch(value) is not None
     return isinstance(value, bytes | bytearray)

@@ -15,12 +15,14 @@ from tokseam._messages.form import (
     as_json,
     as_list,
     fields_of,
+    media_of,
     text_part,
 )
 from tokseam._messages.formats import OTHER_CONTENT, Outline, outline_of
 from tokseam._messages.leftovers import unread
 from tokseam._messages.opaque import readable_json
 from tokseam._messages.reasoning import reasoning_with_details
+from tokseam._stock import warn
 
 _PLAIN = {"role", "content"}
 _DETAILS = ("reasoning_details", "thinking_blocks")  # Gateways repeat the reasoning in these.
@@ -57,7 +59,8 @@ def read(
     """Raises `Unreadable`. The messages are not changed.
 
     Args:
-        text_only: Refuse media.
+        text_only: Refuse media. Those that a released version did not refuse are left out, with
+            a warning.
         lenient: Take what cannot be read as well as may be. It is for messages that go to a
             template untouched, where only their roles, ids and rough sizes are wanted.
         place: Names a message in an error.
@@ -78,7 +81,19 @@ def read(
             refusal = Unreadable(fault.problem.replace("{}", place(at), 1))
             refusal.field = f"messages[{at}]{fault.field}"
             raise refusal from None
-    return reader.finish()
+    reading = reader.finish()
+    if text_only:
+        leave_out_media(reading.chat)
+    return reading
+
+
+def leave_out_media(chat: list[Json]) -> None:
+    """Removes the placeholders of media from messages that were read, and warns if any had one."""
+    with_media = list(filter(media_of, chat))
+    for message in with_media:
+        message["content"] = [part for part in message["content"] if part["type"] == "text"] or ""
+    if with_media:
+        warn("Media were left out of the prompt, since only text can be tokenized here.")
 
 
 def other_fields(message: Json) -> Json:
@@ -153,7 +168,11 @@ class _Reader:
                 ".content",
             )
         blocks = Blocks(is_assistant=role == "assistant", text_only=self._text_only)
-        if not isinstance(content, str):
+        if outline.is_lenient and not isinstance(content, str):
+            with blocks.taking_media():
+                for block in content or ():
+                    blocks.add(block)
+        elif not isinstance(content, str):
             blocks.add_all(content or ())
         elif content:
             blocks.add(content)
@@ -178,7 +197,11 @@ class _Reader:
         legacy = message.pop("function_call", None)
         if legacy and all(call.fields["function"] != legacy for call in listed):
             listed.append(call_in({"function": legacy}))
-        known = set(map(_identity, listed))  # The frameworks keep a call in both places.
+        # The frameworks keep a call in both places, and a stream may have filled in only one.
+        known = {_identity(call): call.fields["function"] for call in listed}
+        for call in blocks.calls:
+            if _identity(call) in known and not known[_identity(call)]["arguments"]:
+                known[_identity(call)]["arguments"] = call.fields["function"]["arguments"]
         calls = [self._named(call) for call in listed]
         calls += [self._named(call) for call in blocks.calls if _identity(call) not in known]
         for call in [*listed, *blocks.calls]:
@@ -278,11 +301,12 @@ def _add_other_content(message: Json, blocks: Blocks) -> None:
         _refuse_stray_text(message)
     for key in OTHER_CONTENT:
         if key in message and unread({key: message[key]}):
-            said = {part.get("text") for part in blocks.parts}
-            other = Blocks(text_only=blocks.text_only)
+            texts = [part["text"] for part in blocks.parts if part["type"] == "text"]
+            said = {*texts, *(joint.join(texts) for joint in ("", "\n", "\n\n"))}
+            other = Blocks()  # No released version refused media here.
             for block in as_list(message.pop(key)):
                 other.add(block)
-            blocks.parts += [part for part in other.parts if part.get("text", "") not in said]
+            blocks.parts += [part for part in other.parts if part.get("text") not in said]
             blocks.results += other.results
     if says_nothing and not blocks.parts:
         stray = other_fields(message)
@@ -305,13 +329,19 @@ def _refuse_stray_text(message: Json) -> None:
 
 
 def _extend(reply: Json, more: Json) -> None:
-    """Add a further piece to a reply."""
-    if more["content"]:
-        if isinstance(reply["content"], str):
-            reply["content"] = [text_part(reply["content"])] if reply["content"] else []
-        content = more["content"]
-        reply["content"] += [text_part(content)] if isinstance(content, str) else content
+    """Adds a further piece to a reply. A field that the reply has with another value is text."""
+    added = Blocks(parts=_as_parts(more["content"]))
+    for key, value in other_fields(more).items():
+        if reply.setdefault(key, value) != value:
+            added.add_json({key: value})
+    if added.parts:
+        reply["content"] = _as_parts(reply["content"])
+        reply["content"] += added.parts
     if "tool_calls" in more:
         reply.setdefault("tool_calls", []).extend(more["tool_calls"])
-    for key, value in other_fields(more).items():
-        reply.setdefault(key, value)
+
+
+def _as_parts(content: str | list[Json]) -> list[Json]:
+    if isinstance(content, list):
+        return content
+    return [text_part(content)] if content else []

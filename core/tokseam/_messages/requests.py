@@ -1,5 +1,6 @@
 """Finds the messages, system prompt and tools in a request's body or a data set's record."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tokseam._messages.form import Json, as_list
@@ -13,6 +14,7 @@ _TOOLS = ("tools", "functions")
 # The two answers of a preference pair, as TRL and LLaMA-Factory name them, and as OpenAI does.
 _PAIRS = (("chosen", "rejected"), ("preferred_output", "non_preferred_output"))
 _ANSWERS = ("output", "completion")
+_CONVERSATION_KEYS = frozenset({*_MESSAGES, *_ANSWERS, *_PAIRS[0], *_PAIRS[1]})
 # Where a line of a batch file keeps its request: OpenAI's, Anthropic's, Gemini's and Bedrock's.
 # OpenAI's preference pairs keep theirs under `input`.
 _BODIES = ("body", "params", "request", "modelInput", "input")
@@ -35,10 +37,17 @@ class Request(NamedTuple):
     tools: dict[str, Any]  # By key too.
     answer: str  # For one side of a preference pair, its key.
     unread: tuple[str, ...]  # The record's other keys that hold text.
+    # A released version counted such a record and skipped some of these messages, so it refused
+    # nothing in them.
+    is_lenient: bool
 
 
-def is_request(value: object) -> bool:
-    """Says whether this object holds a conversation, rather than being one message or neither."""
+def is_request(value: object, *, among_envelopes: Callable[[], bool]) -> bool:
+    """Says whether this object holds a conversation, rather than being one message or neither.
+
+    `among_envelopes` says whether it stands in a log whose messages are in envelopes. It is asked
+    only if that matters.
+    """
     if not isinstance(value, dict):
         return False
     if "messages" in value:
@@ -51,7 +60,8 @@ def is_request(value: object) -> bool:
     if "type" in value:
         return False
     is_answered = any(key in value for key in _QUESTIONS) and any(key in value for key in _ANSWERS)
-    return is_answered or bool(_sides(value)) or _body_key(value) is not None
+    holds_one = is_answered or bool(_sides(value)) or _body_key(value) is not None
+    return holds_one and not among_envelopes()
 
 
 def requests_in(record: Json) -> list[Request]:
@@ -70,7 +80,14 @@ def requests_in(record: Json) -> list[Request]:
     system = {key: _system(rest.pop(key)) for key in _SYSTEM if rest.get(key)}
     tools = {key: rest.pop(key) for key in _TOOLS if key in rest}
     left = tuple(unread(rest, _SETTINGS))
-    return [Request(chat, system, tools, key, left) for key, chat in chats.items()]
+    is_lenient = bool(sides) or _has_further_messages(record)
+    return [Request(chat, system, tools, key, left, is_lenient) for key, chat in chats.items()]
+
+
+def _has_further_messages(record: Json) -> bool:
+    """Says whether messages come from elsewhere than the record's first key for them."""
+    first = next((record[key] for key in _MESSAGES if key in record), None)
+    return isinstance(first, str | list) and (not first or "completion" in record)
 
 
 def _sides(record: Json) -> tuple[str, ...]:
@@ -97,18 +114,37 @@ def _flattened(record: Json) -> Json:
     for key in (_body_key(record), *_GROUPS):
         if key is not None and isinstance(flat.get(key), dict):
             inner = flat.pop(key)
-            taken = {name: value for name, value in inner.items() if flat.get(name)}
+            taken = {
+                name: value
+                for name, value in inner.items()
+                if flat.get(name) or (key in _GROUPS and not _belongs_in_group(key, name, value))
+            }
             flat.update({name: value for name, value in inner.items() if name not in taken})
             if unread(taken, _SETTINGS):
                 flat[key] = taken
     return flat
 
 
+def _belongs_in_group(group: str, name: str, value: Any) -> bool:
+    """A group holds no messages, and Bedrock's holds only a list of tools."""
+    if group == "toolConfig":
+        return name == "tools" and isinstance(value, list)
+    return name not in _CONVERSATION_KEYS
+
+
+def _holds_messages(key: str, given: Any) -> bool:
+    if isinstance(given, str):
+        return key in ("input", "contents") and bool(given)
+    if isinstance(given, list):
+        return key in _MESSAGES and bool(given)
+    return key == "contents" and is_message(given)
+
+
 def _take_messages(rest: Json) -> list[Any] | None:
     present = [key for key in (*_MESSAGES, *_QUESTIONS) if key in rest]
     if not present:
         return None
-    key = next((key for key in present if key in _MESSAGES and rest[key]), present[0])
+    key = next((key for key in present if _holds_messages(key, rest[key])), present[0])
     given = rest[key]
     if isinstance(given, str) and key in ("input", "contents", *_QUESTIONS):
         given = [{"role": "user", "content": given}]

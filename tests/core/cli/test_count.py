@@ -314,3 +314,12 @@ def test_keys_whose_text_was_not_counted_are_named(counted, command):
     assert "not counted: 'chosen', 'aside'." in error and "word" not in error
     Path("t.jinja").write_text("{% for m in messages %}{{ m.content }}{{ m.aside }}{% endfor %}")
     assert "not counted: 'chosen'." in command("count", "a.json", "--chat-template=t.jinja").err
+
+
+def test_an_image_in_an_answer_is_left_out_with_a_warning(counted, command):
+    shown = {**GOOD, "content": [{"type": "text", "text": GOOD["content"]}, {"type": "image"}]}
+    plain = counted("a.json", json.dumps({"messages": [ASK], "chosen": GOOD, "rejected": BAD}))
+    assert plain == counted(
+        "a.json", json.dumps({"messages": [ASK], "chosen": shown, "rejected": BAD})
+    )
+    assert "Media were left out" in command("count", "a.json").err

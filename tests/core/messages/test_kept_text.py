@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.hostile_chats import BAD_ARGUMENTS
 from tests.support.sdk_types import BLOB
-from tokseam._messages import Unreadable, formats, media_of, read, read_tools, texts_of
+from tokseam._messages import Unreadable, formats, media_of, opaque, read, read_tools, texts_of
 
 WORDS = "apricots über"
 ENCODED = base64.b64encode(WORDS.encode()).decode()
@@ -206,3 +206,52 @@ def test_a_circular_field_beside_a_result_is_left_for_the_template():
     circular = BAD_ARGUMENTS["circular"]()
     (as_read,) = read([{**result(WORDS), "aside": circular}]).chat
     assert as_read["aside"] is circular
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [user({"type": "document", "document": WORDS})],
+        [user({"type": "file", "source": WORDS})],
+        [result({"text": "A page.", "document_metadata": {"author": WORDS}})],
+        [result({"rank": 1, "image_metadata": WORDS})],
+        [{"type": "human", "content": "Hi", "text": WORDS}],
+        [{"message": assistant("Hi", id="m1", aside=aside)} for aside in ("First.", WORDS)],
+        [
+            assistant(
+                {"type": "tool_use", "id": "c", "name": "f", "input": {"a": WORDS}},
+                tool_calls=[{"id": "c", "function": {"name": "f", "arguments": ""}}],
+            )
+        ],
+    ],
+    ids=range(7),
+)
+def test_text_that_looks_like_an_address_a_mark_or_a_copy_is_kept(messages):
+    assert said(*messages).count(WORDS) == 1
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        user({"type": "image", "url": BLOB, "alt": WORDS}),
+        user({"type": "image", "source": BLOB, "alt": WORDS}),
+        user({"type": "image", "content": BLOB, "alt": WORDS}),
+        user({"type": "audio", "audio": [0.25] * 100, "alt": WORDS}),
+        user({"type": "image_embeds", "image_embeds": BLOB, "alt": WORDS}),
+        user({"type": "prompt_embeds", "data": BLOB, "alt": WORDS}),
+        gemini_result({"output": f"{WORDS} data:image/png;base64,{BLOB}"}),
+    ],
+    ids=range(7),
+)
+def test_data_beside_text_is_not_text(message):
+    assert WORDS in said(message) and len(said(message)) < 120
+    assert len(media_of(read([message]).chat[0])) == 1
+
+
+def test_a_media_type_is_bounded_as_it_is_searched_for_each_key():
+    assert len(opaque.media_type_of({"mimeType": "x" * 100_000})) == 255
+
+
+@pytest.mark.parametrize("joint", ["", "\n", "\n\n"])
+def test_a_field_that_joins_the_parts_is_a_repeat(joint):
+    assert said(assistant("One", "two", text=f"One{joint}two")) == "One\ntwo"
