@@ -8,7 +8,8 @@ from functools import cache, partial
 from typing import Any
 
 from tokseam._errors import InvalidInput
-from tokseam._messages import Json, Unreadable, read, read_tools
+from tokseam._messages import Json, Unreadable, as_json, read, read_tools
+from tokseam._messages.form import encodable
 from tokseam._messages.formats import is_enveloped, is_message
 from tokseam._messages.opaque import readable_json
 from tokseam._messages.reader import leave_out_media
@@ -166,7 +167,7 @@ def _read(records: list[tuple[str, Any]]) -> list[Json]:
 
 def _read_leniently(records: list[tuple[str, Any]]) -> list[Json]:
     """Warns where `_read` would refuse."""
-    messages = [message for _, message in records]
+    messages = json.loads(encodable(as_json([message for _, message in records])))
     try:
         chat = read(messages).chat
     except Unreadable:

@@ -4,13 +4,22 @@ A block of a known type gives up the fields that its type defines, and any text 
 is kept as JSON. So is the whole of any other block.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from tokseam._messages.calls import CALL_BLOCKS, Call, call_in, calls_in_json, is_whole_call
-from tokseam._messages.form import Fault, Json, as_json, as_list, fields_of, plain_key, text_part
+from tokseam._messages.form import (
+    Fault,
+    Json,
+    as_json,
+    as_list,
+    encodable,
+    fields_of,
+    plain_key,
+    text_part,
+)
 from tokseam._messages.leftovers import take, unread
 from tokseam._messages.media import CAPTIONS, MEDIA, claims_text, medium_in
 from tokseam._messages.opaque import OpaqueFilter
@@ -85,10 +94,20 @@ class Blocks:
         finally:
             self.text_only = text_only
 
+    def add_leniently(self, content: Iterable[Any]) -> None:
+        """Adds blocks that a released version skipped, and refuses none of them."""
+        start = len(self.parts)
+        with self.taking_media():
+            for block in content:
+                self.add(block)
+        for part in self.parts[start:]:
+            if part["type"] == "text":
+                part["text"] = encodable(part["text"])
+
     def add_json(self, value: Any, *, is_free_form: bool = False) -> None:
         """Adds a value as its JSON, and a placeholder for each medium whose data was in it."""
         opaque = OpaqueFilter()
-        self.add(as_json(opaque.readable(value, is_free_form=is_free_form)))
+        self.add(encodable(as_json(opaque.readable(value, is_free_form=is_free_form))))
         self.parts += ({"type": "file"} for _ in range(opaque.media))
 
     def add_unread(self, rest: Mapping[str, Any]) -> None:

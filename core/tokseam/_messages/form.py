@@ -53,6 +53,16 @@ def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=_plain)
 
 
+def encodable(text: str) -> str:
+    """Replaces half of a surrogate pair with U+FFFD, as tiktoken does. Other tokenizers refuse it.
+
+    It is for text that a released version skipped, which must not make a message fail now.
+    """
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def as_list(value: Any) -> list[Any]:
     """Returns the items of a list, nothing for None, and any other value as the only item."""
     if value is None:

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from tokseam._messages.form import as_json, plain_key
+from tokseam._messages.form import as_json, encodable, plain_key
 
 DATA_KEYS = frozenset(
     {"data", "base64", "bytes", "blob", "filedata", "b64json", "imagebytes", "imagedata"}
@@ -82,7 +82,7 @@ def text_in(data: object, media_type: str) -> str | None:
 
 def readable_json(value: object) -> str:
     """Returns the JSON of a provider's block, without the opaque data in it."""
-    return as_json(OpaqueFilter().readable(value))
+    return encodable(as_json(OpaqueFilter().readable(value)))
 
 
 class OpaqueFilter:

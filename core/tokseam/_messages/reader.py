@@ -169,9 +169,7 @@ class _Reader:
             )
         blocks = Blocks(is_assistant=role == "assistant", text_only=self._text_only)
         if outline.is_lenient and not isinstance(content, str):
-            with blocks.taking_media():
-                for block in content or ():
-                    blocks.add(block)
+            blocks.add_leniently(content or ())
         elif not isinstance(content, str):
             blocks.add_all(content or ())
         elif content:
@@ -303,9 +301,8 @@ def _add_other_content(message: Json, blocks: Blocks) -> None:
         if key in message and unread({key: message[key]}):
             texts = [part["text"] for part in blocks.parts if part["type"] == "text"]
             said = {*texts, *(joint.join(texts) for joint in ("", "\n", "\n\n"))}
-            other = Blocks()  # No released version refused media here.
-            for block in as_list(message.pop(key)):
-                other.add(block)
+            other = Blocks()
+            other.add_leniently(as_list(message.pop(key)))
             blocks.parts += [part for part in other.parts if part.get("text") not in said]
             blocks.results += other.results
     if says_nothing and not blocks.parts:

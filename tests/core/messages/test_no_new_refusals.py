@@ -135,3 +135,22 @@ def test_a_key_that_was_let_repeat_is_warned_of():
     with pytest.warns(RuntimeWarning, match='"parts" twice'):
         (chat,) = conversations('{"role": "user", "parts": ["a"], "parts": ["b"]}')
     assert said(chat.messages) == "b"
+
+
+HALF = "Cut off: \ud83d"
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        [user({"type": "text", "text": "Hi", "note": HALF})],
+        [user({"type": "file", "text": "Hi", "note": HALF})],
+        [{**ASK, "text": HALF}],
+        [{"role": "user", "parts": HALF}],
+        {"messages": [ASK], "chosen": HALF, "rejected": "No."},
+    ],
+    ids=range(5),
+)
+def test_half_of_a_surrogate_pair_in_text_that_was_skipped_is_replaced(record):
+    """Most tokenizers would refuse it."""
+    assert "Cut off: \ufffd" in said(log(record)[0].messages)

@@ -12,7 +12,7 @@ from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core import exceptions as lc
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.runnables import ConfigurableField
 from pydantic import ValidationError
 
@@ -411,3 +411,11 @@ def test_the_profile_has_the_servers_context_or_else_the_tokenizers(chat, server
     down = chat(base_url=f"http://{HOST}:{free_port()}/v1").profile
     assert (down["max_input_tokens"], down["tool_calling"]) == (8192, False)
     assert chat(profile={"max_input_tokens": 7}).profile == {"max_input_tokens": 7}
+
+
+def test_a_screenshot_given_as_a_string_is_left_out_with_a_warning(chat, server):
+    server.script.append([piece("Done.", "stop")])
+    kind = {"type": "computer_call_output"}
+    shot = ToolMessage("data:image/png;base64,AAAA", tool_call_id="c1", additional_kwargs=kind)
+    with pytest.warns(RuntimeWarning, match="Media were left out"):
+        chat().invoke([HumanMessage("Click."), shot])
