@@ -18,7 +18,7 @@ import tiktoken
 import tokseam
 from benchmarks.harness import resident, table
 from tests.support import corpus, zoo
-from tokseam._stock import stock_of
+from tokseam._hooks.stock import stock_of
 
 MIB = 2**20
 TURNS = 14

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import tokseam
 from tests.support import servers, zoo  # noqa: F401  (zoo points tiktoken at local vocabularies)
-from tokseam import _registry as registry
+from tokseam._engine import registry
 from tokseam._options import DEFAULT_MEMORY_LIMIT
 
 # A developer's own settings must not send a test's text anywhere, or switch off what it tests.

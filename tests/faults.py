@@ -111,7 +111,7 @@ FAULTS = {
         ("stages == self._stages(self.anchor, b)", "True", SPLITTERS),
         ("stages if all(stages) else", "stages if any(stages) else", NORMALIZERS),
     ],
-    "_engine/guard.py": [
+    "_engine/fast/guard.py": [
         ("if not self._verified(", "if False and not self._verified(", GUARD),
         ("return not self._composes or ", "return True or ", GUARD),
         ("if flagged or ", "if ", GUARD),
@@ -202,7 +202,7 @@ FAULTS = {
         (" and _is_safe_on_a_dict(if_.test, item)", "", trap("latch")),
         ("items, True)", "items, False)", trap("latch")),
     ],
-    "_render/rewriting.py": [
+    "_render/rewrite.py": [
         (" if defined.count(macro.name) == 1", "", trap("macros")),
         ("[*loop.body, *macros])", "[*loop.body, *macros[:0]])", trap("macro")),
         ("_Reporting(unwatched, owns_loop=False).generic_visit(macro)", "pass", trap("macro")),
@@ -243,7 +243,7 @@ FAULTS = {
         ("if at <= end)", "if at <= end + 1)", trap("last")),
     ],
     "_render/keys.py": [("Items(type(value), keys, ", "Items(list, keys, ", trap("tuple"))],
-    "_render/needs.py": [
+    "_render/dependencies.py": [
         ("bisect_left(iterations, end)", "bisect_left(iterations, end - 1)", TRAPS)
     ],
     "_render/compared.py": [
@@ -252,7 +252,7 @@ FAULTS = {
         ("limit = other - self._added", "limit = other", trap("length")),
         ('self._bound("at most", -self._value)', "pass", trap("length")),
     ],
-    "_render/run.py": [
+    "_render/runtime.py": [
         ('"prefix", place, index + 1', '"prefix", place, index', trap("ahead")),
         ('self._pass.need("length at most", place, -index)', "pass", trap("ahead")),
         ("type(index) is not int or index < 0", "type(index) is not int", trap("last item")),
@@ -282,7 +282,7 @@ FAULTS = {
         ("not (sanitizes or", "not (False or", CONVERSATIONS),
         (" and prepares_messages_apart()", "", CONVERSATIONS),
     ],
-    "_render/intercepting.py": [("if not was_used:", "if False:", CONVERSATIONS)],
+    "_render/intercept.py": [("if not was_used:", "if False:", CONVERSATIONS)],
     "_sessions/history.py": [
         ("r.fingerprint == base.fingerprint != NO_IDS", "r.fingerprint != NO_IDS", SESSIONS),
         ("    if own is not base.latest:", "    if False:", SESSIONS),

@@ -55,7 +55,7 @@ def test_no_file_excuses_itself_from_the_rule_on_private_attributes():
         "_chat.fitting",
         "_messages.leftovers",
         "_messages.opaque",
-        "_render.needs",
+        "_render.dependencies",
         "_engine.encoded_text",
         "_sessions.content",
         "_cuts.patterns",

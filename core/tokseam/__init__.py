@@ -2,7 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from tokseam import _forks, _released  # noqa: F401  (`_forks` must precede every lazy import.)
+from tokseam import _released
+from tokseam._base import forks as _forks  # noqa: F401  (It must precede every lazy import.)
+from tokseam._base.lazy import on_first_use
 from tokseam._errors import (
     InputTooLarge,
     InvalidInput,
@@ -13,7 +15,6 @@ from tokseam._errors import (
     StoreError,
     TokseamError,
 )
-from tokseam._exports import on_first_use
 
 if TYPE_CHECKING:
     from tokseam import placeholders

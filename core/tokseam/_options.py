@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import Literal, NamedTuple, get_args
 
-from tokseam._checks import check_amount, check_texts, require
+from tokseam._base.checks import check_amount, check_texts, require
 from tokseam._errors import InvalidInput, InvalidType
 
 Location = str | os.PathLike[str]

@@ -4,12 +4,12 @@ import os
 import weakref
 from collections.abc import Hashable
 
+from tokseam._engine.registry import Client
 from tokseam._errors import InvalidInput
+from tokseam._hooks.stock import warn
 from tokseam._options import Location, Options
 from tokseam._references import loading, reference_for
 from tokseam._references.base import LibraryTokenizer
-from tokseam._registry import Client
-from tokseam._stock import warn
 from tokseam._tokenizer import StatefulTokenizer, bound_engine_of, tokenizer_on
 
 TokenizerSource = Location | LibraryTokenizer | StatefulTokenizer

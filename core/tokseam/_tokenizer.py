@@ -8,13 +8,14 @@ from types import TracebackType
 from typing import Any, Self
 
 from tokseam import _chat
+from tokseam._base.checks import check_amount, check_text, check_texts, check_ttl
 from tokseam._cache.budget import Cache
-from tokseam._checks import check_amount, check_text, check_texts, check_ttl
 from tokseam._counters import Counters, Stats
-from tokseam._engine.bound import BoundEngine
 from tokseam._engine.engine import Engine
-from tokseam._engine.limits import encode_limited
+from tokseam._engine.handle import BoundEngine
+from tokseam._engine.registry import Client
 from tokseam._engine.stream import stream
+from tokseam._engine.truncation import encode_limited
 from tokseam._errors import InvalidInput, InvalidType
 from tokseam._ids import TokenIds
 from tokseam._options import (
@@ -28,7 +29,6 @@ from tokseam._options import (
 )
 from tokseam._references import copies, loading, reference_for
 from tokseam._references.base import LibraryTokenizer
-from tokseam._registry import Client
 from tokseam._sessions.in_memory import InMemory
 from tokseam._sessions.repository import SessionRepository
 from tokseam._sessions.session import Session

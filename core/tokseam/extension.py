@@ -6,26 +6,30 @@ name is imported on first use, since their patches are loaded before an app star
 
 from typing import TYPE_CHECKING
 
-from tokseam._exports import on_first_use
+from tokseam._base.lazy import on_first_use
 
 if TYPE_CHECKING:
+    from tokseam._base.checks import check_ttl, require
+    from tokseam._base.digest import digest
+    from tokseam._base.threads import ProcessLock, cached_property
     from tokseam._cache.tiered import TieredCache
     from tokseam._chat import NoSuchText, Window, shows_tools
-    from tokseam._checks import check_ttl, require
     from tokseam._cli.files import read_text
     from tokseam._cli.terminal import MODEL_HELP, EngineOption, complain
-    from tokseam._digest import digest
     from tokseam._dropins.counting import own_ids_function
     from tokseam._dropins.subclasses import same_name_namespace
     from tokseam._dropins.tiktoken import for_counting, is_stock_encode
     from tokseam._embeddings import CACHE_LIMIT, MAX_EMBED_LEN, Embedder, window_of
+    from tokseam._engine.registry import Client, shared_memo
     from tokseam._errors import InvalidType
+    from tokseam._hooks.stock import Method, origin_of, replacing, stock_of, warn
     from tokseam._hooks.transformers import has_backend, length_named_by, require_support, supports
     from tokseam._install.import_hook import PatchPoint
     from tokseam._install.installation import installation
     from tokseam._messages import Unreadable, as_json, read, read_tools, texts_of
     from tokseam._messages.estimate import tokens_beside_messages, tokens_by_bytes, tokens_of
-    from tokseam._meter import watched
+    from tokseam._monitor.meter import watched
+    from tokseam._monitor.verify import is_due, report_mismatch
     from tokseam._options import (
         DEFAULT_MEMORY_LIMIT,
         EngineName,
@@ -35,10 +39,7 @@ if TYPE_CHECKING:
         is_disabled,
     )
     from tokseam._references.loading import from_pretrained
-    from tokseam._registry import Client, shared_memo
     from tokseam._resolver import TokenizerSource, resolve
-    from tokseam._stock import Method, origin_of, replacing, stock_of, warn
-    from tokseam._threads import ProcessLock, cached_property
     from tokseam._tokenizer import (
         exact_chat_text,
         limit_stretches,
@@ -46,17 +47,16 @@ if TYPE_CHECKING:
         options_of,
         with_sessions_in_memory,
     )
-    from tokseam._verifying import is_due, report_mismatch
 else:
     __getattr__, __dir__ = on_first_use(
         globals(),
         TieredCache="_cache.tiered",
         NoSuchText="_chat",
-        digest="_digest",
+        digest="_base.digest",
         require_support="_hooks.transformers",
         supports="_hooks.transformers",
-        check_ttl="_checks",
-        require="_checks",
+        check_ttl="_base.checks",
+        require="_base.checks",
         read_text="_cli.files",
         MODEL_HELP="_cli.terminal",
         EngineOption="_cli.terminal",
@@ -83,7 +83,7 @@ else:
         tokens_beside_messages="_messages.estimate",
         tokens_by_bytes="_messages.estimate",
         tokens_of="_messages.estimate",
-        watched="_meter",
+        watched="_monitor.meter",
         DEFAULT_MEMORY_LIMIT="_options",
         EngineName="_options",
         Location="_options",
@@ -91,25 +91,25 @@ else:
         Preload="_options",
         is_disabled="_options",
         from_pretrained="_references.loading",
-        Client="_registry",
-        shared_memo="_registry",
+        Client="_engine.registry",
+        shared_memo="_engine.registry",
         TokenizerSource="_resolver",
         resolve="_resolver",
-        Method="_stock",
-        origin_of="_stock",
-        replacing="_stock",
-        stock_of="_stock",
-        warn="_stock",
-        ProcessLock="_threads",
-        cached_property="_threads",
+        Method="_hooks.stock",
+        origin_of="_hooks.stock",
+        replacing="_hooks.stock",
+        stock_of="_hooks.stock",
+        warn="_hooks.stock",
+        ProcessLock="_base.threads",
+        cached_property="_base.threads",
         exact_chat_text="_tokenizer",
         nearest_chat_text="_tokenizer",
         length_named_by="_hooks.transformers",
         limit_stretches="_tokenizer",
         options_of="_tokenizer",
         with_sessions_in_memory="_tokenizer",
-        is_due="_verifying",
-        report_mismatch="_verifying",
+        is_due="_monitor.verify",
+        report_mismatch="_monitor.verify",
     )
 
 __all__ = [

@@ -10,7 +10,7 @@ from llama_index.core.memory import ChatMemoryBuffer, Memory
 import tokseam
 from tests.support import corpus, zoo
 from tests.support.stock_work import encoded_by
-from tokseam import _registry as registry
+from tokseam._engine import registry
 from tokseam._options import DEFAULT_MEMORY_LIMIT
 from tokseam_langchain import wrap
 from tokseam_llama_index import TokseamTokenizer

@@ -21,8 +21,8 @@ DATA = Path(__file__).parents[1] / "data"
 SOURCE = Path(tokseam.__file__).parent
 # The code whose mistakes end up in a store as wrong ids.
 DECIDES_IDS = [
-    *("_cuts/*.py", "_references/*.py", "_engine/fast*.py", "_engine/guard.py"),
-    *("_engine/pieces.py", "_sessions/content.py"),
+    *("_cuts/*.py", "_references/*.py", "_engine/fast/*.py", "_sessions/content.py"),
+    *("_engine/pieces.py", "_engine/encoded_text.py", "_engine/append.py"),
 ]
 
 

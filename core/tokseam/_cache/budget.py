@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tokseam._forks import hold_during_forks
+from tokseam._base.forks import hold_during_forks
 
 _PER_ENTRY = 300  # Bytes that the table itself spends on an entry and its key.
 

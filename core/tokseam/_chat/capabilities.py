@@ -6,10 +6,10 @@ from functools import cache, lru_cache
 from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
+from tokseam._base.threads import cached_property
 from tokseam._chat.schemas import Repair, repairs_for
 from tokseam._messages import Json
 from tokseam._messages.form import REASONING_FIELDS, text_part
-from tokseam._threads import cached_property
 
 _T = TypeVar("_T")
 _PLANTED, _OTHER = "Zq7probe", "Zq8probe"

@@ -14,7 +14,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
-from tokseam._checks import check_integer
+from tokseam._base.checks import check_integer
 from tokseam._errors import InputTooLarge, InvalidInput, InvalidType
 from tokseam._messages import Json, Reading, as_json, read
 from tokseam._messages.estimate import PER_MEDIUM, tokens_by_bytes, tokens_of

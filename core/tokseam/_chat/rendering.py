@@ -5,18 +5,18 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tokseam._base.checks import check_text
 from tokseam._chat.capabilities import blank_tokenizer, capabilities_of
 from tokseam._chat.fitting import SURROGATE
 from tokseam._chat.normalizing import Normalized, Sources, normalized
 from tokseam._chat.omissions import OTHER_FIELDS
-from tokseam._checks import check_text
 from tokseam._counters import Counters
-from tokseam._engine.bound import BoundEngine
+from tokseam._engine.handle import BoundEngine
 from tokseam._errors import InvalidInput, InvalidType, TokseamError
 from tokseam._hooks import transformers as hooks
+from tokseam._hooks.stock import stock_of, warn
 from tokseam._ids import TokenIds
-from tokseam._render.intercepting import interceptor_of
-from tokseam._stock import stock_of, warn
+from tokseam._render.intercept import interceptor_of
 
 if TYPE_CHECKING:
     from tokseam._render.program import Program
@@ -103,7 +103,7 @@ def rendering_route(bound: BoundEngine, template: str | None) -> tuple[str, str]
     source = bound.reference.source
     if template is None and not getattr(source, "chat_template", None):
         return None
-    from tokseam._render.route import route_of
+    from tokseam._render.diagnose import route_of
 
     tokenizer = _able_to_render(source)
     if hooks.has_own_chat(tokenizer):

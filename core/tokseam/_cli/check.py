@@ -11,7 +11,7 @@ from tokseam._cli import files
 from tokseam._cli.terminal import MODEL_HELP, AsJson, EngineOption, print_fields
 from tokseam._counters import Stats
 from tokseam._cuts import PROBE
-from tokseam._engine.trials import trial_texts
+from tokseam._engine.fast.trials import trial_texts
 from tokseam._errors import InvalidInput
 from tokseam._tokenizer import StatefulTokenizer, bound_engine_of
 

@@ -14,7 +14,7 @@ from typing import Annotated, BinaryIO, Literal
 
 import typer
 
-from tokseam._checks import check_size
+from tokseam._base.checks import check_size
 from tokseam._cli import chat_logs, files
 from tokseam._cli.chat_counts import ChatCounter, Sized
 from tokseam._cli.terminal import (

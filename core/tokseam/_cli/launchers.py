@@ -11,10 +11,10 @@ from contextlib import suppress
 from functools import cache, partial, wraps
 from typing import Any
 
-from tokseam._cli import reach
+from tokseam._cli import python_commands
+from tokseam._hooks.stock import Method
 from tokseam._install.import_hook import Patcher, PatchPoint
 from tokseam._install.report import say
-from tokseam._stock import Method
 
 Environment = MutableMapping[str, str]
 # Is given the program, its environment, which it may change, and whether it will load tokseam.
@@ -49,8 +49,10 @@ def follow(before_exec: BeforeExec) -> None:
 
 def keep_startup_first(environment: Environment) -> None:
     """Put our start-up folder first on the path of a program that inherits `tokseam run`."""
-    if reach.VARIABLE in environment:
-        environment["PYTHONPATH"] = reach.with_startup_first(environment.get("PYTHONPATH"))
+    if python_commands.VARIABLE in environment:
+        environment["PYTHONPATH"] = python_commands.with_startup_first(
+            environment.get("PYTHONPATH")
+        )
 
 
 def _adjusting(stock: Method, adjust: Callable[..., _Call]) -> Method:
@@ -77,7 +79,9 @@ def _prepare_exec(path: Any, argv: Any, environment: Environment, before_exec: B
     if os.path.isfile(program) and os.access(program, os.X_OK):
         command = [program, *map(os.fsdecode, argv[1:])]
         keep_startup_first(environment)
-        will_load = _check(command, reach.script_of(program), environment, is_launcher=True)
+        will_load = _check(
+            command, python_commands.script_of(program), environment, is_launcher=True
+        )
         before_exec(program, environment, will_load)
 
 
@@ -103,18 +107,18 @@ def _popen(popen: object, args: Any, *others: Any, **options: Any) -> _Call:
 def _check(command: list[str], script: str, environment: Environment, *, is_launcher: bool) -> bool:
     """Whether the command is a Python that will load tokseam. If one will not, that is said."""
     program = command[0]
-    arguments = reach.python_arguments(program, command[1:], script)
+    arguments = python_commands.python_arguments(program, command[1:], script)
     if arguments is None:
-        doubt = reach.doubt_about(command, script) if is_launcher else None
+        doubt = python_commands.doubt_about(command, script) if is_launcher else None
         if doubt:
             _say_once(doubt)
         return False
-    flag = reach.isolating_flag(arguments)
+    flag = python_commands.isolating_flag(arguments)
     if flag:
         _say_once(f"not used in {program}, as it is started with python's {flag}.")
-    elif reach.VARIABLE not in environment:
-        _say_once(f"not used in {program}, as it is started without {reach.VARIABLE}.")
-    return not flag and reach.VARIABLE in environment
+    elif python_commands.VARIABLE not in environment:
+        _say_once(f"not used in {program}, as it is started without {python_commands.VARIABLE}.")
+    return not flag and python_commands.VARIABLE in environment
 
 
 def _decoded(environment: Mapping[Any, Any]) -> dict[str, str]:

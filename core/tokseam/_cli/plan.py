@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tokseam._cli import files
-from tokseam._cli.reach import VARIABLE
+from tokseam._cli.python_commands import VARIABLE
 from tokseam._errors import InvalidInput
 from tokseam._options import Options
 
@@ -30,17 +30,17 @@ class Plan(NamedTuple):
 def carry_out(setting: str) -> None:
     """Install tokseam in this process, as the variable says."""
     # Here, as the process that only makes the plan needs none of it.
-    from tokseam import _meter
     from tokseam._cli import launchers
+    from tokseam._hooks.stock import warn
     from tokseam._install import report, stats
     from tokseam._install.installation import installation
-    from tokseam._stock import warn
+    from tokseam._monitor import meter
 
     plan = _with_reporter(Plan(*json.loads(setting)))
     if plan.meter_folder:
-        _meter.meter = _meter.Meter(plan.meter_folder, stats)
+        meter.current = meter.Meter(plan.meter_folder, stats)
         if plan.reporter_pid == os.getpid():
-            report.start(_meter.meter, at_exit=plan.report, every=plan.report_every)
+            report.start(meter.current, at_exit=plan.report, every=plan.report_every)
     launchers.follow(partial(_before_exec, plan))
     texts = []
     for name in plan.preload_files:
@@ -68,12 +68,12 @@ def _before_exec(
     plan: Plan, program: str, environment: MutableMapping[str, str], will_load: bool
 ) -> None:
     """End the report now, unless the program that this process becomes will carry it on."""
-    from tokseam import _meter
     from tokseam._install import report
+    from tokseam._monitor import meter
 
     inherits_plan = environment.get(VARIABLE) == json.dumps(plan)
-    if not _meter.meter or plan.reporter_pid != os.getpid() or (will_load and inherits_plan):
+    if not meter.current or plan.reporter_pid != os.getpid() or (will_load and inherits_plan):
         return
-    report.finish_early(_meter.meter, program, prints=plan.report)
+    report.finish_early(meter.current, program, prints=plan.report)
     if inherits_plan:  # So that a Python which that program starts reports for itself.
         environment[VARIABLE] = json.dumps(plan._replace(reporter_pid=None, meter_folder=None))

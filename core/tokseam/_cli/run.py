@@ -16,10 +16,10 @@ import tempfile
 from collections.abc import Sequence
 from typing import get_args
 
-from tokseam._cli import files, plan, reach
+from tokseam._cli import files, plan, python_commands
 from tokseam._errors import InvalidInput
+from tokseam._install.plugins import integrations
 from tokseam._options import EngineName, Options, cache_limit
-from tokseam._plugins import integrations
 
 _VALUED = ("--store", "--engine", "--verify", "--memory-limit", "--preload", "--report-every")
 
@@ -32,15 +32,19 @@ def main(arguments: Sequence[str]) -> int:
         parser.error("name a script, a command, or -m and a module")
     program = _program(command[0])
     argv = [program, *command[1:]] if program else [sys.executable, *command]
-    script = reach.script_of(argv[0])
-    for_python = reach.python_arguments(argv[0], argv[1:], script)
-    if flag := reach.isolating_flag(for_python or ()):
+    script = python_commands.script_of(argv[0])
+    for_python = python_commands.python_arguments(argv[0], argv[1:], script)
+    if flag := python_commands.isolating_flag(for_python or ()):
         parser.error(f"python's {flag} would keep tokseam from loading; call tokseam.install()")
     if given.report_every is not None and not 0 < given.report_every < 1e9:
         parser.error("--report-every takes a positive number of seconds")
-    path = reach.with_startup_first(os.environ.get("PYTHONPATH"))
-    environment = {**os.environ, "PYTHONPATH": path, reach.VARIABLE: json.dumps(_plan(given))}
-    doubt = reach.doubt_about(command, script) if for_python is None else None
+    path = python_commands.with_startup_first(os.environ.get("PYTHONPATH"))
+    environment = {
+        **os.environ,
+        "PYTHONPATH": path,
+        python_commands.VARIABLE: json.dumps(_plan(given)),
+    }
+    doubt = python_commands.doubt_about(command, script) if for_python is None else None
     if doubt:
         print(f"tokseam: {doubt}", file=sys.stderr, flush=True)
     if os.name == "nt":  # Its exec would return to the shell at once.

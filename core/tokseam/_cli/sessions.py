@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tokseam._checks import check_ttl
+from tokseam._base.checks import check_ttl
 from tokseam._cli import files
 from tokseam._cli.store import opened
 from tokseam._cli.terminal import (
@@ -33,7 +33,7 @@ from tokseam._sessions.records import (
     utf8,
 )
 from tokseam._stores.contract import Log
-from tokseam._stores.seal import Damaged, NewerFormat
+from tokseam._stores.envelope import Damaged, NewerFormat
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The session's name.")]
 AsText = Annotated[bool, typer.Option("--text", help="Plain text instead of a snapshot.")]

@@ -7,14 +7,14 @@ app's text calls for an engine.
 from collections.abc import Callable
 from typing import TypeVar, cast
 
-from tokseam._checks import is_instance
+from tokseam._base.checks import is_instance
 from tokseam._dropins import subclasses
+from tokseam._engine.registry import open_shared_store
 from tokseam._errors import InvalidType
 from tokseam._hooks.harmony import MODULE as HARMONY
 from tokseam._hooks.tiktoken import is_encoding
 from tokseam._hooks.transformers import is_tokenizer
 from tokseam._options import EngineName, Location, Options, Preload
-from tokseam._registry import open_shared_store
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, Generic, TypeVar
 
-from tokseam._attached import Attached
+from tokseam._base.attached import Attached
 from tokseam._counters import Counters
-from tokseam._registry import Client
+from tokseam._engine.registry import Client
 
 T = TypeVar("T")
 

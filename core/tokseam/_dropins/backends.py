@@ -2,14 +2,14 @@
 
 from typing import Any, NamedTuple
 
+from tokseam._base.threads import cached_property
 from tokseam._dropins import policy
+from tokseam._engine.registry import Client
 from tokseam._hooks import transformers as hooks
+from tokseam._hooks.stock import warn
 from tokseam._ids import WIDTH, TokenIds, from_array
 from tokseam._references import signatures
 from tokseam._references.tokenizers import TokenizersReference, copy_of
-from tokseam._registry import Client
-from tokseam._stock import warn
-from tokseam._threads import cached_property
 
 # The keys of a `BatchEncoding`, and the fields of an `Encoding` that they come from.
 COLUMNS = {

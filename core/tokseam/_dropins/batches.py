@@ -11,12 +11,12 @@ from typing import Any, Protocol
 import numpy as np
 from transformers.tokenization_utils_base import BatchEncoding, PaddingStrategy, TruncationStrategy
 
+from tokseam._base.threads import cached_property
 from tokseam._dropins.attachments import counted
 from tokseam._dropins.backends import COLUMNS, BackendState, RowLayout
-from tokseam._engine import limits
+from tokseam._engine.truncation import is_plain, padded_length, truncated
 from tokseam._hooks import transformers as hooks
 from tokseam._ids import TokenIds
-from tokseam._threads import cached_property
 
 Settings = dict[str, Any] | None
 
@@ -86,7 +86,7 @@ class PreparedCall:
         if not self.padding:
             return sizes
         fixed, multiple = self.padding["length"], self.padding["pad_to_multiple_of"]
-        width = limits.padded_length(max(sizes), fixed, multiple)
+        width = padded_length(max(sizes), fixed, multiple)
         return [max(size, width) for size in sizes]
 
     def _lists(self, key: str, lengths: list[int]) -> list[list[int]]:
@@ -166,12 +166,10 @@ def prepare(
     layout = state.layouts[special]
     with caller.guard():
         truncation, padding = _apply_settings(tokenizer, options, split=split)
-    if not limits.is_plain(truncation, layout.added):
+    if not is_plain(truncation, layout.added):
         return None
     try:
-        rows = [
-            limits.truncated(ids, truncation, layout.added) for ids in state.ids(texts, split=split)
-        ]
+        rows = [truncated(ids, truncation, layout.added) for ids in state.ids(texts, split=split)]
     except Exception as error:
         if type(error) in (Exception, TypeError, ValueError, UnicodeEncodeError):
             return None  # The library's own, which it will now raise in its own way.

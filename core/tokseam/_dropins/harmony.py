@@ -9,10 +9,10 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 from tokseam._dropins.attachments import Attachments, built_or_none, counted
+from tokseam._engine.registry import Client
 from tokseam._hooks import harmony as hooks
-from tokseam._registry import Client
-from tokseam._stock import Method, stock_of, warn
-from tokseam._verifying import is_due, report_mismatch
+from tokseam._hooks.stock import Method, stock_of, warn
+from tokseam._monitor.verify import is_due, report_mismatch
 
 if TYPE_CHECKING:
     from tokseam._dropins.harmony_messages import MessageIds

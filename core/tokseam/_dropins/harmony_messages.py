@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 import openai_harmony as harmony  # type: ignore[import-untyped]
 from openai_harmony import Conversation, Message, Role
 
+from tokseam._base.digest import digest
 from tokseam._cache.memo import Memo
 from tokseam._cache.tiered import TieredCache
 from tokseam._counters import Counters
 from tokseam._cuts import RULES
-from tokseam._digest import digest
+from tokseam._engine.registry import Client, cache, open_shared_store, shared_memo
 from tokseam._hooks import harmony as hooks
 from tokseam._ids import pack
 from tokseam._options import Options
-from tokseam._registry import Client, cache, open_shared_store, shared_memo
 
 _Key = tuple[bool, tuple[Any, ...]]  # Whether functions are offered, and a message's identity.
 

@@ -8,7 +8,7 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from tokseam._cache.memo import Memo
-from tokseam._registry import is_in_use, shared_memo
+from tokseam._engine.registry import is_in_use, shared_memo
 
 if TYPE_CHECKING:
     from array import array

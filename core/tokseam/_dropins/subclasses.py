@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
-from tokseam._attached import Attached
+from tokseam._base.attached import Attached
 from tokseam._dropins import harmony, tiktoken, transformers
 from tokseam._dropins.transformers import AttachedTokenizer
+from tokseam._engine.registry import Client
 from tokseam._hooks import harmony as harmony_hooks
 from tokseam._hooks import transformers as hooks
-from tokseam._meter import watched
+from tokseam._hooks.stock import Method, parameters_of, replacing, stock_of, warn
+from tokseam._monitor.meter import watched
 from tokseam._options import Options
-from tokseam._registry import Client
-from tokseam._stock import Method, parameters_of, replacing, stock_of, warn
 
 _STOCK = "_tokseam_stock"  # On a drop-in's class: the class that it stands in for.
 _ORIGINAL, _HARMONY = "_tokseam_original", "_tokseam_harmony"

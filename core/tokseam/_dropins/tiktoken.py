@@ -8,20 +8,20 @@ from time import perf_counter
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
-from tokseam._attached import Attached
+from tokseam._base.attached import Attached
 from tokseam._dropins import policy
 from tokseam._dropins.attachments import built_or_none, counted
+from tokseam._engine.registry import Client
 from tokseam._hooks import tiktoken as hooks
+from tokseam._hooks.stock import Method, origin_of, stock_of, warn
 from tokseam._ids import TokenIds, to_bytes
-from tokseam._meter import watched
-from tokseam._registry import Client
-from tokseam._stock import Method, origin_of, stock_of, warn
+from tokseam._monitor.meter import watched
 
 if TYPE_CHECKING:
     from tiktoken import Encoding
 
-    from tokseam._engine.bound import BoundEngine
     from tokseam._engine.encoder import Encoder
+    from tokseam._engine.handle import BoundEngine
 
 OWN = "_tokseam_client"  # The attribute in which a drop-in from `accelerate` has its own client.
 _NOTHING: set[str] = set()

@@ -9,13 +9,13 @@ from functools import partial, wraps
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from tokseam._base.threads import ProcessLock
 from tokseam._dropins import policy
 from tokseam._dropins.attachments import Attachments, built_or_none, chars_in, counted
+from tokseam._engine.registry import Client, shared_renderer
 from tokseam._hooks import transformers as hooks
-from tokseam._registry import Client, shared_renderer
-from tokseam._stock import Method, origin_of
-from tokseam._threads import ProcessLock
-from tokseam._verifying import is_due, report_mismatch
+from tokseam._hooks.stock import Method, origin_of
+from tokseam._monitor.verify import is_due, report_mismatch
 
 if TYPE_CHECKING:
     from tokseam._dropins.backends import BackendState

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice, pairwise
 
-from tokseam._cuts.marks import marks
+from tokseam._cuts.hints import marks
 from tokseam._errors import InvalidInput
 from tokseam._tokenizer import StatefulTokenizer, bound_engine_of
 

@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from tokseam._checks import check_integer, check_text, check_texts
+from tokseam._base.checks import check_integer, check_text, check_texts
 from tokseam._embeddings.chunks import Chunker
 from tokseam._embeddings.pooling import Mean, Vector
 from tokseam._embeddings.vector_cache import ChunkVectors

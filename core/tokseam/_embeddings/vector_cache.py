@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tokseam._base.digest import digest
 from tokseam._cache.memo import Memo
 from tokseam._cache.tiered import TieredCache, bytes_in
-from tokseam._digest import digest
 from tokseam._embeddings.pooling import Vector
 from tokseam._tokenizer import StatefulTokenizer, bound_engine_of
 

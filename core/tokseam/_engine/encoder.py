@@ -15,9 +15,9 @@ from tokseam._engine.pieces import Encode, Piece, PieceEncoder
 from tokseam._engine.recent_texts import Found
 from tokseam._errors import InputTooLarge
 from tokseam._ids import WIDTH, TokenIds, from_array, from_chunks, joined, to_bytes
+from tokseam._monitor.verify import is_due, report_mismatch
 from tokseam._options import Options
 from tokseam._references.base import Frame, Reference
-from tokseam._verifying import is_due, report_mismatch
 
 _NO_FRAME = Frame()
 _QUICK_SHORTS = 3  # A quick reference's texts are remembered whole up to so many times `short`.

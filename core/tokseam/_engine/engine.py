@@ -3,14 +3,14 @@
 from array import array
 from typing import TYPE_CHECKING, NamedTuple
 
+from tokseam._base.digest import digest
 from tokseam._cache.budget import Cache
 from tokseam._cache.memo import Memo
 from tokseam._cache.tiered import bytes_in
 from tokseam._cuts import RULES, find_cuts
 from tokseam._cuts.rule import Cuts, Unreadable
-from tokseam._digest import digest
 from tokseam._engine import layout
-from tokseam._engine.fast import Declined, FastEngine
+from tokseam._engine.fast.engine import Declined, FastEngine
 from tokseam._engine.recent_texts import RecentTexts
 from tokseam._references.base import Pipeline, Reference
 from tokseam._render import Renderer

@@ -7,7 +7,7 @@ the tail after that. More text never moves a closed segment's end, and changes o
 from bisect import bisect_left
 from dataclasses import dataclass
 
-from tokseam._cuts.marks import marks
+from tokseam._cuts.hints import marks
 from tokseam._cuts.rule import Cuts
 
 

@@ -5,8 +5,8 @@ import sys
 from tokseam._cache.budget import LOCK, Cache
 from tokseam._engine import matching
 from tokseam._engine.encoded_text import NOTHING, EncodedText, Match, Recent
-from tokseam._engine.landmarks import CHARS_PER_BYTE, Landmarks
 from tokseam._engine.layout import Sizes
+from tokseam._engine.moved_text import CHARS_PER_BYTE, Landmarks
 
 _PER_TEXT = 2000  # Bytes for a text's objects and keys.
 _AHEAD = 1 << 16  # Bytes by which the latest text may grow before it is filed again.

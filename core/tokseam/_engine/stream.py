@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from tokseam._checks import check_size, check_text
+from tokseam._base.checks import check_size, check_text
 from tokseam._engine.encoder import Encoder
 from tokseam._ids import TokenIds
 

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Set
 from typing import Any, NamedTuple, Protocol
 
-from tokseam._checks import is_instance
-from tokseam._stock import is_stock
+from tokseam._base.checks import is_instance
+from tokseam._hooks.stock import is_stock
 
 MODULE = "tiktoken.core"
 CORE = "_core_bpe"  # The attribute that holds an encoding's compiled half.

@@ -8,9 +8,9 @@ from importlib import import_module
 from types import MethodType
 from typing import Any, NamedTuple, Protocol
 
-from tokseam._checks import is_instance
+from tokseam._base.checks import is_instance
 from tokseam._errors import MissingExtra
-from tokseam._stock import is_stock, origin_of, parameters_of, stock_of
+from tokseam._hooks.stock import is_stock, origin_of, parameters_of, stock_of
 
 _BASE_MODULE = "transformers.tokenization_utils_base"
 OPTIONS = (

@@ -6,10 +6,10 @@ Nothing here imports more than the standard library, so an app starts as it woul
 from dataclasses import replace
 
 from tokseam._counters import Stats
+from tokseam._engine.registry import open_shared_store, totals
 from tokseam._install.installation import installation
+from tokseam._install.plugins import integrations
 from tokseam._options import EngineName, Location, Options, Preload
-from tokseam._plugins import integrations
-from tokseam._registry import open_shared_store, totals
 
 
 def install(

@@ -12,8 +12,8 @@ from itertools import accumulate
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from tokseam._meter import watched
-from tokseam._stock import Method, origin_of, parameters_of, replacing, warn
+from tokseam._hooks.stock import Method, origin_of, parameters_of, replacing, warn
+from tokseam._monitor.meter import watched
 
 
 class PatchPoint(NamedTuple):

@@ -5,17 +5,17 @@ from functools import partial, wraps
 from importlib import import_module
 from typing import Any
 
-from tokseam import _meter
+from tokseam._base.threads import ProcessLock
 from tokseam._dropins import harmony, policy, tiktoken, transformers
 from tokseam._dropins.attachments import counted
+from tokseam._engine.registry import Client
 from tokseam._hooks import harmony as harmony_hooks
 from tokseam._hooks import tiktoken as tiktoken_hooks
 from tokseam._hooks import transformers as transformers_hooks
+from tokseam._hooks.stock import Method, warn
 from tokseam._install.import_hook import Patcher, PatchPoint
+from tokseam._monitor import meter
 from tokseam._options import Options
-from tokseam._registry import Client
-from tokseam._stock import Method, warn
-from tokseam._threads import ProcessLock
 
 
 class Installation:
@@ -47,7 +47,7 @@ class Installation:
                     self._rebinds.extend(filter(None, [getattr(integration, "rebind", None)]))
                 except Exception as error:  # A broken plug-in must not keep the app from starting.
                     warn(f"tokseam skips the patches in {module}: {error!r}")
-            if _meter.meter is None:
+            if meter.current is None:
                 points = [] if client.is_disabled else [p for p in points if not p.only_for_report]
             self._serve(client)
             self._patcher = Patcher(points)

@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import suppress
 
-from tokseam._meter import STATS_FIELDS, Meter, Reading
+from tokseam._monitor.meter import STATS_FIELDS, Meter, Reading
 
 _UNSEEN = ("tokenizers", "sentencepiece", "tokseam._tokenizer")
 _TROUBLE = ("mismatches", "store_errors", "patches_skipped")

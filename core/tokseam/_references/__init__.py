@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from tokseam._checks import is_instance
+from tokseam._base.checks import is_instance
 from tokseam._errors import InvalidType
 from tokseam._hooks.tiktoken import is_encoding
 from tokseam._hooks.transformers import is_tokenizer

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tokseam._checks import check_text, require
+from tokseam._base.checks import check_text, require
 from tokseam._errors import InvalidInput
 
 _LONGEST_NAME = 4096

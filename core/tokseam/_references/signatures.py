@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import tokenizers
 
-from tokseam._attached import Attached
-from tokseam._digest import digest
+from tokseam._base.attached import Attached
+from tokseam._base.digest import digest
 
 _MODEL_SETTINGS = {
     "BPE": (

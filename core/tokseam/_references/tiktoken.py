@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import tiktoken
 
-from tokseam._attached import Attached
-from tokseam._digest import digest
+from tokseam._base.attached import Attached
+from tokseam._base.digest import digest
+from tokseam._base.threads import map_texts
 from tokseam._hooks import tiktoken as hooks
+from tokseam._hooks.stock import stock_of
 from tokseam._ids import pack
 from tokseam._references import base
-from tokseam._stock import stock_of
-from tokseam._threads import map_texts
 
 _CHARS_PER_THREAD = 50_000  # For fewer, starting a thread costs more than it saves.
 _CONTINUATIONS = bytes(range(0x80, 0xC0))

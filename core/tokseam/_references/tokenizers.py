@@ -8,11 +8,11 @@ from typing import Any
 
 from tokenizers import Tokenizer, models
 
+from tokseam._base.threads import map_texts
 from tokseam._errors import InvalidInput
 from tokseam._ids import pack
 from tokseam._references import base, copies, signatures
 from tokseam._references.panics import panics_as_errors
-from tokseam._threads import map_texts
 
 UNCOPYABLE = "it cannot be copied exactly, as happens when a part of it is written in Python"
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")

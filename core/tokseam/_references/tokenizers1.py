@@ -6,7 +6,7 @@ from typing import Any
 
 import tokenizers
 
-from tokseam._digest import digest
+from tokseam._base.digest import digest
 from tokseam._ids import pack
 from tokseam._references import base
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from tokseam._base.threads import ProcessLock
 from tokseam._hooks import transformers as hooks
 from tokseam._ids import pack
 from tokseam._references import base, copies, tokenizers
-from tokseam._threads import ProcessLock
 
 
 class TransformersReference(base.Reference):

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partialmethod
 from typing import Any
 
+from tokseam._render.dependencies import Place
 from tokseam._render.loops import Pass
-from tokseam._render.needs import Place
 
 
 class Compared:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from jinja2.runtime import Macro, Undefined
 
+from tokseam._base.threads import cached_property
 from tokseam._render.values import size_if_plain, spelled
-from tokseam._threads import cached_property
 
 SEQUENCES = (list, tuple, range)
 _FEW = 32

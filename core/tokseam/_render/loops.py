@@ -9,9 +9,9 @@ from jinja2.runtime import Undefined
 from jinja2.utils import Namespace
 
 from tokseam._hooks.jinja import attributes_of
+from tokseam._render.dependencies import Kind, Need, Needs, Place
 from tokseam._render.keys import Items, Keys
-from tokseam._render.needs import Kind, Need, Needs, Place
-from tokseam._render.rewriting import Loop
+from tokseam._render.rewrite import Loop
 from tokseam._render.values import shared_length, size_if_plain, spelled
 
 ITEMS: Place = ("<items>", "")  # What the loop runs over. No variable can have this name.

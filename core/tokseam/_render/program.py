@@ -5,13 +5,13 @@ from typing import Any
 
 from jinja2 import Template
 
+from tokseam._base.threads import cached_property
 from tokseam._render.exits import add_exits
 from tokseam._render.keys import Keys
 from tokseam._render.loops import Trace
-from tokseam._render.rewriting import Plan, add_hooks
-from tokseam._render.run import PlainRun, Run
+from tokseam._render.rewrite import Plan, add_hooks
+from tokseam._render.runtime import PlainRun, Run
 from tokseam._render.sandbox import Sandbox, UnsupportedConstruct
-from tokseam._threads import cached_property
 
 
 class Program:

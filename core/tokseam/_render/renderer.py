@@ -7,9 +7,10 @@ from typing import Any
 
 from tokseam._cache.budget import Cache
 from tokseam._counters import Counters
+from tokseam._monitor.verify import is_due, report_mismatch
 from tokseam._render.allocator import expect_growth
 from tokseam._render.conversations import Conversations, Turn
-from tokseam._render.intercepting import (
+from tokseam._render.intercept import (
     Apply,
     Interceptor,
     NotIntercepted,
@@ -17,7 +18,6 @@ from tokseam._render.intercepting import (
     prepares_messages_apart,
 )
 from tokseam._render.values import size_if_plain, spellings_of
-from tokseam._verifying import is_due, report_mismatch
 
 SHORTEST = 12  # Messages. Fewer would not repay compiling the template again.
 _VARIABLE_BYTES = 2**26  # Tools, documents and the like. The limit also ends a walk in a circle.

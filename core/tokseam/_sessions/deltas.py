@@ -8,7 +8,7 @@ from typing import AnyStr, Generic
 
 from tokseam._engine.matching import backward, forward
 from tokseam._sessions.content import ends_of
-from tokseam._stores.seal import Damaged
+from tokseam._stores.envelope import Damaged
 
 NEW = -1
 # A start in the old string and a length, or NEW and the length of the next stretch of new data.

@@ -12,7 +12,7 @@ from tokseam._sessions.content import EMPTY, Content
 from tokseam._sessions.deltas import NEW, Rope, diff
 from tokseam._sessions.records import NO_IDS, PIECE, Delta, Record, text_of, text_record, utf8
 from tokseam._stores.contract import Version
-from tokseam._stores.seal import Damaged
+from tokseam._stores.envelope import Damaged
 
 _PER_RECORD = 512  # What a record costs to store and replay beside its bytes, in bytes.
 _SMALL = 1 << 16

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tokseam._errors import InvalidType
 from tokseam._sessions.deltas import NEW, Rope, Span
-from tokseam._stores.seal import Damaged, seal, unseal
+from tokseam._stores.envelope import Damaged, seal, unseal
 
 NO_IDS = bytes(32)  # The fingerprint of a record that holds text alone.
 PIECE = struct.Struct("<QQ")  # Characters, and bytes of ids.

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from time import perf_counter
 
-from tokseam._checks import check_name, check_size
-from tokseam._engine.bound import BoundEngine
+from tokseam._base.checks import check_name, check_size
+from tokseam._engine.handle import BoundEngine
 from tokseam._errors import InvalidInput, InvalidType, SessionConflict, SessionNotFound, StoreError
 from tokseam._ids import TokenIds, to_bytes
 from tokseam._sessions import history
@@ -14,7 +14,7 @@ from tokseam._sessions.content import EMPTY, Content, Edited, Patch
 from tokseam._sessions.history import Saved
 from tokseam._sessions.records import NO_IDS, Record, from_snapshot
 from tokseam._stores.contract import NONCE_BYTES, Log, SessionStore, Version
-from tokseam._stores.seal import Damaged, NewerFormat
+from tokseam._stores.envelope import Damaged, NewerFormat
 
 
 class SessionRepository:

@@ -7,7 +7,8 @@ from types import TracebackType
 from typing import Any
 
 from tokseam import _chat
-from tokseam._checks import check_name, check_size, check_text
+from tokseam._base.checks import check_name, check_size, check_text
+from tokseam._base.threads import ProcessLock
 from tokseam._errors import InvalidInput, InvalidType
 from tokseam._ids import WIDTH, TokenIds
 from tokseam._sessions import history
@@ -15,7 +16,6 @@ from tokseam._sessions.content import Content, Edited, Patch
 from tokseam._sessions.history import Saved
 from tokseam._sessions.records import to_snapshot
 from tokseam._sessions.repository import SessionRepository
-from tokseam._threads import ProcessLock
 
 
 class Session:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 
 from tokseam._counters import Counters
 from tokseam._errors import StoreError
-from tokseam._stores.seal import seal, unseal
+from tokseam._stores.envelope import seal, unseal
 
 QUEUE_LIMIT = 128 * 2**20
 REST_SECONDS = 2.0  # How long a backend that failed is left alone.

@@ -12,10 +12,10 @@ from pathlib import Path, PurePath
 from typing import TypeVar
 from urllib.parse import quote
 
+from tokseam._base.forks import hold_during_forks
 from tokseam._errors import StoreError
-from tokseam._forks import hold_during_forks
 from tokseam._stores.contract import is_system_error
-from tokseam._stores.seal import Damaged
+from tokseam._stores.envelope import Damaged
 
 T = TypeVar("T")
 # By what SQLite's message holds.

@@ -14,8 +14,8 @@ from tokseam._counters import Counters
 from tokseam._errors import StoreError
 from tokseam._stores.cache import Items, SegmentCache
 from tokseam._stores.contract import Usage, is_system_error
+from tokseam._stores.envelope import FORMAT, Damaged, NewerFormat
 from tokseam._stores.logs import Change, Head, Logs, Rows
-from tokseam._stores.seal import FORMAT, Damaged, NewerFormat
 from tokseam._stores.table import Edit, Table, View
 
 SESSION_TIMEOUT = 10.0

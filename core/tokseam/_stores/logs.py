@@ -19,7 +19,7 @@ from typing import Protocol
 from tokseam._counters import Counters
 from tokseam._errors import SessionConflict, StoreError
 from tokseam._stores.contract import NONCE_BYTES, Log, Version
-from tokseam._stores.seal import Damaged, NewerFormat, seal, unseal
+from tokseam._stores.envelope import Damaged, NewerFormat, seal, unseal
 
 _HEAD = struct.Struct("<8sQ8sdd")  # epoch, count, nonce, ttl, expiry; the name follows.
 _PAST_EVERY_RECORD = 2**53

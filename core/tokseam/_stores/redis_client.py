@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from tokseam._checks import require
+from tokseam._base.checks import require
 from tokseam._errors import InvalidInput, StoreError
 from tokseam._stores.contract import is_system_error
-from tokseam._stores.seal import Damaged
+from tokseam._stores.envelope import Damaged
 
 T = TypeVar("T")
 _UNUSABLE = (

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 from tokseam._errors import StoreError
 from tokseam._stores.cache import Items
+from tokseam._stores.envelope import Damaged
 from tokseam._stores.redis_client import MEMORY, Address, Client, Memory
-from tokseam._stores.seal import Damaged
 
 T = TypeVar("T")
 TIMEOUT = 1.0

@@ -18,7 +18,7 @@ import diskcache
 
 from tokseam._errors import StoreError
 from tokseam._stores.connection import Connection
-from tokseam._stores.seal import Damaged
+from tokseam._stores.envelope import Damaged
 
 T = TypeVar("T")
 _ROWS = "SELECT CAST(key AS BLOB), CAST(ifnull(value, '') AS BLOB) FROM Cache"

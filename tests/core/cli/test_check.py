@@ -11,7 +11,7 @@ from tokenizers import pre_tokenizers
 from tests.core.render.traps import each
 from tests.support import zoo
 from tests.support.templates import template
-from tokseam._engine import fast
+from tokseam._engine.fast import engine as fast
 from tokseam._engine.pieces import PieceEncoder
 
 

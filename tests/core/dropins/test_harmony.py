@@ -10,7 +10,7 @@ from openai_harmony import Author, Conversation, Message, RenderConversationConf
 
 import tokseam
 from tests.support import corpus
-from tokseam._registry import open_shared_store
+from tokseam._engine.registry import open_shared_store
 
 
 class Counting:

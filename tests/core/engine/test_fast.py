@@ -16,7 +16,9 @@ from tests.support import corpus, zoo
 from tests.support.hostile import stock
 from tests.support.stock_work import encoded_by
 from tokseam import StatefulTokenizer, accelerate
-from tokseam._engine import fast, fast_patterns, guard
+from tokseam._engine.fast import engine as fast
+from tokseam._engine.fast import guard
+from tokseam._engine.fast import patterns as fast_patterns
 from tokseam._references.base import Ranks
 
 TEXT = corpus.transcript(1, 3000)

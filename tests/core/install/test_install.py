@@ -13,7 +13,7 @@ import tokseam
 from tests.support import corpus, zoo
 from tests.support.programs import python
 from tests.support.stock_work import encoded_by
-from tokseam._registry import open_shared_store
+from tokseam._engine.registry import open_shared_store
 
 LONG = corpus.transcript(5, 110_000)
 
@@ -171,7 +171,7 @@ def test_an_engine_that_cannot_be_built_leaves_the_app_running(monkeypatch, capl
 
     tokenizer = zoo.transformers("smollm2")
     expected = tokenizer.encode(LONG)
-    monkeypatch.setattr("tokseam._registry.Client.bind", refuse)
+    monkeypatch.setattr("tokseam._engine.registry.Client.bind", refuse)
     tokseam.install()
     assert [tokenizer.encode(LONG) for _ in range(3)] == [expected] * 3
     assert caplog.text.count("no room") == 1

@@ -12,7 +12,7 @@ from tests.released import samples
 from tests.released.wrong_ids import byte_level
 from tests.support.hostile import stock
 from tokseam import StatefulTokenizer
-from tokseam._engine import fast
+from tokseam._engine.fast import engine as fast
 from tokseam._references.panics import panics_as_errors
 
 TEXT = "1 22, 3; " * 500

@@ -15,7 +15,7 @@ from tests.support.rendering import check_same, conversation, edits, exchange, l
 from tests.support.templates import template
 from tokseam import StatefulTokenizer
 from tokseam._hooks import transformers as hooks
-from tokseam._render import intercepting, loops
+from tokseam._render import intercept, loops
 
 QWEN = {"chat_template": template("qwen3"), "add_generation_prompt": True}
 
@@ -172,7 +172,7 @@ def test_a_template_that_transformers_compiles_anew_in_mid_call(stock, tok, monk
     compiled, messages = utils._compile_jinja_template, conversation(Random(8), 30)
     for _ in range(2):
         tok.render_chat(messages, **QWEN)
-    monkeypatch.setattr(intercepting, "compiled_template", compiled)
+    monkeypatch.setattr(intercept, "compiled_template", compiled)
     monkeypatch.setattr(utils, "_compile_jinja_template", compiled.__wrapped__)
     assert check_same(stock, tok, messages, **QWEN)
 
@@ -189,7 +189,7 @@ def test_a_version_that_prepares_a_message_by_its_neighbours(stock, monkeypatch)
 
     for module in (base, utils):
         monkeypatch.setattr(module, "render_jinja_template", numbering, raising=False)
-    intercepting.prepares_messages_apart.cache_clear()
+    intercept.prepares_messages_apart.cache_clear()
     tok, source = StatefulTokenizer(stock), "{% for m in messages %}{{ m.n }} {% endfor %}"
     try:
         for messages in edits(Random(9), 6):
@@ -197,7 +197,7 @@ def test_a_version_that_prepares_a_message_by_its_neighbours(stock, monkeypatch)
                 len(messages) - 1
             )
     finally:
-        intercepting.prepares_messages_apart.cache_clear()
+        intercept.prepares_messages_apart.cache_clear()
 
 
 def test_verify_finds_a_wrong_text_and_stops_reuse(stock, monkeypatch, caplog):

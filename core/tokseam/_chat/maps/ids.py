@@ -9,7 +9,7 @@ from tokseam._chat.maps.owners import TEMPLATE, Rendering, Unmappable
 from tokseam._chat.maps.replies import written_by_the_model
 from tokseam._chat.normalizing import Sources
 from tokseam._chat.rendering import Messages, prepared_for_map
-from tokseam._engine.bound import BoundEngine
+from tokseam._engine.handle import BoundEngine
 from tokseam._ids import pack, to_bytes
 from tokseam._render.sandbox import UnsupportedConstruct
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokseam._chat.maps.footprints import Stretch, find_footprints
+from tokseam._chat.maps.text_spans import Stretch, find_footprints
 from tokseam._errors import InvalidInput
 from tokseam._messages import Json
-from tokseam._render.iterations import Iteration, iterations_of, text_of
+from tokseam._render.locate import Iteration, iterations_of, text_of
 from tokseam._render.program import Program
 
 TEMPLATE = -1

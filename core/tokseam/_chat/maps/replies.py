@@ -10,8 +10,8 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from tokseam._chat.maps.footprints import Stretch
 from tokseam._chat.maps.owners import TEMPLATE, Rendering, Unmappable
+from tokseam._chat.maps.text_spans import Stretch
 from tokseam._messages.form import text_part
 from tokseam._render.values import shared_length
 

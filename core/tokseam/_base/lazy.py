@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from tokseam._checks import require
+from tokseam._base.checks import require
 
 
 def on_first_use(

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from typing import Any
 
-from tokseam._render.intercepting import Apply, interceptor_of
+from tokseam._render.dependencies import Need
+from tokseam._render.intercept import Apply, interceptor_of
 from tokseam._render.loops import ITEMS
-from tokseam._render.needs import Need
 from tokseam._render.program import Program
-from tokseam._render.run import Run
+from tokseam._render.runtime import Run
 
 _MESSAGES, _FEW = 61, 12
 _FUNCTION = {"name": "f", "arguments": {"a": "b"}}

@@ -16,8 +16,8 @@ from tokseam._counters import Counters, Stats, stats_of, total
 from tokseam._options import DEFAULT_MEMORY_LIMIT, Options, is_disabled
 
 if TYPE_CHECKING:
-    from tokseam._engine.bound import BoundEngine
     from tokseam._engine.engine import Engine
+    from tokseam._engine.handle import BoundEngine
     from tokseam._references.base import Reference
     from tokseam._render import Renderer
     from tokseam._stores.contract import Store
@@ -55,8 +55,8 @@ class Client:
 
         Without `verify`, the caller does the checking that the option asks for.
         """
-        from tokseam._engine.bound import BoundEngine
         from tokseam._engine.engine import Engine
+        from tokseam._engine.handle import BoundEngine
 
         options = self.options if verify else self.options._replace(verify=0.0)
         key = reference.fingerprint, options.store, options.engine, self.is_disabled

@@ -6,9 +6,9 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from tokseam._base.threads import cached_property
 from tokseam._hooks.transformers import compiled_template
 from tokseam._render.values import spelled
-from tokseam._threads import cached_property
 
 if TYPE_CHECKING:
     from tokseam._render.program import Program

@@ -12,10 +12,10 @@ from jinja2.runtime import LoopContext
 from jinja2.sandbox import MAX_RANGE, safe_range
 
 from tokseam._render.compared import Compared
+from tokseam._render.dependencies import Need, Place
 from tokseam._render.keys import SEQUENCES, Keys
 from tokseam._render.loops import ITEMS, Pass, Trace, are_dicts
-from tokseam._render.needs import Need, Place
-from tokseam._render.rewriting import Loop
+from tokseam._render.rewrite import Loop
 
 
 class PlainRun:

@@ -11,7 +11,7 @@ from jinja2.visitor import NodeTransformer
 
 from tokseam._render.exits import add_exits
 from tokseam._render.program import Program
-from tokseam._render.run import PlainRun
+from tokseam._render.runtime import PlainRun
 from tokseam._render.syntax import hook, is_name
 
 _BUFFERED = nodes.Macro, nodes.CallBlock, nodes.FilterBlock, nodes.AssignBlock

@@ -7,7 +7,7 @@ texts share has the same landmarks in both. They only suggest: comparing the tex
 from collections.abc import Iterator
 
 from tokseam._cache.budget import LOCK
-from tokseam._cuts.marks import marks
+from tokseam._cuts.hints import marks
 from tokseam._engine import matching
 from tokseam._engine.encoded_text import Match, Recent
 from tokseam._engine.layout import Sizes

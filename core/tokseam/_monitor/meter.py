@@ -11,7 +11,7 @@ from functools import wraps
 from typing import Any, NamedTuple
 
 from tokseam._counters import Stats
-from tokseam._stock import Method, replacing
+from tokseam._hooks.stock import Method, replacing
 
 # Reading the CPU clock costs more than encoding a word, so words are timed by the wall's.
 _WORD = 64  # Characters.
@@ -138,9 +138,9 @@ class Meter:
             return bytearray(_LAYOUT.size)
 
 
-meter: Meter | None = None  # Set before the app starts, if a report was asked for.
+current: Meter | None = None  # Set before the app starts, if a report was asked for.
 
 
 def watched(method: Method) -> Method:
     """The method, timed if there is to be a report."""
-    return meter.watch(method) if meter else method
+    return current.watch(method) if current else method

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
-from tokseam._engine.bound import BoundEngine
 from tokseam._engine.encoder import with_frame
+from tokseam._engine.handle import BoundEngine
 from tokseam._ids import WIDTH, TokenIds, from_chunks, joined, pack
 from tokseam._references.base import Frame
 

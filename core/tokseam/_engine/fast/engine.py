@@ -9,12 +9,12 @@ from itertools import compress, pairwise
 from pathlib import Path
 from typing import Any
 
-from tokseam._checks import require
+from tokseam._base.checks import require
 from tokseam._counters import Counters
-from tokseam._engine import fast_patterns
-from tokseam._engine.guard import Guard
+from tokseam._engine.fast import patterns
+from tokseam._engine.fast.guard import Guard
+from tokseam._engine.fast.trials import trial_texts
 from tokseam._engine.pieces import Encode
-from tokseam._engine.trials import trial_texts
 from tokseam._ids import WIDTH
 from tokseam._references.base import Pipeline, Ranks, Reference
 from tokseam._references.panics import is_panic, panics_as_errors
@@ -103,7 +103,7 @@ def _from_json(loader: Any, reference: Reference, pipeline: Pipeline) -> Any:
         raise Declined("it admits only byte-level BPE")
     if any(step["type"] != "NFC" for step in pipeline.normalizers):
         raise Declined("it admits no normalizer but NFC")
-    if steps[-1].get("add_prefix_space") or not all(map(fast_patterns.is_admitted, steps[:-1])):
+    if steps[-1].get("add_prefix_space") or not all(map(patterns.is_admitted, steps[:-1])):
         raise Declined(_DISAGREE)
     serialized = reference.serialized()
     if serialized is None:
@@ -116,7 +116,7 @@ def _from_json(loader: Any, reference: Reference, pipeline: Pipeline) -> Any:
 
 
 def _from_ranks(loader: Any, ranks: Ranks) -> Any:
-    if ranks.pattern not in fast_patterns.TIKTOKEN.values():
+    if ranks.pattern not in patterns.TIKTOKEN.values():
         raise Declined(_DISAGREE)
     with tempfile.TemporaryDirectory() as folder:  # fastokens reads ranks only from a file.
         path = Path(folder, "ranks")
