@@ -173,7 +173,7 @@ def limit() -> None:
     rows = []
     for engine in ENGINES:
         tok, text = ours(engine), history(SIZE)
-        bare = tok._bound.encoder()._encode
+        bare = tok._handle.encoder()._encode
         tok.encode(text)
         floors, turns = [], []
         for _ in range(200):
@@ -276,7 +276,7 @@ def linear() -> None:
 
 def first_sight(text: str) -> list[Any]:
     tok = ours("reference")
-    tok._bound.engine.forget()
+    tok._handle.engine.forget()
     tracemalloc.start()
     try:
         seconds, ids = timed(tok.encode, text)

@@ -48,7 +48,7 @@ def edits(tok, reference, random, material, steps, size):
 
 
 def at_every_cut(tok, reference, texts):
-    encoder = tok._bound.encoder(split=False)
+    encoder = tok._handle.encoder(split=False)
     for batch in batches(texts):
         edges = [[0, *encoder.cuts.between(text, 1, len(text)), len(text)] for text in batch]
         pieces = [
@@ -62,7 +62,7 @@ def at_every_cut(tok, reference, texts):
 
 
 def through_the_guard(tok, reference, texts):
-    for batch in batches(filter(tok._bound.engine.fast.guard.admits, texts)):
+    for batch in batches(filter(tok._handle.engine.fast.guard.admits, texts)):
         for text, ids in zip(batch, tok.encode_batch(batch, add_special_tokens=False), strict=True):
             yield text, ids == stock(reference, text)
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from tokseam import _released
 from tokseam._base import forks as _forks  # noqa: F401  (It must precede every lazy import.)
-from tokseam._base.lazy import on_first_use
+from tokseam._base.lazy import lazy_exports
 from tokseam._errors import (
     InputTooLarge,
     InvalidInput,
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from tokseam._sessions.session import Session
     from tokseam._tokenizer import StatefulTokenizer
 else:
-    __getattr__, __dir__ = on_first_use(
+    __getattr__, __dir__ = lazy_exports(
         globals(),
         ChatMap="_chat.chat_map",
         Patch="_sessions.content",

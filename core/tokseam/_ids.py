@@ -12,7 +12,7 @@ from tokseam._errors import InvalidInput, InvalidType
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
-WIDTH = 4  # Bytes in an id.
+ID_BYTES = 4  # Bytes in an id.
 
 
 def pack(ids: Iterable[int]) -> bytes:
@@ -23,21 +23,21 @@ def pack(ids: Iterable[int]) -> bytes:
 class TokenIds(Sequence[int]):
     """An immutable sequence of ids. `len` is O(1); `tolist()` and `np.asarray` copy them out."""
 
-    __slots__ = ("_chunks", "_length", "_starts")
-    _chunks: Sequence[bytes]
+    __slots__ = ("_buffers", "_length", "_starts")
+    _buffers: Sequence[bytes]
     _length: int
     _starts: "array[int] | None"
 
     def __init__(self, ids: Iterable[int] = ()) -> None:
         try:
-            chunk = pack(ids)
+            buffer = pack(ids)
         except OverflowError:
             raise InvalidInput(
                 "An id must be from 0 to 2**32 - 1. Keep labels in a list."
             ) from None
         except TypeError as error:
             raise InvalidType(f"ids must be an iterable of integers: {error}.") from error
-        self._chunks, self._length, self._starts = (chunk,), len(chunk) // WIDTH, None
+        self._buffers, self._length, self._starts = (buffer,), len(buffer) // ID_BYTES, None
 
     def __len__(self) -> int:
         return self._length
@@ -48,28 +48,31 @@ class TokenIds(Sequence[int]):
     def __getitem__(self, index: slice) -> "TokenIds": ...
     def __getitem__(self, index: int | slice) -> "int | TokenIds":
         if self._starts is None:
-            self._starts = array("q", accumulate(map(len, self._chunks), initial=0))
+            self._starts = array("q", accumulate(map(len, self._buffers), initial=0))
         starts = self._starts
         if not isinstance(index, slice):
             position = as_index(index)
             if not -self._length <= position < self._length:
                 raise IndexError("token index out of range")
-            offset = position % self._length * WIDTH
+            offset = position % self._length * ID_BYTES
             at = bisect_right(starts, offset) - 1
-            return memoryview(self._chunks[at]).cast("I")[(offset - starts[at]) // WIDTH]
+            return memoryview(self._buffers[at]).cast("I")[(offset - starts[at]) // ID_BYTES]
         start, stop, step = index.indices(self._length)
         if step != 1:
-            return from_chunks([memoryview(to_bytes(self)).cast("I")[index].tobytes()])
+            return from_buffers([memoryview(to_bytes(self)).cast("I")[index].tobytes()])
         if start >= stop:
             return TokenIds()
-        first, last = bisect_right(starts, start * WIDTH) - 1, bisect_left(starts, stop * WIDTH) - 1
-        chunks = list(self._chunks[first : last + 1])
-        chunks[-1] = chunks[-1][: stop * WIDTH - starts[last]]
-        chunks[0] = chunks[0][start * WIDTH - starts[first] :]
-        return from_chunks(chunks, stop - start)
+        first, last = (
+            bisect_right(starts, start * ID_BYTES) - 1,
+            bisect_left(starts, stop * ID_BYTES) - 1,
+        )
+        buffers = list(self._buffers[first : last + 1])
+        buffers[-1] = buffers[-1][: stop * ID_BYTES - starts[last]]
+        buffers[0] = buffers[0][start * ID_BYTES - starts[first] :]
+        return from_buffers(buffers, stop - start)
 
     def __iter__(self) -> Iterator[int]:
-        return chain.from_iterable(memoryview(chunk).cast("I") for chunk in self._chunks)
+        return chain.from_iterable(memoryview(buffer).cast("I") for buffer in self._buffers)
 
     def __reversed__(self) -> Iterator[int]:
         return reversed(self.tolist())
@@ -108,7 +111,7 @@ class TokenIds(Sequence[int]):
 
         if copy is False:
             raise ValueError("TokenIds cannot become an array without a copy.")
-        ids = np.frombuffer(bytearray().join(self._chunks), np.uint32)
+        ids = np.frombuffer(bytearray().join(self._buffers), np.uint32)
         return ids if dtype is None else ids.astype(dtype, copy=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -124,23 +127,23 @@ class TokenIds(Sequence[int]):
         return memoryview(to_bytes(self)).cast("I").tolist()
 
 
-def from_chunks(chunks: Sequence[bytes], length: int | None = None) -> TokenIds:
+def from_buffers(buffers: Sequence[bytes], length: int | None = None) -> TokenIds:
     """Wrap chunks without copying them. The caller must never change the sequence afterwards."""
     ids = TokenIds.__new__(TokenIds)
-    ids._chunks, ids._starts = chunks, None
-    ids._length = sum(map(len, chunks)) // WIDTH if length is None else length
+    ids._buffers, ids._starts = buffers, None
+    ids._length = sum(map(len, buffers)) // ID_BYTES if length is None else length
     return ids
 
 
 def to_bytes(ids: TokenIds) -> bytes:
-    return b"".join(ids._chunks)
+    return b"".join(ids._buffers)
 
 
 def joined(left: TokenIds, right: TokenIds) -> TokenIds:
-    return from_chunks([*left._chunks, *right._chunks], len(left) + len(right))
+    return from_buffers([*left._buffers, *right._buffers], len(left) + len(right))
 
 
 def from_array(numbers: "array[int]") -> TokenIds:
     ids = TokenIds.__new__(TokenIds)
-    ids._chunks, ids._length, ids._starts = (numbers.tobytes(),), len(numbers), None
+    ids._buffers, ids._length, ids._starts = (numbers.tobytes(),), len(numbers), None
     return ids

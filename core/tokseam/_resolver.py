@@ -4,13 +4,13 @@ import os
 import weakref
 from collections.abc import Hashable
 
-from tokseam._engine.registry import Client
+from tokseam._engine.registry import EngineLease
 from tokseam._errors import InvalidInput
 from tokseam._hooks.stock import warn
 from tokseam._options import Location, Options
 from tokseam._references import loading, reference_for
 from tokseam._references.base import LibraryTokenizer
-from tokseam._tokenizer import StatefulTokenizer, bound_engine_of, tokenizer_on
+from tokseam._tokenizer import StatefulTokenizer, handle_of, tokenizer_on
 
 TokenizerSource = Location | LibraryTokenizer | StatefulTokenizer
 _DEFAULTS = Options()
@@ -28,7 +28,7 @@ def resolve(
     effect. They are refused if `strict`, and otherwise ignored with a warning.
     """
     if isinstance(tokenizer, StatefulTokenizer):
-        for name in _differing(options, bound_engine_of(tokenizer).options):
+        for name in _differing(options, handle_of(tokenizer).options):
             problem = f"A StatefulTokenizer has its own {name}. Pass that when you make it."
             if strict:
                 raise InvalidInput(problem)
@@ -36,11 +36,11 @@ def resolve(
         tokenizer.preload(options.preload)
         return tokenizer
     loaded = loading.load(tokenizer) if isinstance(tokenizer, str | os.PathLike) else tokenizer
-    reference, client = reference_for(loaded, borrow=True), Client(options)
-    key = reference.fingerprint, options, client.is_disabled
+    reference, lease = reference_for(loaded, borrow=True), EngineLease(options)
+    key = reference.fingerprint, options, lease.is_disabled
     known = _resolved.get(key)
-    if known is None or not reference.is_like(bound_engine_of(known).reference):
-        known = _resolved[key] = tokenizer_on(client.bind(reference))
+    if known is None or not reference.is_like(handle_of(known).reference):
+        known = _resolved[key] = tokenizer_on(lease.bind(reference))
     return known
 
 

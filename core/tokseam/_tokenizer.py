@@ -12,10 +12,10 @@ from tokseam._base.checks import check_amount, check_text, check_texts, check_tt
 from tokseam._cache.budget import Cache
 from tokseam._counters import Counters, Stats
 from tokseam._engine.engine import Engine
-from tokseam._engine.handle import BoundEngine
-from tokseam._engine.registry import Client
+from tokseam._engine.handle import EngineHandle
+from tokseam._engine.registry import EngineLease
 from tokseam._engine.stream import stream
-from tokseam._engine.truncation import encode_limited
+from tokseam._engine.truncation import encode_with_limits
 from tokseam._errors import InvalidInput, InvalidType
 from tokseam._ids import TokenIds
 from tokseam._options import (
@@ -29,11 +29,11 @@ from tokseam._options import (
 )
 from tokseam._references import copies, loading, reference_for
 from tokseam._references.base import LibraryTokenizer
-from tokseam._sessions.in_memory import InMemory
+from tokseam._sessions.in_memory import InMemorySessions
 from tokseam._sessions.repository import SessionRepository
 from tokseam._sessions.session import Session
 from tokseam._stores import open_store
-from tokseam._stores.logs import Logs
+from tokseam._stores.logs import SessionLogs
 
 _INLINE = 1024  # Characters that `aencode` encodes in about the time of a hop to a thread.
 
@@ -75,8 +75,8 @@ class StatefulTokenizer:
             fast=engine == "fast",
             disabled=is_disabled(),
         )
-        self._bound = BoundEngine(own, snapshot, options, Counters(), max_chars=max_chars)
-        self._sessions = _sessions_in_store(self._bound)
+        self._handle = EngineHandle(own, snapshot, options, Counters(), max_chars=max_chars)
+        self._sessions = _sessions_in_store(self._handle)
 
     @classmethod
     def load(cls, name_or_path: Location, **options: Any) -> Self:
@@ -103,34 +103,34 @@ class StatefulTokenizer:
     @property
     def route(self) -> str:
         """How much this tokenizer can reuse, and why."""
-        return str(self._bound.engine.route)
+        return str(self._handle.engine.route)
 
     @property
     def incremental(self) -> bool:
         """Whether parts of texts are reused, and not only whole ones."""
-        encoder = self._bound.encoder()
+        encoder = self._handle.encoder()
         return encoder.reuses and encoder.cuts is not None
 
     @property
     def engine(self) -> EngineName:
         """What encodes new text. It is the reference if the fast engine declined."""
-        encoder = self._bound.encoder()
+        encoder = self._handle.encoder()
         return "fast" if encoder.is_fast and encoder.reuses else "reference"
 
     @property
     def reference(self) -> Any:
         """The snapshot of your tokenizer, for its vocabulary and settings. Do not change it."""
-        return self._bound.reference.source
+        return self._handle.reference.source
 
     @property
     def fingerprint(self) -> str:
         """Is equal for two tokenizers only if the same call gives the same ids from both."""
-        return self._bound.engine.fingerprint.hex()
+        return self._handle.engine.fingerprint.hex()
 
     @property
     def store(self) -> str | None:
         """The store's folder, or its URL without credentials."""
-        store = self._bound.engine.store
+        store = self._handle.engine.store
         return store.location if store else None
 
     def encode(
@@ -142,12 +142,12 @@ class StatefulTokenizer:
         truncate: bool = True,
     ) -> TokenIds:
         """The text's ids. `truncate` applies any truncation and padding that the reference has."""
-        bound, split, special = self._bound, split_special_tokens, add_special_tokens
-        if type(text) is not str or len(text) > bound.max_chars:
-            text = check_text(text, bound.max_chars)
-        if truncate and bound.reference.limits:
-            return encode_limited(bound, [text], split=split, special=special)[0]
-        return bound.encoder(split=split, special=special).encode(text)
+        handle, split, special = self._handle, split_special_tokens, add_special_tokens
+        if type(text) is not str or len(text) > handle.max_chars:
+            text = check_text(text, handle.max_chars)
+        if truncate and handle.reference.limits:
+            return encode_with_limits(handle, [text], split=split, special=special)[0]
+        return handle.encoder(split=split, special=special).encode(text)
 
     def count(
         self,
@@ -157,8 +157,8 @@ class StatefulTokenizer:
         split_special_tokens: bool | None = None,
     ) -> int:
         """How many ids the text has, before any truncation or padding."""
-        encoder = self._bound.encoder(split=split_special_tokens, special=add_special_tokens)
-        return len(encoder.encode(check_text(text, self._bound.max_chars)))
+        encoder = self._handle.encoder(split=split_special_tokens, special=add_special_tokens)
+        return len(encoder.encode(check_text(text, self._handle.max_chars)))
 
     def encode_batch(
         self,
@@ -168,9 +168,9 @@ class StatefulTokenizer:
         split_special_tokens: bool | None = None,
     ) -> list[TokenIds]:
         """`encode` for each text. What is new in all of them is encoded in parallel."""
-        checked = check_texts(texts, self._bound.max_chars)
+        checked = check_texts(texts, self._handle.max_chars)
         split, special = split_special_tokens, bool(add_special_tokens)
-        return encode_limited(self._bound, checked, split=split, special=special)
+        return encode_with_limits(self._handle, checked, split=split, special=special)
 
     async def aencode(
         self,
@@ -184,7 +184,7 @@ class StatefulTokenizer:
 
         call = partial(
             self.encode,
-            check_text(text, self._bound.max_chars),
+            check_text(text, self._handle.max_chars),
             add_special_tokens=add_special_tokens,
             split_special_tokens=split_special_tokens,
         )
@@ -197,8 +197,8 @@ class StatefulTokenizer:
         """Yield ids as soon as no later chunk can change them. There is no BOS or EOS."""
         if not isinstance(chunks, Iterable):
             raise InvalidType(f"chunks must be an iterable of str, not {type(chunks).__name__}.")
-        encoder = self._bound.encoder(split=split_special_tokens)
-        return stream(encoder, chunks, self._bound.max_chars)
+        encoder = self._handle.encoder(split=split_special_tokens)
+        return stream(encoder, chunks, self._handle.max_chars)
 
     def decode(self, ids: Iterable[int], *, skip_special_tokens: bool = False) -> str:
         """The reference's text for the ids."""
@@ -207,14 +207,14 @@ class StatefulTokenizer:
         except TypeError as error:
             raise InvalidType(f"ids must be an iterable of integers: {error}.") from error
         try:
-            return self._bound.reference.decode(numbers, skip_special_tokens=skip_special_tokens)
+            return self._handle.reference.decode(numbers, skip_special_tokens=skip_special_tokens)
         except (KeyError, OverflowError) as error:
             raise InvalidInput(f"ids holds a number that is no token's id: {error}.") from error
 
     def preload(self, texts: Preload) -> None:
         """Encode system prompts, tool schemas and the like now, and never evict them."""
         given = [texts] if isinstance(texts, str) else texts
-        self._bound.preload(check_texts(given, self._bound.max_chars))
+        self._handle.preload(check_texts(given, self._handle.max_chars))
 
     def encode_chat(
         self,
@@ -228,7 +228,7 @@ class StatefulTokenizer:
     ) -> TokenIds:
         """The ids that transformers' `apply_chat_template` gives."""
         return _chat.encode(
-            self._bound,
+            self._handle,
             messages,
             tools=tools,
             add_generation_prompt=add_generation_prompt,
@@ -239,7 +239,7 @@ class StatefulTokenizer:
 
     def render_chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> str:
         """The text that `apply_chat_template` gives. Takes `encode_chat`'s options."""
-        return _chat.render(self._bound, messages, **options)
+        return _chat.render(self._handle, messages, **options)
 
     def map_chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> _chat.ChatMap:
         """`encode_chat`'s ids, with each one's message and an assistant mask. Takes its options.
@@ -248,7 +248,7 @@ class StatefulTokenizer:
         """
         from tokseam._chat.maps.ids import map_chat
 
-        return map_chat(self._bound, messages, **options)
+        return map_chat(self._handle, messages, **options)
 
     def fit_chat(
         self,
@@ -306,11 +306,11 @@ class StatefulTokenizer:
 
     def stats(self) -> Stats:
         """What this tokenizer has done and spared since it was made."""
-        return self._bound.stats()
+        return self._handle.stats()
 
     def close(self) -> None:
         """Flush the segment cache and release the store. No session is saved."""
-        if store := self._bound.engine.store:
+        if store := self._handle.engine.store:
             store.close()
 
     def __enter__(self) -> Self:
@@ -325,9 +325,9 @@ class StatefulTokenizer:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        bound, source = self._bound, self.reference
-        options = {**bound.options._asdict(), "max_chars": bound.max_chars}
-        state = {"split": bound.reference.default_split, "is_shared": bound.client is not None}
+        handle, source = self._handle, self.reference
+        options = {**handle.options._asdict(), "max_chars": handle.max_chars}
+        state = {"split": handle.reference.default_split, "is_shared": handle.lease is not None}
         return _unpickle, (type(self), source, copies.scores_of(source), options, state)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -338,26 +338,26 @@ class StatefulTokenizer:
         return f"<StatefulTokenizer over {type(self.reference).__name__}, {self.route}>"
 
 
-def bound_engine_of(tokenizer: StatefulTokenizer) -> BoundEngine:
+def handle_of(tokenizer: StatefulTokenizer) -> EngineHandle:
     """The inside of a tokenizer, for the rest of the core."""
-    return tokenizer._bound
+    return tokenizer._handle
 
 
 def options_of(tokenizer: StatefulTokenizer) -> Options:
-    return bound_engine_of(tokenizer).options
+    return handle_of(tokenizer).options
 
 
-def limit_stretches(tokenizer: StatefulTokenizer, chars: int) -> None:
+def limit_uncut_length(tokenizer: StatefulTokenizer, chars: int) -> None:
     """From now on, refuse a text of which more than so much would be encoded in one piece."""
-    bound_engine_of(tokenizer).limit_stretches(chars)
+    handle_of(tokenizer).limit_uncut_length(chars)
 
 
 def tokenizer_on(
-    bound: BoundEngine, sessions: SessionRepository | None = None
+    handle: EngineHandle, sessions: SessionRepository | None = None
 ) -> StatefulTokenizer:
     """A tokenizer on an engine that exists already."""
     tokenizer = StatefulTokenizer.__new__(StatefulTokenizer)
-    tokenizer._bound, tokenizer._sessions = bound, sessions or _sessions_in_store(bound)
+    tokenizer._handle, tokenizer._sessions = handle, sessions or _sessions_in_store(handle)
     return tokenizer
 
 
@@ -366,30 +366,30 @@ def with_sessions_in_memory(tokenizer: StatefulTokenizer, *, evictable: bool) ->
 
     If `evictable` they count toward `memory_limit`, and may go. Otherwise they never do.
     """
-    bound = bound_engine_of(tokenizer)
-    cache = bound.engine.cache if evictable else Cache(math.inf)
-    logs = Logs(InMemory(cache, bound.engine.owner), "memory", bound.counters)
-    return tokenizer_on(bound, SessionRepository(bound, logs, "memory"))
+    handle = handle_of(tokenizer)
+    cache = handle.engine.cache if evictable else Cache(math.inf)
+    logs = SessionLogs(InMemorySessions(cache, handle.engine.owner), "memory", handle.counters)
+    return tokenizer_on(handle, SessionRepository(handle, logs, "memory"))
 
 
 def exact_chat_text(
     tokenizer: StatefulTokenizer, messages: Sequence[Mapping[str, Any]], /, **options: Any
 ) -> str:
     """`render_chat`, which raises `NoSuchText` unless the text's ids are `encode_chat`'s."""
-    return _chat.exact_text(bound_engine_of(tokenizer), messages, **options)
+    return _chat.exact_text(handle_of(tokenizer), messages, **options)
 
 
 def nearest_chat_text(
     tokenizer: StatefulTokenizer, messages: Sequence[Mapping[str, Any]], /, **options: Any
 ) -> str:
     """`exact_chat_text`, which only warns of a tokenizer whose own code gives other ids."""
-    return _chat.nearest_text(bound_engine_of(tokenizer), messages, **options)
+    return _chat.nearest_text(handle_of(tokenizer), messages, **options)
 
 
-def _sessions_in_store(bound: BoundEngine) -> SessionRepository:
-    store = bound.engine.store
+def _sessions_in_store(handle: EngineHandle) -> SessionRepository:
+    store = handle.engine.store
     return SessionRepository(
-        bound, store.sessions if store else None, store.location if store else ""
+        handle, store.sessions if store else None, store.location if store else ""
     )
 
 
@@ -408,5 +408,5 @@ def _unpickle(
         source.encode_special_tokens = state["split"]
     if not state["is_shared"]:
         return cls(source, **options)
-    client = Client(Options(*(options[name] for name in Options._fields)))
-    return tokenizer_on(client.bind(reference_for(source, borrow=True)))
+    lease = EngineLease(Options(*(options[name] for name in Options._fields)))
+    return tokenizer_on(lease.bind(reference_for(source, borrow=True)))

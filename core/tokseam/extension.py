@@ -6,7 +6,7 @@ name is imported on first use, since their patches are loaded before an app star
 
 from typing import TYPE_CHECKING
 
-from tokseam._base.lazy import on_first_use
+from tokseam._base.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from tokseam._base.checks import check_ttl, require
@@ -16,18 +16,23 @@ if TYPE_CHECKING:
     from tokseam._chat import NoSuchText, Window, shows_tools
     from tokseam._cli.files import read_text
     from tokseam._cli.terminal import MODEL_HELP, EngineOption, complain
-    from tokseam._dropins.counting import own_ids_function
-    from tokseam._dropins.subclasses import same_name_namespace
+    from tokseam._dropins.counting import bare_encoder
+    from tokseam._dropins.subclasses import class_identity
     from tokseam._dropins.tiktoken import for_counting, is_stock_encode
     from tokseam._embeddings import CACHE_LIMIT, MAX_EMBED_LEN, Embedder, window_of
-    from tokseam._engine.registry import Client, shared_memo
+    from tokseam._engine.registry import EngineLease, shared_memo
     from tokseam._errors import InvalidType
     from tokseam._hooks.stock import Method, origin_of, replacing, stock_of, warn
-    from tokseam._hooks.transformers import has_backend, length_named_by, require_support, supports
+    from tokseam._hooks.transformers import (
+        has_backend,
+        model_max_length_of,
+        require_support,
+        supports,
+    )
     from tokseam._install.import_hook import PatchPoint
     from tokseam._install.installation import installation
-    from tokseam._messages import Unreadable, as_json, read, read_tools, texts_of
-    from tokseam._messages.estimate import tokens_beside_messages, tokens_by_bytes, tokens_of
+    from tokseam._messages import InvalidMessage, as_json, read, read_tools, texts_of
+    from tokseam._messages.estimate import estimate_from_bytes, overhead_tokens, tokens_of
     from tokseam._monitor.meter import watched
     from tokseam._monitor.verify import is_due, report_mismatch
     from tokseam._options import (
@@ -42,13 +47,13 @@ if TYPE_CHECKING:
     from tokseam._resolver import TokenizerSource, resolve
     from tokseam._tokenizer import (
         exact_chat_text,
-        limit_stretches,
+        limit_uncut_length,
         nearest_chat_text,
         options_of,
         with_sessions_in_memory,
     )
 else:
-    __getattr__, __dir__ = on_first_use(
+    __getattr__, __dir__ = lazy_exports(
         globals(),
         TieredCache="_cache.tiered",
         NoSuchText="_chat",
@@ -61,8 +66,8 @@ else:
         MODEL_HELP="_cli.terminal",
         EngineOption="_cli.terminal",
         complain="_cli.terminal",
-        own_ids_function="_dropins.counting",
-        same_name_namespace="_dropins.subclasses",
+        bare_encoder="_dropins.counting",
+        class_identity="_dropins.subclasses",
         for_counting="_dropins.tiktoken",
         is_stock_encode="_dropins.tiktoken",
         CACHE_LIMIT="_embeddings",
@@ -75,13 +80,13 @@ else:
         installation="_install.installation",
         Window="_chat",
         shows_tools="_chat",
-        Unreadable="_messages",
+        InvalidMessage="_messages",
         as_json="_messages",
         read="_messages",
         read_tools="_messages",
         texts_of="_messages",
-        tokens_beside_messages="_messages.estimate",
-        tokens_by_bytes="_messages.estimate",
+        overhead_tokens="_messages.estimate",
+        estimate_from_bytes="_messages.estimate",
         tokens_of="_messages.estimate",
         watched="_monitor.meter",
         DEFAULT_MEMORY_LIMIT="_options",
@@ -91,7 +96,7 @@ else:
         Preload="_options",
         is_disabled="_options",
         from_pretrained="_references.loading",
-        Client="_engine.registry",
+        EngineLease="_engine.registry",
         shared_memo="_engine.registry",
         TokenizerSource="_resolver",
         resolve="_resolver",
@@ -104,8 +109,8 @@ else:
         cached_property="_base.threads",
         exact_chat_text="_tokenizer",
         nearest_chat_text="_tokenizer",
-        length_named_by="_hooks.transformers",
-        limit_stretches="_tokenizer",
+        model_max_length_of="_hooks.transformers",
+        limit_uncut_length="_tokenizer",
         options_of="_tokenizer",
         with_sessions_in_memory="_tokenizer",
         is_due="_monitor.verify",
@@ -117,10 +122,11 @@ __all__ = [
     "DEFAULT_MEMORY_LIMIT",
     "MAX_EMBED_LEN",
     "MODEL_HELP",
-    "Client",
     "Embedder",
+    "EngineLease",
     "EngineName",
     "EngineOption",
+    "InvalidMessage",
     "InvalidType",
     "Location",
     "Method",
@@ -131,13 +137,15 @@ __all__ = [
     "ProcessLock",
     "TieredCache",
     "TokenizerSource",
-    "Unreadable",
     "Window",
     "as_json",
+    "bare_encoder",
     "cached_property",
     "check_ttl",
+    "class_identity",
     "complain",
     "digest",
+    "estimate_from_bytes",
     "exact_chat_text",
     "for_counting",
     "from_pretrained",
@@ -146,13 +154,13 @@ __all__ = [
     "is_disabled",
     "is_due",
     "is_stock_encode",
-    "length_named_by",
-    "limit_stretches",
+    "lazy_exports",
+    "limit_uncut_length",
+    "model_max_length_of",
     "nearest_chat_text",
-    "on_first_use",
     "options_of",
     "origin_of",
-    "own_ids_function",
+    "overhead_tokens",
     "read",
     "read_text",
     "read_tools",
@@ -161,14 +169,11 @@ __all__ = [
     "require",
     "require_support",
     "resolve",
-    "same_name_namespace",
     "shared_memo",
     "shows_tools",
     "stock_of",
     "supports",
     "texts_of",
-    "tokens_beside_messages",
-    "tokens_by_bytes",
     "tokens_of",
     "warn",
     "watched",

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokseam._errors import InvalidInput, InvalidType
-from tokseam._ids import TokenIds, from_chunks
+from tokseam._ids import TokenIds, from_buffers
 
 __all__ = ["Expanded", "Placeholder", "expand", "find_matches", "locate"]
 
@@ -55,7 +55,7 @@ def find_matches(ids: _Ids, target: _Ids, start: int = 0) -> Iterator[range]:
         raise InvalidType(f"start must be an integer, not {type(start).__name__}.")
     if start < 0:
         raise InvalidInput(f"start must not be negative, and is {start}.")
-    spelling = _Spelling(_array(ids, "ids"))
+    spelling = _IdsAsString(_array(ids, "ids"))
     return _matches(spelling.text, spelling.of(_array(target, "target")), index(start))
 
 
@@ -66,7 +66,7 @@ def expand(ids: _Ids, placeholders: Mapping[str, Placeholder]) -> Expanded:
     start at the same id, the longer wins.
     """
     numbers, queues = _array(ids, "ids"), _queues(placeholders)
-    spelling = _Spelling(numbers)
+    spelling = _IdsAsString(numbers)
     needles = {target: spelling.of(np.array(target, np.int64)) for target in queues}
     found = list(_scan(spelling.text, needles))
     for target, queue in queues.items():
@@ -90,12 +90,12 @@ def expand(ids: _Ids, placeholders: Mapping[str, Placeholder]) -> Expanded:
     packed = joined.astype(np.uint32)
     if (packed != joined).any():
         raise InvalidInput(f"The result would hold {joined[packed != joined][0]}, which is no id.")
-    return Expanded(from_chunks([packed.tobytes()]), ranges)
+    return Expanded(from_buffers([packed.tobytes()]), ranges)
 
 
 def locate(ids: _Ids, placeholders: Mapping[str, Placeholder]) -> dict[str, list[range]]:
     """Each item's range in ids that are already expanded, such as a processor's `input_ids`."""
-    spelling, queues = _Spelling(_array(ids, "ids")), _queues(placeholders)
+    spelling, queues = _IdsAsString(_array(ids, "ids")), _queues(placeholders)
     ranges: dict[str, list[range]] = {name: [] for name in placeholders}
     needles: dict[tuple[int, ...], str] = {}
     sizes: dict[tuple[int, ...], int] = {}
@@ -136,7 +136,7 @@ def locate(ids: _Ids, placeholders: Mapping[str, Placeholder]) -> dict[str, list
     return ranges
 
 
-class _Spelling:
+class _IdsAsString:
     """A string with one character for each id, and the same spelling for what is sought in it."""
 
     def __init__(self, ids: _Array) -> None:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tokseam.extension import on_first_use
+from tokseam.extension import lazy_exports
 
 if TYPE_CHECKING:
     from tokseam_langchain._counting.wrap import wrap
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tokseam_langchain.llms import TokseamLLM
     from tokseam_langchain.middleware import StableWindowMiddleware
 else:
-    __getattr__, __dir__ = on_first_use(
+    __getattr__, __dir__ = lazy_exports(
         globals(),
         needs=("langchain_core", "langchain"),
         CallReport="callbacks",

@@ -21,7 +21,7 @@ _SIDE_NODE = re.compile(
 )
 
 
-class Latest(OrderedDict[K, V]):
+class BoundedDict(OrderedDict[K, V]):
     """A cancelled run may never end, so only the latest entries are kept."""
 
     def put(self, key: K, value: V) -> None:
@@ -31,14 +31,16 @@ class Latest(OrderedDict[K, V]):
             self.popitem(last=False)
 
 
-class Conversations:
+class ConversationNames:
     """Learns from the runs that start and end around the model calls."""
 
     def __init__(self) -> None:
-        self._in_tools: Latest[UUID | None, str | None] = (
-            Latest()
+        self._in_tools: BoundedDict[UUID | None, str | None] = (
+            BoundedDict()
         )  # With the name that the tool got.
-        self._graphs: Latest[str, list[str]] = Latest()  # The subgraph that holds a conversation.
+        self._graphs: BoundedDict[str, list[str]] = (
+            BoundedDict()
+        )  # The subgraph that holds a conversation.
 
     def start_tool(self, run: UUID, event: Mapping[str, Any]) -> None:
         self._in_tools.put(run, _name_in(event.get("metadata") or {}))

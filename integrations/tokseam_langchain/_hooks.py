@@ -19,8 +19,8 @@ PROVIDERS = {
     "langchain_google_genai.chat_models.ChatGoogleGenerativeAI": "get_num_tokens",
 }
 GEMINI_LLM = "langchain_google_genai.llms.GoogleGenerativeAI"  # Its `client` is the chat model.
-TOWARD_COUNT_TOKENS = ("_client", "client", "beta", "messages", "models")
-NAMING_THE_SERVER = (
+PATH_TO_COUNT_TOKENS = ("_client", "client", "beta", "messages", "models")
+SERVER_ATTRIBUTES = (
     *("anthropic_api_url", "default_headers"),
     *("base_url", "vertexai", "project", "location", "additional_headers"),
 )

@@ -14,12 +14,12 @@ from tokseam.extension import Method, PatchPoint, installation
 def _remembering(stock: Method) -> Method:
     @wraps(stock)
     def get_num_tokens_from_messages(self: Any, messages: Any, *args: Any, **kwargs: Any) -> Any:
-        client = installation.client
-        if client is None or sys.is_finalizing():  # Then nothing can be imported any more.
+        lease = installation.lease
+        if lease is None or sys.is_finalizing():  # Then nothing can be imported any more.
             return stock(self, messages, *args, **kwargs)
         from tokseam_langchain._counting.memo import count_messages
 
-        return count_messages(client, stock, self, messages, *args, **kwargs)
+        return count_messages(lease, stock, self, messages, *args, **kwargs)
 
     return get_num_tokens_from_messages
 

@@ -27,7 +27,7 @@ from tokseam.extension import (
     resolve,
     with_sessions_in_memory,
 )
-from tokseam_langchain._conversations import Conversations, Latest
+from tokseam_langchain._conversations import BoundedDict, ConversationNames
 from tokseam_langchain._counting.prompt import template_arguments
 from tokseam_langchain._messages import to_openai, tool_schemas
 
@@ -49,7 +49,7 @@ class CallReport:
     saved: bool
 
 
-class _Call(NamedTuple):
+class _RunningCall(NamedTuple):
     name: str | None
     prompt: str | list[BaseMessage]
     parameters: dict[str, Any]
@@ -92,8 +92,8 @@ class TokseamCallbackHandler(BaseCallbackHandler):
         self._in_memory = with_sessions_in_memory(self.tokenizer, evictable=True)
         self.reports: deque[CallReport] = deque(maxlen=_REPORTS)
         self._template, self._ttl, self._on_report = chat_template, ttl, on_report
-        self._running: Latest[UUID, _Call] = Latest()
-        self._conversations = Conversations()
+        self._running: BoundedDict[UUID, _RunningCall] = BoundedDict()
+        self._conversations = ConversationNames()
         self._lock = ProcessLock()
 
     def on_chat_model_start(
@@ -151,9 +151,9 @@ class TokseamCallbackHandler(BaseCallbackHandler):
 
     def _start(self, run_id: UUID, prompt: str | list[BaseMessage], event: dict[str, Any]) -> None:
         name = self._conversations.name_of(event)
-        self._running.put(run_id, _Call(name, prompt, event.get("invocation_params") or {}))
+        self._running.put(run_id, _RunningCall(name, prompt, event.get("invocation_params") or {}))
 
-    def _texts(self, call: _Call, response: LLMResult) -> tuple[str, str]:
+    def _texts(self, call: _RunningCall, response: LLMResult) -> tuple[str, str]:
         """The prompt, and the conversation once the reply has joined it."""
         replies = [choices[0] for choices in response.generations[:1] if choices]
         if isinstance(call.prompt, str):

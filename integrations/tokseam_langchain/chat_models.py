@@ -19,15 +19,21 @@ from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from tokseam import InvalidInput
-from tokseam.extension import length_named_by, nearest_chat_text, require_support, shows_tools, warn
+from tokseam.extension import (
+    model_max_length_of,
+    nearest_chat_text,
+    require_support,
+    shows_tools,
+    warn,
+)
 from tokseam_langchain._counting.prompt import count_prompt
 from tokseam_langchain._messages import to_openai, tool_schemas
-from tokseam_langchain._models.base import TakesIds
-from tokseam_langchain._models.contract import Request
-from tokseam_langchain._models.errors import sorted_for_langchain
+from tokseam_langchain._models.base import TokenIdsModel
+from tokseam_langchain._models.contract import GenerationRequest
+from tokseam_langchain._models.errors import as_langchain_errors
 from tokseam_langchain._models.formats import ReplyFormat
 from tokseam_langchain._models.reply_templates import LFM2_CALL
-from tokseam_langchain._models.turn import Turn
+from tokseam_langchain._models.turn import ReplyAssembler
 
 # What the tokenizer holds, beside its fingerprint, that shapes a prompt or the reading of a reply.
 _SHAPING = (
@@ -51,7 +57,7 @@ class _Binding(RunnableBinding[LanguageModelInput, AIMessage]):
         return int(bound.get_num_tokens_from_messages(messages, tools, **options))
 
 
-class ChatTokseam(BaseChatModel, TakesIds):
+class ChatTokseam(BaseChatModel, TokenIdsModel):
     """A chat model on a server at `base_url`, or a transformers model in this process.
 
     It renders the tokenizer's chat template, encodes what is new, and parses the reply.
@@ -195,7 +201,7 @@ class ChatTokseam(BaseChatModel, TakesIds):
         **kwargs: Any,
     ) -> ChatResult:
         request, turn = await asyncio.to_thread(self._begin, messages, stop, kwargs)
-        with sorted_for_langchain():
+        with as_langchain_errors():
             async with aclosing(self._backend.astream(request)) as items:
                 async for item in items:
                     turn.take(item)
@@ -218,20 +224,22 @@ class ChatTokseam(BaseChatModel, TakesIds):
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
         request, turn = await asyncio.to_thread(self._begin, messages, stop, kwargs)
-        with sorted_for_langchain():
+        with as_langchain_errors():
             async with aclosing(self._backend.astream(request)) as items:
                 async for item in items:
                     for chunk in turn.take(item):
                         yield chunk
 
-    def _run(self, request: Request, turn: Turn) -> Iterator[ChatGenerationChunk]:
-        with sorted_for_langchain(), closing(self._backend.stream(request)) as items:
+    def _run(
+        self, request: GenerationRequest, turn: ReplyAssembler
+    ) -> Iterator[ChatGenerationChunk]:
+        with as_langchain_errors(), closing(self._backend.stream(request)) as items:
             for item in items:
                 yield from turn.take(item)
 
     def _begin(
         self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]
-    ) -> tuple[Request, Turn]:
+    ) -> tuple[GenerationRequest, ReplyAssembler]:
         options.pop("stream", None)  # LangChain's own switch, which it passes on.
         options = self._options(options)
         session, one_call = self._session_of(options), not options.pop("parallel_tool_calls", True)
@@ -256,7 +264,9 @@ class ChatTokseam(BaseChatModel, TakesIds):
 
         request = self._request(ids, stop, options, format_.markers if format_ else None)
         reader = format_.reader(text or tok.decode(ids[-_TAIL:]), tools) if format_ else None
-        return request, Turn(options.get("model", self._backend.name), reader, one_call, record)
+        return request, ReplyAssembler(
+            options.get("model", self._backend.name), reader, one_call, record
+        )
 
     def _rendering(self, options: dict[str, Any]) -> tuple[dict[str, Any], ReplyFormat | None]:
         """The template's options and the format of replies. It takes its part out of `options`."""
@@ -277,7 +287,7 @@ class ChatTokseam(BaseChatModel, TakesIds):
         private = self.__pydantic_private__ or {}
         if "_format" not in private:  # LangChain's validators ask before there is a backend.
             return None
-        context = self._backend.context() or length_named_by(self.tokenizer.reference)
+        context = self._backend.context() or model_max_length_of(self.tokenizer.reference)
         calls = bool(self._format and self._format.has_calls)
         return {
             **({"max_input_tokens": context} if context else {}),

@@ -11,12 +11,12 @@ from langchain_core.outputs import Generation, GenerationChunk, LLMResult
 from pydantic import ConfigDict
 
 from tokseam import Session
-from tokseam_langchain._models.base import TakesIds
-from tokseam_langchain._models.contract import Finish, Request
-from tokseam_langchain._models.errors import sorted_for_langchain
+from tokseam_langchain._models.base import TokenIdsModel
+from tokseam_langchain._models.contract import Finish, GenerationRequest
+from tokseam_langchain._models.errors import as_langchain_errors
 
 
-class TokseamLLM(BaseLLM, TakesIds):
+class TokseamLLM(BaseLLM, TokenIdsModel):
     """Continues a text, on a server at `base_url` or with a transformers model in this process."""
 
     model_config = ConfigDict(extra="forbid")
@@ -51,7 +51,7 @@ class TokseamLLM(BaseLLM, TakesIds):
         **kwargs: Any,
     ) -> Iterator[GenerationChunk]:
         call = self._begin(prompt, stop, kwargs)
-        with sorted_for_langchain(), closing(self._backend.stream(call.request)) as items:
+        with as_langchain_errors(), closing(self._backend.stream(call.request)) as items:
             for item in items:
                 chunk = call.take(item)
                 if run_manager:
@@ -66,7 +66,7 @@ class TokseamLLM(BaseLLM, TakesIds):
         **kwargs: Any,
     ) -> AsyncIterator[GenerationChunk]:
         call = await asyncio.to_thread(self._begin, prompt, stop, kwargs)
-        with sorted_for_langchain():
+        with as_langchain_errors():
             async with aclosing(self._backend.astream(call.request)) as items:
                 async for item in items:
                     chunk = call.take(item)
@@ -107,7 +107,9 @@ class TokseamLLM(BaseLLM, TakesIds):
 class _Completion:
     """One call: its request, and its backend's output as chunks."""
 
-    def __init__(self, request: Request, prompt: str, session: Session | None, name: str) -> None:
+    def __init__(
+        self, request: GenerationRequest, prompt: str, session: Session | None, name: str
+    ) -> None:
         self.request, self._texts, self._session, self._name = request, [prompt], session, name
 
     def take(self, item: str | Finish) -> GenerationChunk:

@@ -25,8 +25,8 @@ class _Counting:
 def _without_lists(stock: Method) -> Method:
     @wraps(stock)
     def _token_count_for_messages(self: Any, messages: Any) -> Any:
-        client = installation.client
-        ids = for_counting(self.tokenizer_fn, client) if client else None
+        lease = installation.lease
+        ids = for_counting(self.tokenizer_fn, lease) if lease else None
         return stock(_Counting(self, ids) if ids else self, messages)
 
     return _token_count_for_messages

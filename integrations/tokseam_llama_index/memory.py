@@ -11,7 +11,7 @@ from llama_index.core.storage.chat_store import BaseChatStore
 from llama_index.core.tools import BaseTool, FunctionTool
 from pydantic import Field
 
-from tokseam.extension import Window, read_tools, tokens_beside_messages
+from tokseam.extension import Window, overhead_tokens, read_tools
 from tokseam_llama_index._agents import AgentRun
 from tokseam_llama_index._hooks import is_default_tokenizer
 from tokseam_llama_index.tokenizer import TokseamTokenizer
@@ -108,7 +108,7 @@ class StableWindowMemory(ChatMemoryBuffer):
             [*before, *history, *after],
             None,
             count,
-            fixed=reserved + tokens_beside_messages(tools, count),
+            fixed=reserved + overhead_tokens(tools, count),
         )
         return kept[len(before) : len(kept) - len(after)]
 

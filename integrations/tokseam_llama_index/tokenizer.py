@@ -12,7 +12,7 @@ from tokseam.extension import (
     Options,
     Preload,
     TokenizerSource,
-    own_ids_function,
+    bare_encoder,
     resolve,
 )
 from tokseam_llama_index._hooks import default_encoding
@@ -44,7 +44,7 @@ class TokseamTokenizer:
         self._options = Options.of(store, engine, verify, memory_limit, preload)
         given = default_encoding() if tokenizer is None else tokenizer
         self._tokenizer = resolve(given, self._options, strict=False)
-        self._ids = own_ids_function(self._tokenizer)
+        self._ids = bare_encoder(self._tokenizer)
 
     def __call__(self, text: str) -> TokenIds:
         return self.encode(text)

@@ -8,14 +8,14 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from tokseam import StatefulTokenizer
-from tokseam.extension import length_named_by
-from tokseam_server._settings import Settings
+from tokseam.extension import model_max_length_of
+from tokseam_server._settings import ServiceSettings
 
 _LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 
-def window_of(tok: StatefulTokenizer, settings: Settings) -> int | None:
+def window_of(tok: StatefulTokenizer, settings: ServiceSettings) -> int | None:
     """The context length: the operator's, or as in vLLM the model's, or else the tokenizer's."""
     if settings.max_model_len:
         return settings.max_model_len
@@ -29,10 +29,10 @@ def window_of(tok: StatefulTokenizer, settings: Settings) -> int | None:
             config = config.get("text_config") or config
             if lengths := [config[key] for key in _LENGTHS if isinstance(config.get(key), int)]:
                 return int(min(lengths))
-    return length_named_by(tok.reference)
+    return model_max_length_of(tok.reference)
 
 
-def routes(tok: StatefulTokenizer, settings: Settings, window: int | None) -> APIRouter:
+def routes(tok: StatefulTokenizer, settings: ServiceSettings, window: int | None) -> APIRouter:
     router, source, created = APIRouter(), tok.reference, int(time.time())
 
     @router.get("/v1/models")

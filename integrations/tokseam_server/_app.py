@@ -7,22 +7,26 @@ from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from tokseam import StatefulTokenizer, __version__
-from tokseam.extension import limit_stretches, options_of
+from tokseam.extension import limit_uncut_length, options_of
 from tokseam_server import _about, _embeddings, _errors, _sessions, _tokens
 from tokseam_server._metrics import Metrics, TimingMiddleware
 from tokseam_server._middleware import AuthAndSizeMiddleware
-from tokseam_server._settings import STRETCH, WHOLE_TEXT, Settings
+from tokseam_server._settings import (
+    DEFAULT_MAX_UNCUT_CHARS,
+    DEFAULT_MAX_WHOLE_TEXT_CHARS,
+    ServiceSettings,
+)
 
 
 def build(
-    tok: StatefulTokenizer, settings: Settings, on_stop: Callable[[], object] = object
+    tok: StatefulTokenizer, settings: ServiceSettings, on_stop: Callable[[], object] = object
 ) -> FastAPI:
     """`on_stop` is called once requests have ended, before the store is closed."""
     name, prefix = settings.embedding_model, settings.embedding_prefix
     embedder = _embeddings.Model(name, prefix, options_of(tok)) if name else None
     for each in (tok, embedder.tokenizer) if embedder else (tok,):
-        usual = STRETCH if each.incremental else WHOLE_TEXT
-        limit_stretches(each, settings.max_stretch or usual)
+        usual = DEFAULT_MAX_UNCUT_CHARS if each.incremental else DEFAULT_MAX_WHOLE_TEXT_CHARS
+        limit_uncut_length(each, settings.max_stretch or usual)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:

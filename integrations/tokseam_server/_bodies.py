@@ -10,10 +10,10 @@ from fastapi import Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from tokseam import InputTooLarge, InvalidInput, StatefulTokenizer, TokenIds
-from tokseam.extension import NoSuchText, Unreadable, exact_chat_text, read
+from tokseam.extension import InvalidMessage, NoSuchText, exact_chat_text, read
 from tokseam_server import _vllm
 from tokseam_server._errors import ApiError
-from tokseam_server._settings import Settings
+from tokseam_server._settings import ServiceSettings
 
 # Arguments of the rendering itself, which a template's variables must not override.
 _RESERVED = frozenset(
@@ -54,7 +54,7 @@ class Chat(Body):
     documents: Any = None
 
     def text_or_messages(
-        self, text: str | None, field: str, tok: StatefulTokenizer, settings: Settings
+        self, text: str | None, field: str, tok: StatefulTokenizer, settings: ServiceSettings
     ) -> str:
         """The text that was sent, or the one that has the messages' ids. Raises `NoSuchText`."""
         if (text is None) == (self.messages is None):
@@ -64,12 +64,14 @@ class Chat(Body):
         with _template_errors():
             return whole_characters(self._through(partial(exact_chat_text, tok), tok, settings))
 
-    def ids(self, tok: StatefulTokenizer, settings: Settings) -> TokenIds:
+    def ids(self, tok: StatefulTokenizer, settings: ServiceSettings) -> TokenIds:
         """The messages' ids, for a tokenizer under which no text has them."""
         with _template_errors():
             return self._through(tok.encode_chat, tok, settings)
 
-    def _through(self, render: Callable[..., T], tok: StatefulTokenizer, settings: Settings) -> T:
+    def _through(
+        self, render: Callable[..., T], tok: StatefulTokenizer, settings: ServiceSettings
+    ) -> T:
         """vLLM's way. Where vLLM would refuse, or lose text, the messages are adapted instead."""
         options, messages = self._options(settings), self.messages or []
         template = options["chat_template"] or getattr(tok.reference, "chat_template", None)
@@ -104,7 +106,7 @@ class Chat(Body):
                     return adapted(render)
         return result
 
-    def _options(self, settings: Settings) -> dict[str, Any]:
+    def _options(self, settings: ServiceSettings) -> dict[str, Any]:
         given = self.chat_template_kwargs or {}
         options = {name: value for name, value in given.items() if name not in _OVERRIDDEN}
         template = self.chat_template
@@ -139,7 +141,7 @@ def _template_errors() -> Iterator[None]:
         yield
     except (ApiError, NoSuchText, InputTooLarge):
         raise
-    except Unreadable as error:
+    except InvalidMessage as error:
         raise ApiError(400, str(error), error.field) from None
     except Exception as error:  # A template raises whatever its author chose.
         raise ApiError(400, f"{error!s:.1000}", "messages") from None

@@ -19,7 +19,7 @@ from tokseam.extension import (
     read_text,
     require,
 )
-from tokseam_server._settings import Settings
+from tokseam_server._settings import ServiceSettings
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -47,7 +47,9 @@ def serve(
     api_key: Annotated[
         str | None, typer.Option(envvar="TOKSEAM_API_KEY", help="Require this bearer token.")
     ] = None,
-    max_body: Annotated[int, typer.Option(min=1, help="Bytes in a request.")] = Settings.max_body,
+    max_body: Annotated[
+        int, typer.Option(min=1, help="Bytes in a request.")
+    ] = ServiceSettings.max_body,
     max_stretch: Annotated[
         int | None, typer.Option(min=2**14, help="Characters in a row with no place to cut them.")
     ] = None,
@@ -87,7 +89,7 @@ def serve(
     require("fastapi", "server")
     if not host.strip():
         raise InvalidInput("--host is blank. Pass an address, such as 127.0.0.1.")
-    settings = Settings(
+    settings = ServiceSettings(
         model_names=[model, *(served_model_name or [])],
         api_key=api_key,
         max_body=max_body,
@@ -147,7 +149,7 @@ def _build(plan: dict[str, Any]) -> "FastAPI":
     if options.store and not os.path.isabs(options.store):
         url, _, query = options.store.partition("?")  # The user's own comes later, and so wins.
         options = options._replace(store=f"{url}?cache_timeout={_CACHE_TIMEOUT}&{query}")
-    return build(resolve(plan["model"], options), Settings(**plan["settings"]), _exit_soon)
+    return build(resolve(plan["model"], options), ServiceSettings(**plan["settings"]), _exit_soon)
 
 
 def _exit_soon() -> None:

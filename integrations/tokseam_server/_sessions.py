@@ -18,7 +18,7 @@ from tokseam import Patch, Session, SessionConflict, SessionNotFound, StatefulTo
 from tokseam.extension import with_sessions_in_memory
 from tokseam_server._bodies import Body, Chat, Text, reply
 from tokseam_server._errors import ApiError, errors_as
-from tokseam_server._settings import Settings
+from tokseam_server._settings import ServiceSettings
 
 _LOCKS = 256
 _TRIES = 20
@@ -67,7 +67,7 @@ class State(BaseModel):
     text: str | None
 
 
-def routes(tok: StatefulTokenizer, settings: Settings) -> APIRouter:
+def routes(tok: StatefulTokenizer, settings: ServiceSettings) -> APIRouter:
     unshared = settings.workers > 1 and tok.store is None
     if tok.store is None:
         tok = with_sessions_in_memory(tok, evictable=False)

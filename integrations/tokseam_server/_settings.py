@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from tokseam import InvalidInput
 
 # A library takes some hundred bytes for each character that it has to encode in one piece.
-STRETCH = 2**20  # Characters with no cut among them,
-WHOLE_TEXT = 2**23  # and in a text, if the tokenizer has no cuts at all.
+DEFAULT_MAX_UNCUT_CHARS = 2**20  # Characters with no cut among them,
+DEFAULT_MAX_WHOLE_TEXT_CHARS = 2**23  # and in a text, if the tokenizer has no cuts at all.
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServiceSettings:
     model_names: Sequence[str]
     api_key: str | None = field(default=None, repr=False)
     max_body: int = 32 * 2**20

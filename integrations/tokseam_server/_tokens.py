@@ -12,7 +12,7 @@ from tokseam.extension import NoSuchText
 from tokseam_server._bodies import Body, Chat, Text, check_model, reply
 from tokseam_server._errors import ApiError, errors_as
 from tokseam_server._leniency import LeniencyLog
-from tokseam_server._settings import Settings
+from tokseam_server._settings import ServiceSettings
 
 _THREADS = 40
 _LAX = ConfigDict(strict=False)  # As in vLLM: 0 and "no" are false, and true is the id 1.
@@ -43,7 +43,7 @@ class Prompt(BaseModel):
     prompt: str
 
 
-def routes(tok: StatefulTokenizer, settings: Settings, window: int | None) -> APIRouter:
+def routes(tok: StatefulTokenizer, settings: ServiceSettings, window: int | None) -> APIRouter:
     router, source = APIRouter(), tok.reference
     # Threads of their own, since the session routes' may all be waiting for a store.
     threads = CapacityLimiter(_THREADS)

@@ -26,7 +26,7 @@ _PROBE, _MOST_LOST = 60, 16
 _REASONING = ("reasoning", "reasoning_content")
 
 
-class Foreign(Exception):
+class NotVllmCompatible(Exception):
     """vLLM would refuse this, or leave out some of its text."""
 
 
@@ -36,7 +36,7 @@ def tools_of(tools: list[Json]) -> list[Json]:
 
 
 def conversation(messages: list[Json], template: str) -> list[Json]:
-    """Raises `Foreign`."""
+    """Raises `NotVllmCompatible`."""
     chat = [_message(message, as_parts=takes_parts(template)) for message in messages]
     knows_developer = re.search(r"""["']developer["']""", template)
     if knows_developer or all(message["role"] != "developer" for message in chat):
@@ -142,24 +142,24 @@ def _message(given: Json, *, as_parts: bool) -> Json:
     role, content = given.get("role"), given.get("content")
     said = {key for key, value in given.items() if value}
     if not isinstance(role, str) or role == "function" or said - _FIELDS - set(_REASONING):
-        raise Foreign
+        raise NotVllmCompatible
     is_misplaced = role != "assistant" and said & {"tool_calls", *_REASONING}
     if is_misplaced or ("refusal" in said and content):
-        raise Foreign
+        raise NotVllmCompatible
     content = given["refusal"] if "refusal" in said else content
     if not isinstance(content, str | list | None):
-        raise Foreign
+        raise NotVllmCompatible
     texts = [content] if isinstance(content, str) else list(map(_text, content or ()))
     parts = [{"type": "text", "text": text} for text in texts]
     message = {"role": role, "content": parts if as_parts and role != "tool" else _joined(parts)}
     if "tool_calls" in said:
         if not isinstance(given["tool_calls"], list):
-            raise Foreign
+            raise NotVllmCompatible
         message["tool_calls"] = list(map(_call, given["tool_calls"]))
     thoughts = [given[key] for key in _REASONING if given.get(key) is not None]
     if thoughts and role == "assistant":
         if not isinstance(thoughts[0], str) or thoughts[-1] not in ("", thoughts[0]):
-            raise Foreign
+            raise NotVllmCompatible
         # gpt-oss reads `thinking`, which only newer versions of transformers fill in.
         message = {"thinking": thoughts[0], **message, **dict.fromkeys(_REASONING, thoughts[0])}
     names = ["tool_call_id", "name", "task"] if role == "tool" else ["name", "task"]
@@ -172,7 +172,7 @@ def _text(part: Any) -> str:
             return part
         case {"type": str(kind)} if isinstance(text := part.get(_TEXT_KEYS.get(kind)), str):
             return text
-    raise Foreign
+    raise NotVllmCompatible
 
 
 def _joined(content: str | list[Json]) -> str:
@@ -189,8 +189,8 @@ def _call(given: Any) -> Json:
             try:
                 parsed = json.loads(arguments or "{}")
             except (ValueError, RecursionError):
-                raise Foreign from None  # vLLM would put {} in their place.
+                raise NotVllmCompatible from None  # vLLM would put {} in their place.
             if isinstance(parsed, dict | None):
                 function = {"arguments": parsed or {}, "name": name}
                 return {"id": id_, "function": function, "type": "function"}
-    raise Foreign
+    raise NotVllmCompatible

@@ -74,9 +74,9 @@ def _commands():
 def _routes():
     from tokseam import StatefulTokenizer
     from tokseam_server._app import build
-    from tokseam_server._settings import Settings
+    from tokseam_server._settings import ServiceSettings
 
-    schema = build(StatefulTokenizer(samples.encoding()), Settings(["m"])).openapi()
+    schema = build(StatefulTokenizer(samples.encoding()), ServiceSettings(["m"])).openapi()
     for path, methods in schema["paths"].items():
         yield from (f"{method.upper()} {path}" for method in methods)
     for body, described in schema["components"]["schemas"].items():

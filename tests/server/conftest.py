@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 from tests.support import zoo
 from tokseam import StatefulTokenizer
 from tokseam_server._app import build
-from tokseam_server._settings import Settings
+from tokseam_server._settings import ServiceSettings
 
 
 @pytest.fixture(scope="package")
@@ -26,7 +26,9 @@ def serve(tok):
     with ExitStack() as stack:
 
         def start(tok=tok, **settings):
-            return stack.enter_context(TestClient(build(tok, Settings(["smol"], **settings))))
+            return stack.enter_context(
+                TestClient(build(tok, ServiceSettings(["smol"], **settings)))
+            )
 
         yield start
 

@@ -49,13 +49,13 @@ def check_cuts(reference, atoms=ATOMS, least=4):
     assert tok.incremental, tok.route
     cuts = 0
     for a, b in product(atoms, repeat=2):
-        if not tok._bound.engine.cuts.safe(a[-1] + b[0]):
+        if not tok._handle.engine.cuts.safe(a[-1] + b[0]):
             continue
         cuts += 1
         texts = [(c + a, b + random.choice(atoms)) for c in atoms]
         texts += [(random.choice(atoms) + a, b + c) for c in atoms] + [(a, b)]
         expected = reference.encode_batch_fast(["".join(parts) for parts in texts])
-        encoder = tok._bound.encoder(split=False)
+        encoder = tok._handle.encoder(split=False)
         lefts = encoder.pieces.encode([Piece(left, True) for left, _ in texts])
         rights = encoder.pieces.encode([Piece(right, False) for _, right in texts])
         for parts, left, right, whole in zip(texts, lefts, rights, expected, strict=True):

@@ -10,7 +10,7 @@ from typing import Any
 from tokseam._base.checks import require
 
 
-def on_first_use(
+def lazy_exports(
     package: dict[str, Any], needs: tuple[str, str] | None = None, **modules: str
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
     """A module's `__getattr__` and `__dir__`. `needs` is a module and the extra that brings it."""

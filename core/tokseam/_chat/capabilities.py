@@ -201,7 +201,7 @@ class Capabilities:
         return not self.lacks_calls and not self._shows(*parallel)
 
     @cached_property
-    def needs_silent_calls(self) -> bool:
+    def needs_calls_without_text(self) -> bool:
         """Whether a call may come with reasoning or with text, but not with both."""
         user, call, result = self._exchange()
         key = self.call_reasoning_key

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from tokseam._base.checks import check_integer
 from tokseam._errors import InputTooLarge, InvalidInput, InvalidType
-from tokseam._messages import Json, Reading, as_json, read
-from tokseam._messages.estimate import PER_MEDIUM, tokens_by_bytes, tokens_of
+from tokseam._messages import Json, ParsedChat, as_json, read
+from tokseam._messages.estimate import TOKENS_PER_MEDIA_ITEM, estimate_from_bytes, tokens_of
 
 Message = TypeVar("Message", bound=Mapping[str, Any])
 Given = TypeVar("Given")
@@ -26,7 +26,7 @@ _GUESSES = 3  # Counts that go by the weights. Any more are by bisection.
 _MARGIN = 0.85  # The share of the budget at which the last guess aims, if none has fitted.
 
 
-class _Start(NamedTuple):
+class _WindowStart(NamedTuple):
     at: int  # An index among the given messages.
     task: int | None = None  # Inside a turn, the user's message that opened it and stays.
 
@@ -53,7 +53,7 @@ class Window:
         *,
         fixed: int = 0,
         is_remote: bool = False,
-        reading: Reading | None = None,
+        reading: ParsedChat | None = None,
     ) -> list[Given]:
         """The messages of the window. Raises `InputTooLarge` if there is none.
 
@@ -70,7 +70,7 @@ class Window:
         starts = _starts(reading, len(whole), split_turns=self.split_turns)
         first = starts[0].at
 
-        def kept(start: _Start) -> list[Given]:
+        def kept(start: _WindowStart) -> list[Given]:
             task = [] if start.task is None else [whole[start.task]]
             return [*whole[:first], *task, *whole[start.at :]]
 
@@ -78,12 +78,12 @@ class Window:
         weights = _weights(reading, len(whole), count_text) if is_guided else [0] * len(whole)
         before = [0, *accumulate(weights)]
 
-        def estimate(start: _Start) -> int:
+        def estimate(start: _WindowStart) -> int:
             task = 0 if start.task is None else weights[start.task]
             return fixed + before[first] + task + before[-1] - before[start.at]
 
         size = estimate if count is None else lambda start: count(kept(start))
-        search = _Search(
+        search = _StartSearch(
             self.max_tokens, size, estimate if is_guided else None, is_remote=is_remote
         )
         spacing = self.step * self.max_tokens
@@ -105,28 +105,30 @@ class Window:
         )
 
 
-class _Search:
+class _StartSearch:
     """Finds the earliest start that fits, with few counts."""
 
     def __init__(
         self,
         budget: int,
-        size: Callable[[_Start], int],
-        estimate: Callable[[_Start], int] | None,
+        size: Callable[[_WindowStart], int],
+        estimate: Callable[[_WindowStart], int] | None,
         *,
         is_remote: bool,
     ) -> None:
         self._budget, self._size, self._estimate = budget, size, estimate
         self._is_remote = is_remote
-        self.sizes: dict[_Start, int] = {}
-        self.refusals: dict[_Start, InputTooLarge] = {}  # Windows too long even to be counted.
+        self.sizes: dict[_WindowStart, int] = {}
+        self.refusals: dict[
+            _WindowStart, InputTooLarge
+        ] = {}  # Windows too long even to be counted.
         self._ratio = 1.0  # Of the last count to its estimate.
 
-    def calibrate(self, starts: list[_Start]) -> float:
+    def calibrate(self, starts: list[_WindowStart]) -> float:
         self._fits(starts[self._guess(starts, 0, len(starts), self._budget)])
         return self._ratio
 
-    def earliest(self, starts: list[_Start]) -> _Start | None:
+    def earliest(self, starts: list[_WindowStart]) -> _WindowStart | None:
         """Whether or not counts fall steadily, it ends on a start that it saw fit."""
         low, high = 0, len(starts)  # Those before `low` are too long, and the one at `high` fits.
         for counted in list(self.sizes):
@@ -152,19 +154,19 @@ class _Search:
             low, high = (low, at) if self._fits(starts[at]) else (at + 1, high)
         return starts[high] if high < len(starts) else None
 
-    def _guess(self, starts: list[_Start], low: int, high: int, budget: float) -> int:
+    def _guess(self, starts: list[_WindowStart], low: int, high: int, budget: float) -> int:
         estimate = self._estimate
         assert estimate is not None
         return bisect_left(
             starts, True, low, high - 1, key=lambda start: estimate(start) * self._ratio <= budget
         )
 
-    def _fits(self, start: _Start) -> bool:
+    def _fits(self, start: _WindowStart) -> bool:
         if start not in self.sizes:
             self._count(start)
         return self.sizes[start] <= self._budget
 
-    def _count(self, start: _Start) -> None:
+    def _count(self, start: _WindowStart) -> None:
         try:
             self.sizes[start] = self._size(start)
         except InputTooLarge as refusal:  # It is past `max_chars`, and a later start may not be.
@@ -176,13 +178,13 @@ class _Search:
             self._ratio = max(self.sizes[start], 1) / max(self._estimate(start), 1)
 
 
-def _weights(reading: Reading, given: int, count_text: Callable[[str], int] | None) -> list[int]:
+def _weights(reading: ParsedChat, given: int, count_text: Callable[[str], int] | None) -> list[int]:
     """Estimates the tokens of each given message, from that message alone."""
-    count = tokens_by_bytes if count_text is None else partial(_count_any_text, count_text)
+    count = estimate_from_bytes if count_text is None else partial(_count_any_text, count_text)
     weights = [0] * given
     for message, origin in zip(*reading, strict=True):
         _check_json(message, origin)
-        weights[origin] += tokens_of(message, count, PER_MEDIUM)
+        weights[origin] += tokens_of(message, count, TOKENS_PER_MEDIA_ITEM)
     return weights
 
 
@@ -209,10 +211,10 @@ def _count_any_text(count_text: Callable[[str], int], text: str) -> int:
         return _count_any_text(count_text, SURROGATE.sub("\ufffd", text))
 
 
-def _on_grid(starts: list[_Start], before: list[int], spacing: float) -> list[_Start]:
+def _on_grid(starts: list[_WindowStart], before: list[int], spacing: float) -> list[_WindowStart]:
     """The first start in each stretch of `spacing` tokens, and all in the last, as a last resort.
 
-    >>> starts = [_Start(at) for at in range(6)]
+    >>> starts = [_WindowStart(at) for at in range(6)]
     >>> [start.at for start in _on_grid(starts, [0, 40, 120, 190, 410, 450], 100)]
     [0, 2, 4, 5]
     """
@@ -226,13 +228,13 @@ def _on_grid(starts: list[_Start], before: list[int], spacing: float) -> list[_S
     ]
 
 
-def _starts(reading: Reading, given: int, *, split_turns: bool) -> list[_Start]:
+def _starts(reading: ParsedChat, given: int, *, split_turns: bool) -> list[_WindowStart]:
     """Where the system prompt ends, then each place that parts no call from its result."""
     chat, origins = reading
     first = 0
     while first < len(chat) and chat[first]["role"] in ("system", "developer"):
         first += 1
-    starts = [_Start(origins[first] if first < len(chat) else given)]
+    starts = [_WindowStart(origins[first] if first < len(chat) else given)]
     task, last_call = None, starts[0].at
     tasks: dict[int, int | None] = {}  # The task that was in force at each of the assistant's.
     calls: dict[str, int] = {}
@@ -251,10 +253,10 @@ def _starts(reading: Reading, given: int, *, split_turns: bool) -> list[_Start]:
             }
             is_step = may_start and chat[index - 1]["role"] != "assistant" and task != at - 1
             if split_turns and is_step:
-                starts.append(_Start(at, task))
+                starts.append(_WindowStart(at, task))
         elif message["role"] == "user" and (may_start or index == first):
             task = at
-            starts += [_Start(at)] if may_start else []
+            starts += [_WindowStart(at)] if may_start else []
     return starts
 
 

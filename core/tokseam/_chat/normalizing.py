@@ -128,7 +128,7 @@ def _with_calls_adapted(chat: list[Json], template: Capabilities) -> list[Json]:
             if template.needs_short_ids:
                 message["tool_call_id"] = _short_id(message.get("tool_call_id"))
         elif "tool_calls" in message and message["content"]:
-            if message.get("reasoning_content") and template.needs_silent_calls:
+            if message.get("reasoning_content") and template.needs_calls_without_text:
                 thought = _joined([message["reasoning_content"], message["content"]])
                 message.update(reasoning_content=thought, content="")
             elif template.lacks_text_beside_calls and template.takes_text_before_calls:

@@ -11,7 +11,7 @@ from tokseam._chat.fitting import SURROGATE
 from tokseam._chat.normalizing import Normalized, Sources, normalized
 from tokseam._chat.omissions import OTHER_FIELDS
 from tokseam._counters import Counters
-from tokseam._engine.handle import BoundEngine
+from tokseam._engine.handle import EngineHandle
 from tokseam._errors import InvalidInput, InvalidType, TokseamError
 from tokseam._hooks import transformers as hooks
 from tokseam._hooks.stock import stock_of, warn
@@ -39,7 +39,7 @@ class NoSuchText(InvalidInput):
     """The conversation's ids are not those of any one text."""
 
 
-class ForMap(NamedTuple):
+class RenderedChat(NamedTuple):
     text: str
     ids: TokenIds
     program: "Program | None"  # None if transformers' own code does not render it.
@@ -47,69 +47,69 @@ class ForMap(NamedTuple):
     sources: list[Sources] | None  # With `normalize`, for each message that the template sees.
 
 
-def render(bound: BoundEngine, messages: Messages, /, **options: Any) -> str:
+def render(handle: EngineHandle, messages: Messages, /, **options: Any) -> str:
     """The text of `apply_chat_template`."""
     with _explained(options):
-        return _Chat(bound, messages, **options).text()
+        return _ChatArguments(handle, messages, **options).text()
 
 
-def encode(bound: BoundEngine, messages: Messages, /, **options: Any) -> TokenIds:
+def encode(handle: EngineHandle, messages: Messages, /, **options: Any) -> TokenIds:
     """The ids of `apply_chat_template`."""
-    source = bound.reference.source
+    source = handle.reference.source
     with _explained(options):
-        chat = _Chat(bound, messages, **options)
-        if hooks.has_own_chat(chat.tokenizer):
+        chat = _ChatArguments(handle, messages, **options)
+        if hooks.overrides_chat_template(chat.tokenizer):
             return chat.own_ids()
         if chat.sanitized:
             from transformers.utils.chat_template_utils import encode_marked_chat
 
-            stand_in = _StandIn(source, partial(_encode_text, bound))
+            stand_in = _EncodeProxy(source, partial(_encode_text, handle))
             ids: TokenIds = encode_marked_chat(stand_in, chat.marked_text())
             return ids
         text = chat.text()
-    return _encode_text(bound, text)
+    return _encode_text(handle, text)
 
 
-def exact_text(bound: BoundEngine, messages: Messages, /, **options: Any) -> str:
+def exact_text(handle: EngineHandle, messages: Messages, /, **options: Any) -> str:
     """The text whose ids, without BOS or EOS, are those of `encode`. Raises `NoSuchText`."""
     with _explained(options):
-        return _exact_text(bound, _Chat(bound, messages, **options))
+        return _exact_text(handle, _ChatArguments(handle, messages, **options))
 
 
-def nearest_text(bound: BoundEngine, messages: Messages, /, **options: Any) -> str:
+def nearest_text(handle: EngineHandle, messages: Messages, /, **options: Any) -> str:
     """`exact_text`, but with a warning and the rendered text if the tokenizer's own chat code
     gives other ids than that text has. Released programs keep sessions of such tokenizers."""
     with _explained(options):
-        chat = _Chat(bound, messages, **options)
+        chat = _ChatArguments(handle, messages, **options)
         try:
-            return _exact_text(bound, chat)
+            return _exact_text(handle, chat)
         except NoSuchText as error:
-            if not hooks.has_own_chat(chat.tokenizer):
+            if not hooks.overrides_chat_template(chat.tokenizer):
                 raise
             warn(f"{error} The text's own ids are used here.")
             return chat.text()
 
 
-def prepared_for_map(bound: BoundEngine, messages: Messages, /, **options: Any) -> ForMap:
+def render_for_map(handle: EngineHandle, messages: Messages, /, **options: Any) -> RenderedChat:
     with _explained(options):
-        chat = _Chat(bound, messages, **options)
-        text = _exact_text(bound, chat)
+        chat = _ChatArguments(handle, messages, **options)
+        text = _exact_text(handle, chat)
         program, variables = chat.program_and_variables()
-    return ForMap(text, _encode_text(bound, text), program, variables, chat.sources)
+    return RenderedChat(text, _encode_text(handle, text), program, variables, chat.sources)
 
 
-def rendering_route(bound: BoundEngine, template: str | None) -> tuple[str, str] | None:
+def rendering_route(handle: EngineHandle, template: str | None) -> tuple[str, str] | None:
     """How much of this template, or else the tokenizer's own, a turn runs. None without one."""
-    source = bound.reference.source
+    source = handle.reference.source
     if template is None and not getattr(source, "chat_template", None):
         return None
     from tokseam._render.diagnose import route_of
 
     tokenizer = _able_to_render(source)
-    if hooks.has_own_chat(tokenizer):
+    if hooks.overrides_chat_template(tokenizer):
         return "in full", f"{type(tokenizer).__name__} has its own apply_chat_template"
-    if not bound.engine.reuses:
-        return "in full", bound.engine.route.reason
+    if not handle.engine.reuses:
+        return "in full", handle.engine.route.reason
     ends = {f"{name}_token": getattr(tokenizer, f"{name}_token") or "" for name in ("bos", "eos")}
     apply = partial(_stock_apply, tokenizer, **ends)
     with _explained({"normalize": True}):
@@ -120,7 +120,7 @@ def shows_tools(source: Any, template: str | None) -> bool:
     """Whether this template, or else the tokenizer's own, has a place for tools."""
     tokenizer = _able_to_render(source)
     if template is None and not getattr(tokenizer, "chat_template", None):
-        return hooks.has_own_chat(tokenizer)
+        return hooks.overrides_chat_template(tokenizer)
     capabilities = capabilities_of(tokenizer.get_chat_template(template, [{}]), with_tools=True)
     return not capabilities.lacks_tools
 
@@ -129,10 +129,10 @@ def _able_to_render(source: Any) -> Any:
     return source if hasattr(source, "apply_chat_template") else blank_tokenizer()
 
 
-def _exact_text(bound: BoundEngine, chat: "_Chat") -> str:
-    if hooks.has_own_chat(chat.tokenizer):
+def _exact_text(handle: EngineHandle, chat: "_ChatArguments") -> str:
+    if hooks.overrides_chat_template(chat.tokenizer):
         text = chat.text()
-        if chat.own_ids() != _encode_text(bound, text):
+        if chat.own_ids() != _encode_text(handle, text):
             raise NoSuchText(
                 f"{type(chat.tokenizer).__name__} has its own apply_chat_template, whose ids "
                 "are not those of its text. Use encode_chat."
@@ -154,19 +154,19 @@ def _stock_apply(tokenizer: Any, messages: Any, /, **options: Any) -> Any:
     return stock_of(type(tokenizer).apply_chat_template)(tokenizer, messages, **options)
 
 
-def _encode_text(bound: BoundEngine, text: str) -> TokenIds:
+def _encode_text(handle: EngineHandle, text: str) -> TokenIds:
     with surrogates_explained(text):
-        return bound.encoder().encode(check_text(text, bound.max_chars))
+        return handle.encoder().encode(check_text(text, handle.max_chars))
 
 
-class _Chat:
+class _ChatArguments:
     """The checked arguments of one call."""
 
     def __init__(
-        self, bound: BoundEngine, messages: Any, /, *, normalize: bool = False, **options: Any
+        self, handle: EngineHandle, messages: Any, /, *, normalize: bool = False, **options: Any
     ) -> None:
         check_messages(messages)
-        self._bound, source = bound, bound.reference.source
+        self._handle, source = handle, handle.reference.source
         self.sources: list[Sources] | None = None
         for name, neutral in _NEUTRAL.items():
             if name in options and options.pop(name) not in (neutral, {}):
@@ -200,7 +200,7 @@ class _Chat:
                 adapted = normalized(messages, tools, capabilities)
                 messages, options["tools"] = adapted.messages, adapted.tools
                 self.sources = adapted.sources
-        elif not hooks.has_own_chat(self.tokenizer):  # Mistral's needs no template.
+        elif not hooks.overrides_chat_template(self.tokenizer):  # Mistral's needs no template.
             raise InvalidInput(
                 f"This {type(source).__name__} has no chat template. "
                 "Pass the model's Jinja template as chat_template."
@@ -212,12 +212,12 @@ class _Chat:
 
     def text(self) -> str:
         """The plain text. Sanitizing changes only how a text is encoded."""
-        return self._text_of(self._messages, self._bound.options.verify, self._bound.counters)
+        return self._text_of(self._messages, self._handle.options.verify, self._handle.counters)
 
     def _text_of(self, messages: list[Any], verify: float, counters: Counters) -> str:
-        engine, tokenizer = self._bound.engine, self.tokenizer
+        engine, tokenizer = self._handle.engine, self.tokenizer
         options = {**self._options, "tokenize": False}
-        if hooks.has_own_chat(tokenizer):
+        if hooks.overrides_chat_template(tokenizer):
             return str(tokenizer.apply_chat_template(messages, **options))
         if not engine.reuses:
             return str(self._stock(messages, **options))
@@ -247,7 +247,7 @@ class _Chat:
         """The template, and what transformers hands it."""
         interceptor = (
             None
-            if hooks.has_own_chat(self.tokenizer)
+            if hooks.overrides_chat_template(self.tokenizer)
             else interceptor_of(self._options["chat_template"])
         )
         options = {**self._options, "tokenize": False}
@@ -267,7 +267,7 @@ class _Chat:
 
         return str(
             PreTrainedTokenizerBase.apply_chat_template(
-                _StandIn(self.tokenizer, str),
+                _EncodeProxy(self.tokenizer, str),
                 self._messages,
                 return_dict=False,
                 **self._options,
@@ -279,7 +279,7 @@ class _Chat:
         return self.tokenizer.apply_chat_template(self._messages, **self._options, **options)
 
 
-class _StandIn:
+class _EncodeProxy:
     """A transformers tokenizer in everything but encoding, which goes to `encode_text`."""
 
     def __init__(self, tokenizer: Any, encode_text: Callable[[str], Any]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tokseam._cli import files
-from tokseam._cli.chat_logs import Conversation
+from tokseam._cli.chat_logs import LoggedChat
 from tokseam._errors import InvalidInput
 from tokseam._messages import Json, as_json, other_fields, texts_of
 from tokseam._tokenizer import StatefulTokenizer
@@ -18,7 +18,7 @@ _TOOLS, _TEMPLATE = "(tool schemas)", "(template)"
 
 
 @dataclass
-class Sized:
+class MessageSize:
     """One message of a log."""
 
     tokens: int
@@ -47,7 +47,7 @@ class ChatCounter:
             flags = " and ".join(f"--{name.replace('_', '-')}" for name in lacking)
             self.hint = f"The template uses tokens that {model} does not name. Pass {flags}."
 
-    def total(self, chat: Conversation) -> int:
+    def total(self, chat: LoggedChat) -> int:
         try:
             if self.has_template:
                 return self._rendered(chat.messages, chat.tools)
@@ -57,7 +57,7 @@ class ChatCounter:
             cause = "a \\u escape is half of a surrogate pair" if halved else error
             raise InvalidInput(f"{chat.place}: {cause}") from error
 
-    def uncounted(self, chat: Conversation) -> list[str]:
+    def uncounted(self, chat: LoggedChat) -> list[str]:
         """Returns the keys that hold text which neither the reader nor the template reads."""
         keys = dict.fromkeys(key for message in chat.messages for key in other_fields(message))
         return [*chat.unread, *(key for key in keys if not self._reads(key))]
@@ -65,13 +65,13 @@ class ChatCounter:
     def _reads(self, key: str) -> bool:
         return any(f"{mark}{key}" in self._source for mark in ".'\"")
 
-    def by_role(self, chat: Conversation, total: int) -> Counter[str]:
+    def by_role(self, chat: LoggedChat, total: int) -> Counter[str]:
         """The tokens of what each role says. The rest of the total is the template's."""
         if not self.has_template:
             return self._texts(chat)
         # A template may leave reasoning out, and writes tools in its own way: so take them away.
         thoughtless = [{**m, "reasoning_content": ""} for m in chat.messages]
-        tokens = self._texts(Conversation("", 0, thoughtless))
+        tokens = self._texts(LoggedChat("", 0, thoughtless))
         if any(message.get("reasoning_content") for message in chat.messages):
             tokens["assistant"] += total - self._rendered(thoughtless, chat.tools)
         if chat.tools:
@@ -79,7 +79,7 @@ class ChatCounter:
         tokens[_TEMPLATE] = total - tokens.total()
         return tokens
 
-    def sized(self, chat: Conversation) -> list[Sized]:
+    def sized(self, chat: LoggedChat) -> list[MessageSize]:
         if not self.has_template or not chat.messages:
             counts = [sum(map(self._count, texts_of(message))) for message in chat.messages]
         else:
@@ -87,12 +87,14 @@ class ChatCounter:
                 counts = self._tok.map_chat(chat.messages, tools=chat.tools, **self._options).counts
             except InvalidInput as error:
                 raise InvalidInput(f"{chat.place}: {error}") from error
-        return [Sized(n, chat.place, at, chat.messages[at]["role"]) for at, n in enumerate(counts)]
+        return [
+            MessageSize(n, chat.place, at, chat.messages[at]["role"]) for at, n in enumerate(counts)
+        ]
 
     def _rendered(self, messages: list[Json], tools: list[Any]) -> int:
         return len(self._tok.encode_chat(messages, tools=tools, **self._options)) if messages else 0
 
-    def _texts(self, chat: Conversation) -> Counter[str]:
+    def _texts(self, chat: LoggedChat) -> Counter[str]:
         tokens: Counter[str] = Counter()
         for message in chat.messages:
             tokens[message["role"]] += sum(map(self._count, texts_of(message)))

@@ -8,13 +8,13 @@ from functools import cache, partial
 from typing import Any
 
 from tokseam._errors import InvalidInput
-from tokseam._messages import Json, Unreadable, as_json, read, read_tools
+from tokseam._hooks.stock import warn
+from tokseam._messages import InvalidMessage, Json, as_json, read, read_tools
 from tokseam._messages.form import encodable
 from tokseam._messages.formats import is_enveloped, is_message
 from tokseam._messages.opaque import readable_json
 from tokseam._messages.reader import leave_out_media
-from tokseam._messages.requests import Request, is_request, requests_in
-from tokseam._stock import warn
+from tokseam._messages.requests import ChatRequestBody, is_request, requests_in
 
 # Logs that were joined with `cat` keep the byte-order mark of each.
 _GAP = re.compile(r"[\s\ufeff]*")
@@ -33,7 +33,7 @@ _LOOKS = re.compile(
 
 
 @dataclass(frozen=True)
-class Conversation:
+class LoggedChat:
     place: str  # For errors.
     done: float  # The share of the file up to its end.
     messages: list[Json]  # As they were read.
@@ -46,7 +46,7 @@ def looks_like_one(start: str) -> bool:
     return _LOOKS.match(start[:10_000]) is not None
 
 
-def conversations(text: str) -> Iterator[Conversation]:
+def conversations(text: str) -> Iterator[LoggedChat]:
     """Messages that stand alone, one to a line, are together one conversation."""
     loose: list[tuple[str, Any]] = []
     whole = False
@@ -72,7 +72,7 @@ def conversations(text: str) -> Iterator[Conversation]:
         kept = _without_bookkeeping(loose)
         if strays := [place for place, value in kept if not is_message(value)]:
             raise InvalidInput(f"{strays[0]} holds no messages. {_EXPECTED}")
-        yield Conversation("its messages", 1.0, _read(kept), others=len(loose) - len(kept))
+        yield LoggedChat("its messages", 1.0, _read(kept), others=len(loose) - len(kept))
 
 
 def _values(text: str) -> Iterator[tuple[int, float, Any]]:
@@ -120,7 +120,7 @@ def _has_envelopes(records: Iterable[Any]) -> bool:
     return any(map(is_enveloped, records))
 
 
-def _conversations_in(value: Any, place: str, done: float) -> Iterator[Conversation]:
+def _conversations_in(value: Any, place: str, done: float) -> Iterator[LoggedChat]:
     requests = requests_in(value if isinstance(value, dict) else {"messages": value})
     if not requests:
         raise InvalidInput(f"{place} holds no messages. {_EXPECTED}")
@@ -128,7 +128,7 @@ def _conversations_in(value: Any, place: str, done: float) -> Iterator[Conversat
         yield _conversation(request, place, done)
 
 
-def _conversation(request: Request, place: str, done: float) -> Conversation:
+def _conversation(request: ChatRequestBody, place: str, done: float) -> LoggedChat:
     if request.answer:
         place = f'{place}, "{request.answer}"'
     listed = [(f"{place}, message {n}", message) for n, message in enumerate(request.messages, 1)]
@@ -139,7 +139,7 @@ def _conversation(request: Request, place: str, done: float) -> Conversation:
     ]
     others = len(listed) - len(kept)
     chat = _read_leniently(prompts + kept) if request.is_lenient else _read(prompts + kept)
-    return Conversation(place, done, chat, tools, others, request.unread)
+    return LoggedChat(place, done, chat, tools, others, request.unread)
 
 
 def _without_bookkeeping(records: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
@@ -170,7 +170,7 @@ def _read_leniently(records: list[tuple[str, Any]]) -> list[Json]:
     messages = json.loads(encodable(as_json([message for _, message in records])))
     try:
         chat = read(messages).chat
-    except Unreadable:
+    except InvalidMessage:
         chat = read(map(_as_readable, messages)).chat
     leave_out_media(chat)
     return chat
@@ -179,7 +179,7 @@ def _read_leniently(records: list[tuple[str, Any]]) -> list[Json]:
 def _as_readable(message: Any) -> Any:
     try:
         read([message])
-    except Unreadable:
+    except InvalidMessage:
         warn("A message is in no known format, and was counted as its JSON.")
         role = message.get("role") if isinstance(message, dict) else None
         return {

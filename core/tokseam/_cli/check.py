@@ -13,7 +13,7 @@ from tokseam._counters import Stats
 from tokseam._cuts import PROBE
 from tokseam._engine.fast.trials import trial_texts
 from tokseam._errors import InvalidInput
-from tokseam._tokenizer import StatefulTokenizer, bound_engine_of
+from tokseam._tokenizer import StatefulTokenizer, handle_of
 
 _TURNS = 24
 
@@ -30,7 +30,7 @@ def check(
     template = None if chat_template is None else files.read_text(chat_template)
     with warnings.catch_warnings(action="ignore"):  # The report says why the fast engine declined.
         tok = StatefulTokenizer.load(model, engine=engine, verify=1.0)
-    inside = bound_engine_of(tok).engine
+    inside = handle_of(tok).engine
     fields: dict[str, object] = {
         "model": model,
         "reference": type(tok.reference).__name__,
@@ -40,7 +40,7 @@ def check(
     }
     if tok.engine != engine:
         fields["fast_declined"] = inside.fast_declined or inside.route.reason
-    if route := rendering_route(bound_engine_of(tok), template):
+    if route := rendering_route(handle_of(tok), template):
         fields["rendering"], fields["rendering_reason"] = route
     stats = _converse(tok)
     fields["trial_calls"] = stats.calls

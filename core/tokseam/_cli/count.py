@@ -16,7 +16,7 @@ import typer
 
 from tokseam._base.checks import check_size
 from tokseam._cli import chat_logs, files
-from tokseam._cli.chat_counts import ChatCounter, Sized
+from tokseam._cli.chat_counts import ChatCounter, MessageSize
 from tokseam._cli.terminal import (
     MODEL_HELP,
     AsJson,
@@ -27,7 +27,7 @@ from tokseam._cli.terminal import (
     shown,
 )
 from tokseam._errors import InvalidInput
-from tokseam._tokenizer import StatefulTokenizer, bound_engine_of
+from tokseam._tokenizer import StatefulTokenizer, handle_of
 
 _CHAT_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _LONG_WORK = 2**20  # Bytes.
@@ -44,7 +44,7 @@ class Count:
     conversations: int | None = None
     messages: int | None = None
     roles: dict[str, int] | None = None
-    largest: list[Sized] | None = None
+    largest: list[MessageSize] | None = None
 
 
 def count(
@@ -119,7 +119,7 @@ def count(
 
 
 def _count_text(tok: StatefulTokenizer, chunks: Iterator[str], *, special: bool) -> Count:
-    if tok.incremental and bound_engine_of(tok).reference.frame is not None:
+    if tok.incremental and handle_of(tok).reference.frame is not None:
         frame = tok.count("", add_special_tokens=special)
         return Count("text", frame + sum(map(len, tok.encode_stream(chunks))))
     return Count("text", tok.count(_whole(tok, chunks), add_special_tokens=special))
@@ -136,7 +136,7 @@ def _count_chat(
 ) -> Count:
     tokens = conversations = messages = others = 0
     roles: Counter[str] = Counter()
-    sized: list[Sized] = []
+    sized: list[MessageSize] = []
     uncounted: Counter[str] = Counter()
     with warnings.catch_warnings(record=True, action="default") as caught:
         for chat in chat_logs.conversations("".join(chunks)):
@@ -174,7 +174,7 @@ def _whole(tok: StatefulTokenizer, chunks: Iterator[str]) -> str:
     for chunk in chunks:
         parts.append(chunk)
         size += len(chunk)
-        check_size(size, bound_engine_of(tok).max_chars)
+        check_size(size, handle_of(tok).max_chars)
     return "".join(parts)
 
 

@@ -109,7 +109,7 @@ def _check(command: list[str], script: str, environment: Environment, *, is_laun
     program = command[0]
     arguments = python_commands.python_arguments(program, command[1:], script)
     if arguments is None:
-        doubt = python_commands.doubt_about(command, script) if is_launcher else None
+        doubt = python_commands.launcher_warning(command, script) if is_launcher else None
         if doubt:
             _say_once(doubt)
         return False

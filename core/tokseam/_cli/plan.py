@@ -13,7 +13,7 @@ from tokseam._errors import InvalidInput
 from tokseam._options import Options
 
 
-class Plan(NamedTuple):
+class RunPlan(NamedTuple):
     options: Options  # Without `preload`: a variable has room for the files' names alone.
     preload_files: list[str]
     modules: list[str]  # Finding the integrations is slow, so it is done once.
@@ -27,7 +27,7 @@ class Plan(NamedTuple):
     first_pid: int  # Last, where a Python that has no tokseam can find it.
 
 
-def carry_out(setting: str) -> None:
+def install_from_environment(setting: str) -> None:
     """Install tokseam in this process, as the variable says."""
     # Here, as the process that only makes the plan needs none of it.
     from tokseam._cli import launchers
@@ -36,7 +36,7 @@ def carry_out(setting: str) -> None:
     from tokseam._install.installation import installation
     from tokseam._monitor import meter
 
-    plan = _with_reporter(Plan(*json.loads(setting)))
+    plan = _with_reporter(RunPlan(*json.loads(setting)))
     if plan.meter_folder:
         meter.current = meter.Meter(plan.meter_folder, stats)
         if plan.reporter_pid == os.getpid():
@@ -51,7 +51,7 @@ def carry_out(setting: str) -> None:
     installation.start(Options(*plan.options)._replace(preload=tuple(texts)), plan.modules)
 
 
-def _with_reporter(plan: Plan) -> Plan:
+def _with_reporter(plan: RunPlan) -> RunPlan:
     """Make this process the one that reports, if a report is wanted and no other has the job."""
     if plan.temporary_folder is None or plan.reporter_pid is not None:
         return plan
@@ -65,7 +65,7 @@ def _with_reporter(plan: Plan) -> Plan:
 
 
 def _before_exec(
-    plan: Plan, program: str, environment: MutableMapping[str, str], will_load: bool
+    plan: RunPlan, program: str, environment: MutableMapping[str, str], will_load: bool
 ) -> None:
     """End the report now, unless the program that this process becomes will carry it on."""
     from tokseam._install import report

@@ -54,7 +54,7 @@ def isolating_flag(arguments: Sequence[str]) -> str | None:
     return None
 
 
-def doubt_about(command: Sequence[str], script: str) -> str | None:
+def launcher_warning(command: Sequence[str], script: str) -> str | None:
     """A warning if a command that is not Python's, or its script, seems to keep tokseam out.
 
     Nothing of ours runs inside a shell, so its text is all that there is to go by.

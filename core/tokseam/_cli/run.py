@@ -44,7 +44,7 @@ def main(arguments: Sequence[str]) -> int:
         "PYTHONPATH": path,
         python_commands.VARIABLE: json.dumps(_plan(given)),
     }
-    doubt = python_commands.doubt_about(command, script) if for_python is None else None
+    doubt = python_commands.launcher_warning(command, script) if for_python is None else None
     if doubt:
         print(f"tokseam: {doubt}", file=sys.stderr, flush=True)
     if os.name == "nt":  # Its exec would return to the shell at once.
@@ -65,7 +65,7 @@ def _program(word: str) -> str | None:
     return shutil.which(word) or shutil.which(word, path=sysconfig.get_path("scripts"))
 
 
-def _plan(given: argparse.Namespace) -> plan.Plan:
+def _plan(given: argparse.Namespace) -> plan.RunPlan:
     """Whatever would fail in the middle of the app fails here."""
     options = Options.of(given.store, given.engine, given.verify, given.memory_limit)
     if options.store and os.path.isdir(options.store):
@@ -80,7 +80,7 @@ def _plan(given: argparse.Namespace) -> plan.Plan:
             raise InvalidInput(f"{name}: --preload takes a plain file, which each process reads.")
         files.read_text(name)
     has_meter = given.report or given.report_every
-    return plan.Plan(
+    return plan.RunPlan(
         options,
         preload_files,
         integrations(),

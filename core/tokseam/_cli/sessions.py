@@ -21,7 +21,7 @@ from tokseam._cli.terminal import (
     shown,
 )
 from tokseam._errors import InvalidInput, SessionConflict, SessionNotFound, StoreError
-from tokseam._ids import WIDTH
+from tokseam._ids import ID_BYTES
 from tokseam._sessions import history
 from tokseam._sessions.records import (
     NO_IDS,
@@ -56,7 +56,7 @@ def show(name: Name, location: StoreOption, as_json: AsJson = False) -> None:
     fields = {
         "name": name,
         "characters": len(text),
-        "tokens": None if record.fingerprint == NO_IDS else len(record.ids[1]) // WIDTH,
+        "tokens": None if record.fingerprint == NO_IDS else len(record.ids[1]) // ID_BYTES,
         "records": len(log.records),
         "log_bytes": sum(map(len, log.records)),
         "ttl": log.ttl,
@@ -105,7 +105,7 @@ def import_(
             record = text_record("".join(files.chunks(stream, encoding)))
         else:
             try:
-                record = history.squashed([from_snapshot(stream.read())]).pack()
+                record = history.compacted([from_snapshot(stream.read())]).pack()
             except (Damaged, NewerFormat) as error:
                 raise InvalidInput(
                     f"it is not a snapshot that can be restored, as {error}. "
@@ -137,7 +137,7 @@ def _read(location: str, name: str) -> tuple[Log, Record]:
     if log is None:
         raise _not_found(name, store.location)
     try:
-        return log, history.squashed(log.records)
+        return log, history.compacted(log.records)
     except Damaged as error:
         raise StoreError(f"Session {name!r:.200} is damaged: {error}.") from error
 

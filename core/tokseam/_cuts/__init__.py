@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from tokseam._cuts.rule import Cuts, Unreadable
+from tokseam._cuts.rule import Cuts, NoSafeCuts
 from tokseam._references.base import Pipeline, Reference
 from tokseam._references.panics import panics_as_errors
 
@@ -19,17 +19,17 @@ PROBE = (
 
 
 def find_cuts(reference: Reference, pipeline: Pipeline) -> Cuts:
-    """Derive the reference's cut rule, and try it on a probe. Raises `Unreadable`."""
+    """Derive the reference's cut rule, and try it on a probe. Raises `NoSafeCuts`."""
     try:
         with panics_as_errors():
             cuts = Cuts(pipeline)
             is_confirmed = _holds_on_probe(cuts, reference, pipeline)
-    except Unreadable:
+    except NoSafeCuts:
         raise
     except Exception as error:  # Such as a vocabulary with no token for unknown characters.
-        raise Unreadable(f"it cannot encode the probe text ({error})") from error
+        raise NoSafeCuts(f"it cannot encode the probe text ({error})") from error
     if not is_confirmed:
-        raise Unreadable("the cuts that its pipeline suggests gave other ids on the probe text")
+        raise NoSafeCuts("the cuts that its pipeline suggests gave other ids on the probe text")
     return cuts
 
 

@@ -6,7 +6,7 @@ import unicodedata
 from functools import lru_cache
 
 LETTER, DIGIT, PUNCTUATION, SPACE, NEWLINE = "letter", "digit", "punctuation", "space", "newline"
-SYMBOL, MARK = "symbol", "mark"
+SYMBOL, COMBINING_MARK = "symbol", "mark"
 # Blocks of symbols and emoji, on which the exactness campaign's sweep finds no fault.
 SYMBOLS = ((0x20A0, 0x20BF), (0x2300, 0x23FF), (0x2600, 0x27BF), (0x2B00, 0x2B73),
            (0x1F1E6, 0x1F1FF), (0x1F300, 0x1F6D7), (0x1F7E0, 0x1F7EB), (0x1F90C, 0x1F9FF),
@@ -15,7 +15,7 @@ SYMBOLS = ((0x20A0, 0x20BF), (0x2300, 0x23FF), (0x2600, 0x27BF), (0x2B00, 0x2B73
 _PUNCTUATION_CHARACTERS = frozenset(string.punctuation + "。，、！？；：")
 # Thai's vowel and tone signs, and the selector that ends many an emoji. None composes.
 _THAI_MARKS = "".join(map(chr, [0xE31, *range(0xE34, 0xE3B), *range(0xE47, 0xE4F)]))
-_MARKS = frozenset(_THAI_MARKS + "\ufe0f")
+_COMBINING_MARKS = frozenset(_THAI_MARKS + "\ufe0f")
 
 # An apostrophe may begin a contraction, which some patterns join to the word before it.
 _AFTER_WORD = re.escape("".join(sorted(_PUNCTUATION_CHARACTERS - {"'"})))
@@ -26,7 +26,7 @@ CANDIDATE = re.compile(
 
 
 @lru_cache(1024)
-def kind(char: str) -> str | None:
+def kind_of(char: str) -> str | None:
     """Libraries carry different versions of Unicode, so a letter is one that has always been."""
     if char == " ":
         return SPACE
@@ -36,8 +36,8 @@ def kind(char: str) -> str | None:
         return PUNCTUATION
     if char in string.digits:
         return DIGIT
-    if char in _MARKS:
-        return MARK
+    if char in _COMBINING_MARKS:
+        return COMBINING_MARK
     category, old = unicodedata.category(char), unicodedata.ucd_3_2_0.category(char)
     if category[0] == "L" and char <= "\uffff" and category == old:
         return LETTER
@@ -48,7 +48,7 @@ def kind(char: str) -> str | None:
 
 @lru_cache(1024)
 def categories(char: str) -> tuple[str, str]:
-    """What a library may take a character with a `kind` for. An old one knows no new emoji."""
+    """What a library may take a character that has a kind for. An old one knows no new emoji."""
     return unicodedata.category(char), unicodedata.ucd_3_2_0.category(char)
 
 

@@ -9,10 +9,10 @@ import string
 from collections.abc import Callable
 from functools import lru_cache
 
-from tokseam._cuts.characters import DIGIT, LETTER, MARK, categories, is_blank, kind
+from tokseam._cuts.characters import COMBINING_MARK, DIGIT, LETTER, categories, is_blank, kind_of
 
 NO, MAYBE, YES = 0, 1, 2
-CharClass = Callable[[str], int]  # Is asked only about characters that have a `kind`, and "▁".
+CharClass = Callable[[str], int]  # Is asked only about characters that have a kind, and "▁".
 
 _CHARACTER = re.compile(
     r"\\x(?P<a>[0-7][0-9a-fA-F])|\\u(?P<b>[0-9a-fA-F]{4})|\\x\{(?P<c>[0-9a-fA-F]{1,5})\}"
@@ -27,7 +27,7 @@ _SCRIPTS = ("Han", "Hiragana", "Katakana", "Hangul", "Thai", "Arabic", "Cyrillic
 _DISPUTED = ("--", "~~", "[:", "[]", "[^]", "[&&", "[^&&", "&&]", "&&&")
 
 
-class Undecidable(Exception):
+class UnsupportedSyntax(Exception):
     """The pattern holds syntax that is not read here."""
 
 
@@ -36,7 +36,7 @@ def anything(char: str) -> int:
 
 
 def word(char: str) -> int:
-    return YES if kind(char) in (LETTER, DIGIT, MARK) or char == "_" else NO
+    return YES if kind_of(char) in (LETTER, DIGIT, COMBINING_MARK) or char == "_" else NO
 
 
 def read(pattern: str, at: int, *, ignore_case: bool) -> tuple[CharClass, int]:
@@ -46,17 +46,17 @@ def read(pattern: str, at: int, *, ignore_case: bool) -> tuple[CharClass, int]:
     test, end = _item(pattern, at, in_brackets=False)
     source = pattern[at:end]
     if any(syntax in re.sub(r"\\.", "x", source) for syntax in _DISPUTED):
-        raise Undecidable
+        raise UnsupportedSyntax
     if not ignore_case or source in (r"\s", r"\S", r"\d", r"\D"):
-        return _the_one(source), end
+        return _shared_class(source), end
     # Beyond ASCII, one character may fold to several, and a class match a string.
     if not source.isascii() or re.search(r"\[\^|&&|\\[^\Wnrtfv]", source):
-        raise Undecidable
+        raise UnsupportedSyntax
     return (lambda char: _folded(test, char)), end
 
 
 @lru_cache(256)
-def _the_one(source: str) -> CharClass:
+def _shared_class(source: str) -> CharClass:
     """Patterns repeat their classes, and each is asked once if it is the same object."""
     return _item(source, 0, in_brackets=False)[0]
 
@@ -78,7 +78,7 @@ def _item(pattern: str, at: int, *, in_brackets: bool) -> tuple[CharClass, int]:
     high = low
     if in_brackets and pattern.startswith("-", at) and not pattern.startswith("-]", at):
         if pattern.startswith(("-[", "-&&"), at):
-            raise Undecidable
+            raise UnsupportedSyntax
         high, at = _character(pattern, at + 1)
     return (lambda char: YES if low <= char <= high else NO), at
 
@@ -92,7 +92,7 @@ def _brackets(pattern: str, at: int) -> tuple[CharClass, int]:
             operands.append([])
             at += 2
         elif pattern.startswith("-", at) and operands[-1] and not pattern.startswith("-]", at):
-            raise Undecidable  # As in [\w-a], which one engine may take for a range.
+            raise UnsupportedSyntax  # As in [\w-a], which one engine may take for a range.
         else:
             item, at = _item(pattern, at, in_brackets=True)
             operands[-1].append(item)
@@ -106,7 +106,7 @@ def _brackets(pattern: str, at: int) -> tuple[CharClass, int]:
 def _character(pattern: str, at: int) -> tuple[str, int]:
     found = _CHARACTER.match(pattern, at)
     if found is None:
-        raise Undecidable
+        raise UnsupportedSyntax
     if code := found["a"] or found["b"] or found["c"]:
         return chr(int(code, 16)), found.end()
     return found["plain"] or found["escaped"] or _CONTROLS[found["control"]], found.end()

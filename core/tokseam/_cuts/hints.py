@@ -6,7 +6,7 @@ _DENSEST = 8  # Marks are thinned out in a block that has so many times its shar
 _MIX = 0x9E3779B97F4A7C15
 
 
-def marks(text: str, start: int, end: int, gap: int) -> list[int]:
+def boundary_hints(text: str, start: int, end: int, gap: int) -> list[int]:
     """About one in `gap` of the positions in `range(start, end)`, by the 8 characters before each.
 
     A mark is only a hint of where to look for a cut. Ids never depend on it.

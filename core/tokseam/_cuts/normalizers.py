@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
-from tokseam._cuts.characters import MARK, SYMBOL, is_blank, kind
+from tokseam._cuts.characters import COMBINING_MARK, SYMBOL, is_blank, kind_of
 
 Pairs = list[tuple[str, str]]
 Step = Callable[[str, str], Pairs]
@@ -38,17 +38,17 @@ def step(spec: dict[str, Any], normalize: Callable[[str], str]) -> Step | None:
     return None
 
 
-def sees_start(spec: dict[str, Any]) -> bool:
+def treats_start_specially(spec: dict[str, Any]) -> bool:
     return bool(spec["type"] == "Prepend" or spec.get("strip_left"))
 
 
 def _untouched(a: str, b: str) -> Pairs:
-    return [(a, b)] if kind(a) and not is_blank(a) and (kind(b) or b == "▁") else []
+    return [(a, b)] if kind_of(a) and not is_blank(a) and (kind_of(b) or b == "▁") else []
 
 
 def _never_removed(a: str, b: str) -> Pairs:
     """For normalizers that drop marks, or characters that their version of Unicode lacks."""
-    return [] if {kind(a), kind(b)} & {MARK, SYMBOL} else _untouched(a, b)
+    return [] if {kind_of(a), kind_of(b)} & {COMBINING_MARK, SYMBOL} else _untouched(a, b)
 
 
 def _unicode(form: Literal["NFC", "NFD", "NFKC", "NFKD"], a: str, b: str) -> Pairs:
@@ -57,7 +57,7 @@ def _unicode(form: Literal["NFC", "NFD", "NFKC", "NFKD"], a: str, b: str) -> Pai
     if unicodedata.combining(a) or unicodedata.combining(b):  # Such marks are put in order.
         return []
     lead = unicodedata.normalize("NFKD", a)[0]
-    if not kind(lead) or "\u1160" <= lead <= "\u11ff":  # It may compose with what precedes it.
+    if not kind_of(lead) or "\u1160" <= lead <= "\u11ff":  # It may compose with what precedes it.
         return []
     return _untouched(unicodedata.normalize(form, a)[-1], unicodedata.normalize(form, b)[0])
 

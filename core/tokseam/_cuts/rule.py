@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from tokseam._cuts import normalizers, splitters
 from tokseam._cuts.added import AddedTokens
-from tokseam._cuts.characters import CANDIDATE, is_blank, kind
+from tokseam._cuts.characters import CANDIDATE, is_blank, kind_of
 from tokseam._references.base import Pipeline
 
 _LAST = re.compile(f"(?s:.*)(?={CANDIDATE.pattern})")  # Jumps to the end, then steps back.
@@ -16,7 +16,7 @@ _ANCHORS = "qxzjQXZJ"
 _REMEMBERED_PAIRS = 1024
 
 
-class Unreadable(Exception):
+class NoSafeCuts(Exception):
     """The pipeline has no cut that we can show to be safe. The message says why."""
 
 
@@ -28,8 +28,8 @@ class Cuts:
     """
 
     def __init__(self, pipeline: Pipeline) -> None:
-        anchored = any(map(normalizers.sees_start, pipeline.normalizers)) or any(
-            map(splitters.sees_start, pipeline.pre_tokenizers)
+        anchored = any(map(normalizers.treats_start_specially, pipeline.normalizers)) or any(
+            map(splitters.treats_start_specially, pipeline.pre_tokenizers)
         )
         raw = [token for token in pipeline.added_tokens if not token.get("normalized")]
         normalized = [token for token in pipeline.added_tokens if token.get("normalized")]
@@ -38,15 +38,15 @@ class Cuts:
         self._normalizers = _normalizer_steps(pipeline)
         self._splitters, obstacle = _splitter_steps(pipeline, anchored=anchored)
         # An added token may rule a letter out, so take the one that allows the most.
-        allowed = {a: [bool(self._stages(a, b)) for b in " \n,1"] for a in _ANCHORS}
+        allowed = {a: [bool(self._splitting_steps(a, b)) for b in " \n,1"] for a in _ANCHORS}
         best = max(allowed, key=allowed.__getitem__)
         if not any(allowed[best]):
             splits = any(step(best, " ") is True for step in self._splitters)
-            raise Unreadable(
+            raise NoSafeCuts(
                 "its added tokens or normalizers forbid every cut" if splits else obstacle
             )
         self.anchor = best if anchored else ""
-        self.safe = lru_cache(_REMEMBERED_PAIRS)(self._judge)
+        self.safe = lru_cache(_REMEMBERED_PAIRS)(self._is_safe)
 
     def after(self, text: str, start: int, end: int) -> int | None:
         """The first cut in `range(start, end)` if one is near, or else some later one.
@@ -87,21 +87,21 @@ class Cuts:
             if self.safe(text[at - 1 : at + 1]):
                 yield at
 
-    def _judge(self, pair: str) -> bool:
+    def _is_safe(self, pair: str) -> bool:
         a, b = pair[0], pair[1]
         if not CANDIDATE.match(pair, 1):
             return False
-        stages = self._stages(a, b)
+        stages = self._splitting_steps(a, b)
         # The same steps must part `b` from the anchor as from `a`, for what follows to be the same.
-        anchor_fits = not self.anchor or stages == self._stages(self.anchor, b)
+        anchor_fits = not self.anchor or stages == self._splitting_steps(self.anchor, b)
         return bool(stages) and anchor_fits
 
-    def _stages(self, a: str, b: str) -> list[int]:
+    def _splitting_steps(self, a: str, b: str) -> list[int]:
         """For each normalized form of the pair, the number of the step that parts it.
 
         Empty unless every form is parted.
         """
-        if not (kind(a) and kind(b) and not is_blank(a) and self._raw.allow(a, b)):
+        if not (kind_of(a) and kind_of(b) and not is_blank(a) and self._raw.allow(a, b)):
             return []
         pairs = [(a, b)]
         for step in self._normalizers:
@@ -109,10 +109,10 @@ class Cuts:
             if not all(images):
                 return []
             pairs = [pair for image in images for pair in image]
-        stages = [self._stage(*pair) for pair in pairs]
+        stages = [self._splitting_step(*pair) for pair in pairs]
         return stages if all(stages) else []
 
-    def _stage(self, a: str, b: str) -> int:
+    def _splitting_step(self, a: str, b: str) -> int:
         if self._normalized.allow(a, b):
             for number, step in enumerate(self._splitters, 1):
                 verdict = step(a, b)
@@ -127,7 +127,7 @@ def _normalizer_steps(pipeline: Pipeline) -> list[normalizers.Step]:
     for spec in pipeline.normalizers:
         step = normalizers.step(spec, pipeline.normalize)
         if step is None:
-            raise Unreadable(f"its {spec['type']} normalizer may join text across any cut")
+            raise NoSafeCuts(f"its {spec['type']} normalizer may join text across any cut")
         steps.append(step)
     return steps
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from tokseam._cuts import patterns
-from tokseam._cuts.characters import PUNCTUATION, is_blank, kind
+from tokseam._cuts.characters import PUNCTUATION, is_blank, kind_of
 
 Verdict = bool | tuple[str, str]
 Step = Callable[[str, str], Verdict]
@@ -38,7 +38,7 @@ def step(spec: dict[str, Any], *, anchored: bool) -> Step | None:
         case "Whitespace":
             return lambda a, b: is_blank(b)
         case "BertPreTokenizer":
-            return lambda a, b: is_blank(a) or is_blank(b) or kind(b) == PUNCTUATION or (a, b)
+            return lambda a, b: is_blank(a) or is_blank(b) or kind_of(b) == PUNCTUATION or (a, b)
         case "PrefixSpace":
             return lambda a, b: (a, b)
         case "Metaspace":
@@ -46,7 +46,7 @@ def step(spec: dict[str, Any], *, anchored: bool) -> Step | None:
     return None
 
 
-def sees_start(spec: dict[str, Any]) -> bool:
+def treats_start_specially(spec: dict[str, Any]) -> bool:
     return bool(spec["type"] in ("Metaspace", "PrefixSpace") or spec.get("add_prefix_space"))
 
 
@@ -75,9 +75,9 @@ def _regex(source: str, *, keeps_gaps: bool, anchored: bool) -> Step | None:
         return None
 
     def split(a: str, b: str) -> Verdict:
-        if not (kind(a) and (kind(b) or b == "▁")) or pattern.crosses(a, b):
+        if not (kind_of(a) and (kind_of(b) or b == "▁")) or pattern.may_cross(a, b):
             return False
-        if not keeps_gaps or pattern.takes(a) or pattern.takes(b):
+        if not keeps_gaps or pattern.surely_matches_at(a) or pattern.surely_matches_at(b):
             return True
         # Text further left may decide whether `b` starts a piece, which an anchor cannot stand for.
         return False if anchored and pattern.may_end_with(a) else (a, b)

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from tokseam._base.attached import Attached
 from tokseam._counters import Counters
-from tokseam._engine.registry import Client
+from tokseam._engine.registry import EngineLease
 
 T = TypeVar("T")
 
@@ -15,13 +15,13 @@ T = TypeVar("T")
 class Attachments(Generic[T]):
     """The objects that a drop-in, or `install`, serves. With no client it serves none."""
 
-    def __init__(self, client: Client | None = None) -> None:
-        self.client = client
+    def __init__(self, lease: EngineLease | None = None) -> None:
+        self.lease = lease
         self._attached: Attached[T] = Attached()
 
-    def serve(self, client: Client | None) -> None:
+    def serve(self, lease: EngineLease | None) -> None:
         """Start anew, for another client."""
-        self.client = client
+        self.lease = lease
         self._attached.clear()
 
 

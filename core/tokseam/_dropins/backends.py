@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from tokseam._base.threads import cached_property
 from tokseam._dropins import policy
-from tokseam._engine.registry import Client
+from tokseam._engine.registry import EngineLease
 from tokseam._hooks import transformers as hooks
 from tokseam._hooks.stock import warn
-from tokseam._ids import WIDTH, TokenIds, from_array
+from tokseam._ids import ID_BYTES, TokenIds, from_array
 from tokseam._references import signatures
 from tokseam._references.tokenizers import TokenizersReference, copy_of
 
@@ -40,25 +40,25 @@ class BackendState:
         backend: Any,
         signature: signatures.Signature,
         reference: TokenizersReference,
-        client: Client,
+        lease: EngineLease,
     ) -> None:
         self._backend, self._signature, self._reference = backend, signature, reference
-        self.bound = client.bind(reference, verify=False)
+        self.handle = lease.bind(reference, verify=False)
         self.layouts = _layouts_of(reference)  # By `add_special_tokens`.
         stage_bytes = sum(map(len, signature.stages))
-        self.shortest = policy.shortest_worth_a_signature(len(signature.added), stage_bytes)
+        self.shortest = policy.min_chars_for_signature_check(len(signature.added), stage_bytes)
         self._spares: list[Any] = []  # Idle copies of the backend, for working out offsets.
 
     @property
     def can_answer(self) -> bool:
-        return bool(self.layouts) and self.bound.encoder().reuses
+        return bool(self.layouts) and self.handle.encoder().reuses
 
-    def describes(self, tokenizer: hooks.Pretrained) -> bool:
+    def describes(self, tokenizer: hooks.PretrainedTokenizer) -> bool:
         backend = hooks.backend_of(tokenizer)
         return backend is self._backend and signatures.signature_of(backend) == self._signature
 
     def ids(self, texts: list[str], *, split: bool) -> list[TokenIds]:
-        encoder = self.bound.encoder(split=split)
+        encoder = self.handle.encoder(split=split)
         if len(texts) > 1:
             return encoder.encode_batch(texts)
         is_message = len(texts[0]) <= policy.MESSAGE
@@ -102,7 +102,7 @@ class BackendState:
         return irregular
 
 
-def state_of(tokenizer: hooks.Pretrained, client: Client) -> BackendState | None:
+def state_of(tokenizer: hooks.PretrainedTokenizer, lease: EngineLease) -> BackendState | None:
     """None for a backend that cannot be copied, or whose changes would not show."""
     if not hooks.is_known_version():
         warn("tokseam does not know this version of transformers, so nothing is reused.")
@@ -113,10 +113,10 @@ def state_of(tokenizer: hooks.Pretrained, client: Client) -> BackendState | None
     # Another thread may have changed it meanwhile.
     if signature is None or reference is None or signatures.signature_of(backend) != signature:
         return None
-    return BackendState(backend, signature, reference, client)
+    return BackendState(backend, signature, reference, lease)
 
 
-def chars_before_binding(tokenizer: hooks.Pretrained) -> int:
+def chars_before_binding(tokenizer: hooks.PretrainedTokenizer) -> int:
     backend = hooks.backend_of(tokenizer)
     if signatures.known_fingerprint(backend):
         return 0
@@ -125,13 +125,13 @@ def chars_before_binding(tokenizer: hooks.Pretrained) -> int:
 
 def _layouts_of(reference: TokenizersReference) -> dict[bool, RowLayout]:
     """Read them off one example. The reference has shown that they are the same for all texts."""
-    frame, layouts = reference.frame, {}
-    if frame is None:
+    special_ids, layouts = reference.special_ids, {}
+    if special_ids is None:
         return {}
     for special in (False, True):
         encoding = reference.source.encode("One 2, three.", add_special_tokens=special)
-        start = len(frame.before) // WIDTH if special else 0
-        end = len(encoding) - (len(frame.after) // WIDTH if special else 0)
+        start = len(special_ids.before) // ID_BYTES if special else 0
+        end = len(encoding) - (len(special_ids.after) // ID_BYTES if special else 0)
         columns = {key: getattr(encoding, field) for key, field in COLUMNS.items()}
         inside = {key: set(values[start:end]) for key, values in columns.items()}
         del inside["input_ids"]

@@ -33,7 +33,7 @@ class Caller(Protocol):
 class PreparedCall:
     """One call whose arguments we understand, with its rows of ids, truncated but bare."""
 
-    tokenizer: hooks.Pretrained
+    tokenizer: hooks.PretrainedTokenizer
     state: BackendState
     texts: list[str]
     options: dict[str, Any]
@@ -78,7 +78,7 @@ class PreparedCall:
             data = {key: rows if key == "length" else rows[0] for key, rows in data.items()}
         batch = BatchEncoding(data, n_sequences=1)
         hooks.set_encodings(batch, _Encodings(self.make_encodings))
-        self.state.bound.counters.seconds += perf_counter() - started
+        self.state.handle.counters.seconds += perf_counter() - started
         return batch
 
     def _lengths(self) -> list[int]:
@@ -147,7 +147,7 @@ class _Encodings(UserList[Any]):
 
 
 def prepare(
-    tokenizer: hooks.Pretrained,
+    tokenizer: hooks.PretrainedTokenizer,
     caller: Caller,
     state: BackendState,
     texts: list[str],
@@ -178,7 +178,7 @@ def prepare(
     def make_encodings() -> list[Any]:
         caller.note_encoded_twice()
         make = partial(state.encodings, split=split, special=special)
-        return counted(state.bound.counters, texts, make, texts, truncation, padding)
+        return counted(state.handle.counters, texts, make, texts, truncation, padding)
 
     return PreparedCall(
         tokenizer, state, texts, options, batched, layout, padding, rows, make_encodings
@@ -186,7 +186,7 @@ def prepare(
 
 
 def _apply_settings(
-    tokenizer: hooks.Pretrained, options: dict[str, Any], *, split: bool
+    tokenizer: hooks.PretrainedTokenizer, options: dict[str, Any], *, split: bool
 ) -> tuple[Settings, Settings]:
     """Leave the call's settings on the backend as transformers does, and have them checked."""
     pads = options.get("padding_strategy", PaddingStrategy.DO_NOT_PAD)

@@ -6,16 +6,16 @@ from functools import partial
 from tokseam._dropins import policy
 from tokseam._hooks.tiktoken import is_encoding
 from tokseam._ids import TokenIds, from_array
-from tokseam._tokenizer import StatefulTokenizer, bound_engine_of
+from tokseam._tokenizer import StatefulTokenizer, handle_of
 
 
-def own_ids_function(tokenizer: StatefulTokenizer) -> Callable[[str], TokenIds]:
+def bare_encoder(tokenizer: StatefulTokenizer) -> Callable[[str], TokenIds]:
     """A function that gives a text's ids with no BOS, EOS, truncation or padding."""
-    bound = bound_engine_of(tokenizer)
+    handle = handle_of(tokenizer)
     general = partial(tokenizer.encode, add_special_tokens=False, truncate=False)
-    if bound.client is None or not is_encoding(tokenizer.reference):
+    if handle.lease is None or not is_encoding(tokenizer.reference):
         return general
-    encoder = bound.encoder()
+    encoder = handle.encoder()
     recall, message = encoder.recall, policy.MESSAGE
 
     def ids(text: str) -> TokenIds:
@@ -23,7 +23,7 @@ def own_ids_function(tokenizer: StatefulTokenizer) -> Callable[[str], TokenIds]:
             return general(text)
         if len(text) <= message:
             return from_array(recall(text))
-        found = policy.ids_against_tiktoken(encoder, text)
+        found = policy.ids_over_tiktoken(encoder, text)
         return found if isinstance(found, TokenIds) else from_array(found)
 
     return ids

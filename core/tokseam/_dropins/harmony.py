@@ -9,7 +9,7 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 from tokseam._dropins.attachments import Attachments, built_or_none, counted
-from tokseam._engine.registry import Client
+from tokseam._engine.registry import EngineLease
 from tokseam._hooks import harmony as hooks
 from tokseam._hooks.stock import Method, stock_of, warn
 from tokseam._monitor.verify import is_due, report_mismatch
@@ -21,22 +21,22 @@ if TYPE_CHECKING:
 class AttachedHarmony:
     """One encoding, with the ids of its messages. With none, it only counts."""
 
-    def __init__(self, encoding: object, client: Client) -> None:
-        self.client, self.core = client, hooks.core_of(encoding)
+    def __init__(self, encoding: object, lease: EngineLease) -> None:
+        self.lease, self.core = lease, hooks.core_of(encoding)
         self.messages: MessageIds | None = None
-        if client.options.engine == "fast":
+        if lease.options.engine == "fast":
             warn(
                 'engine="fast" does not serve Harmony, so openai-harmony will render new messages.'
             )
-        if not client.is_disabled:
+        if not lease.is_disabled:
             self.messages = built_or_none(self._bind)
 
     def answer(self, stock: Callable[[], list[int]], joined: Callable[["MessageIds"], Any]) -> Any:
-        messages, counters = self.messages, self.client.counters
+        messages, counters = self.messages, self.lease.counters
         ids = messages and joined(messages)
         if messages is None or not ids:
             return counted(counters, None, stock)
-        if is_due(self.client.options.verify) and (right := stock()) != ids:
+        if is_due(self.lease.options.verify) and (right := stock()) != ids:
             self.messages = None
             messages.forget()
             report_mismatch(counters, f"The {len(right):,} ids of a Harmony conversation")
@@ -47,7 +47,7 @@ class AttachedHarmony:
         from tokseam._dropins.harmony_messages import MessageIds
 
         if self.core is not None and _joins_as_stock(self.core):
-            return MessageIds(self.core, self.client)
+            return MessageIds(self.core, self.lease)
         warn("This openai-harmony joins messages by rules that tokseam lacks. Nothing is reused.")
         return None
 
@@ -56,10 +56,10 @@ class HarmonyEncodings(Attachments[AttachedHarmony]):
     def of(self, encoding: object) -> AttachedHarmony | None:
         if sys.is_finalizing():  # Nothing can be imported any more.
             return None
-        attached, client = self._attached.get(encoding), self.client
+        attached, lease = self._attached.get(encoding), self.lease
         if attached is not None and attached.core is hooks.core_of(encoding):
             return attached
-        return self._attached.set(encoding, AttachedHarmony(encoding, client)) if client else None
+        return self._attached.set(encoding, AttachedHarmony(encoding, lease)) if lease else None
 
 
 Lookup = Callable[[Any], AttachedHarmony | None]
@@ -126,7 +126,7 @@ def _for_training(
     return ids
 
 
-def _joins_as_stock(core: hooks.Core) -> bool:
+def _joins_as_stock(core: hooks.HarmonyCore) -> bool:
     from tokseam._dropins.harmony_messages import MessageIds, trial_conversations
 
     harmony = sys.modules[hooks.MODULE]

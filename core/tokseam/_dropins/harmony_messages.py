@@ -18,7 +18,7 @@ from tokseam._cache.memo import Memo
 from tokseam._cache.tiered import TieredCache
 from tokseam._counters import Counters
 from tokseam._cuts import RULES
-from tokseam._engine.registry import Client, cache, open_shared_store, shared_memo
+from tokseam._engine.registry import EngineLease, cache, open_shared_store, shared_memo
 from tokseam._hooks import harmony as hooks
 from tokseam._ids import pack
 from tokseam._options import Options
@@ -26,7 +26,7 @@ from tokseam._options import Options
 _Key = tuple[bool, tuple[Any, ...]]  # Whether functions are offered, and a message's identity.
 
 
-class _Entry(NamedTuple):
+class _MessageSummary(NamedTuple):
     role: str
     channel: str | None
     identity: tuple[Any, ...]  # All that the message's JSON holds.
@@ -37,14 +37,14 @@ class _Entry(NamedTuple):
 class MessageIds:
     """The ids of the messages that one encoding has met. With no client, it keeps nothing."""
 
-    def __init__(self, core: hooks.Core, client: Client | None) -> None:
-        self._core, self._counters = core, client.counters if client else Counters()
+    def __init__(self, core: hooks.HarmonyCore, lease: EngineLease | None) -> None:
+        self._core, self._counters = core, lease.counters if lease else Counters()
         self._salt = digest("harmony", version("openai-harmony"), core.name, f"rules {RULES}")
-        options = client.options if client else Options()
-        if client and hooks.is_native(core):
-            memo = client.using(shared_memo((self._salt, options.store), _weigh))
+        options = lease.options if lease else Options()
+        if lease and hooks.is_native(core):
+            memo = lease.using(shared_memo((self._salt, options.store), _weigh))
         else:
-            memo = Memo(cache, _weigh, object(), math.inf if client else 0)
+            memo = Memo(cache, _weigh, object(), math.inf if lease else 0)
         self._cache = TieredCache(memo, open_shared_store(options.store), self._counters)
         # Harmony wraps a preloaded text in a message, so the first that holds each is pinned.
         self._unpinned = {json.dumps(text)[1:-1] for text in options.preload}
@@ -61,7 +61,7 @@ class MessageIds:
         try:
             entries = list(map(_entry, conversation.messages))
             # Dropped messages are rendered too: a later tool call brings them back.
-            chunks, encoded = self._chunks(conversation.messages, entries)
+            buffers, encoded = self._buffers(conversation.messages, entries)
         except Exception:  # Whatever a malformed message raises, Harmony words it its own way.
             return None
         answers = (entry.channel for entry in reversed(entries) if entry.role == Role.ASSISTANT)
@@ -70,12 +70,14 @@ class MessageIds:
                 if entry.channel == "final":
                     break
                 if entry.channel == "analysis":
-                    chunks[at] = b""
-        ids = memoryview(b"".join(chunks)).cast("I").tolist()
+                    buffers[at] = b""
+        ids = memoryview(b"".join(buffers)).cast("I").tolist()
         self._counters.count(sum(entry.chars for entry in entries), encoded, started)
         return ids
 
-    def _chunks(self, messages: list[Message], entries: list[_Entry]) -> tuple[list[bytes], int]:
+    def _buffers(
+        self, messages: list[Message], entries: list[_MessageSummary]
+    ) -> tuple[list[bytes], int]:
         functions = any(entry.offers_functions for entry in entries)
         keys = [(functions, entry.identity) for entry in entries]
         places = {key: at for at, key in enumerate(keys)}
@@ -120,7 +122,7 @@ def _weigh(key: _Key, ids: bytes) -> int:
     return sum(map(sys.getsizeof, (key, key[1], ids, *key[1])))
 
 
-def _entry(message: Message) -> _Entry:
+def _entry(message: Message) -> _MessageSummary:
     """Describe a message by its content, as it may be changed in place. JSON is the slow way."""
     author, content = message.author, message.content
     if type(message) is Message and type(author) is harmony.Author:
@@ -128,7 +130,9 @@ def _entry(message: Message) -> _Entry:
         if len(texts) == len(content):
             header = author.role, author.name, message.recipient, message.content_type
             identity, chars = (*header, message.channel, *texts), sum(map(len, texts))
-            return _Entry(author.role, message.channel, identity, chars, offers_functions=False)
+            return _MessageSummary(
+                author.role, message.channel, identity, chars, offers_functions=False
+            )
     data = message.to_dict()
     offers = any(
         part["type"] == "developer_content"
@@ -136,4 +140,4 @@ def _entry(message: Message) -> _Entry:
         for part in data["content"]
     )
     text = json.dumps(data)
-    return _Entry(data["role"], data.get("channel"), (text,), len(text), offers)
+    return _MessageSummary(data["role"], data.get("channel"), (text,), len(text), offers)

@@ -58,7 +58,7 @@ def forget_texts() -> None:
         _excerpts.clear()
 
 
-def ids_against_tiktoken(encoder: "Encoder", text: str) -> "array[int] | TokenIds":
+def ids_over_tiktoken(encoder: "Encoder", text: str) -> "array[int] | TokenIds":
     """The text's ids. tiktoken is so quick that a long text is cut up only once it recurs."""
     if len(text) <= MESSAGE:
         return encoder.recall(text)
@@ -73,7 +73,7 @@ def chars_before_fingerprint(vocabulary_size: int) -> int:
     return vocabulary_size // 2
 
 
-def shortest_worth_a_signature(added_tokens: int, stage_bytes: int) -> int:
+def min_chars_for_signature_check(added_tokens: int, stage_bytes: int) -> int:
     """Each call checks that its tokenizer is unchanged, which must cost far less than encoding."""
     return SHORTEST + 6 * added_tokens + stage_bytes // 32
 

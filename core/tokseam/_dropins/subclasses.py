@@ -8,7 +8,7 @@ from typing import Any
 from tokseam._base.attached import Attached
 from tokseam._dropins import harmony, tiktoken, transformers
 from tokseam._dropins.transformers import AttachedTokenizer
-from tokseam._engine.registry import Client
+from tokseam._engine.registry import EngineLease
 from tokseam._hooks import harmony as harmony_hooks
 from tokseam._hooks import transformers as hooks
 from tokseam._hooks.stock import Method, parameters_of, replacing, stock_of, warn
@@ -25,13 +25,13 @@ _tokenizers: Attached[AttachedTokenizer] = Attached()
 def accelerate_encoding(encoding: Any, options: Options) -> Any:
     original = vars(encoding).get(_ORIGINAL, encoding)
     dropin = _new(_subclass(_stock_class(original), _encoding_base()), vars(original))
-    vars(dropin).update({_ORIGINAL: original, tiktoken.OWN: Client(options)})
-    tiktoken.attached_to(dropin, _no_client)
+    vars(dropin).update({_ORIGINAL: original, tiktoken.OWN: EngineLease(options)})
+    tiktoken.attached_to(dropin, _no_lease)
     return dropin
 
 
 def accelerate_harmony(encoding: Any, options: Options) -> Any:
-    encodings = harmony.HarmonyEncodings(Client(options))
+    encodings = harmony.HarmonyEncodings(EngineLease(options))
     dropin = _new(_subclass(_stock_class(encoding), _harmony_base()), vars(encoding))
     vars(dropin)[_HARMONY] = encodings
     encodings.of(dropin)
@@ -48,7 +48,7 @@ def accelerate_pretrained(tokenizer: Any, options: Options) -> Any:
         elif not hooks.is_known_version():
             warn(f"tokseam does not know this version of transformers, so {name} is only copied.")
         else:
-            dropin = _copy(tokenizer, Client(options), {})
+            dropin = _copy(tokenizer, EngineLease(options), {})
             _attached_to(dropin).bind(dropin)
             return dropin
         return copies.deepcopy(tokenizer, tokenizer)
@@ -59,21 +59,21 @@ def accelerate_pretrained(tokenizer: Any, options: Options) -> Any:
 
 def restore(cls: type, state: dict[str, Any], options: Options) -> Any:
     """A transformers drop-in from a pickle. It binds an engine only once a text repeats."""
-    return _pretrained_dropin(cls, state, AttachedTokenizer(Client(options), guarded=True))
+    return _pretrained_dropin(cls, state, AttachedTokenizer(EngineLease(options), guarded=True))
 
 
-def same_name_namespace(cls: type) -> dict[str, Any]:
+def class_identity(cls: type) -> dict[str, Any]:
     """What makes a subclass show as `cls` in reprs, traces and saved files."""
     return {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
 
 
-def _copy(tokenizer: Any, client: Client, memo: dict[int, Any]) -> Any:
+def _copy(tokenizer: Any, lease: EngineLease, memo: dict[int, Any]) -> Any:
     from tokseam._references import copies, signatures
 
     known = signatures.known_fingerprint(hooks.backend_of(tokenizer))
     memo.update(hooks.shared_with_copies(tokenizer))
     state = copies.deepcopy(vars(tokenizer), tokenizer, memo)
-    attached = AttachedTokenizer(client, guarded=True)
+    attached = AttachedTokenizer(lease, guarded=True)
     dropin = _pretrained_dropin(_stock_class(tokenizer), state, attached)
     original, copy = hooks.backend_of(tokenizer), hooks.backend_of(dropin)
     if signatures.signature_of(copy) == signatures.signature_of(original):
@@ -89,7 +89,9 @@ def _pretrained_dropin(cls: type, state: dict[str, Any], attached: AttachedToken
 
 def _attached_to(dropin: object) -> AttachedTokenizer:
     attached = _tokenizers.get(dropin)
-    return attached or _tokenizers.set(dropin, AttachedTokenizer(Client(Options()), guarded=True))
+    return attached or _tokenizers.set(
+        dropin, AttachedTokenizer(EngineLease(Options()), guarded=True)
+    )
 
 
 def _new(cls: type, state: Mapping[str, Any]) -> Any:
@@ -111,7 +113,7 @@ def _subclass(cls: type, base: type) -> type:
     new = {"__new__": lambda _, *args, **kwargs: cls(*args, **kwargs), _STOCK: cls}
     if hasattr(cls, "from_pretrained"):
         new["from_pretrained"] = cls.from_pretrained
-    return type(cls.__name__, bases, same_name_namespace(cls) | new)
+    return type(cls.__name__, bases, class_identity(cls) | new)
 
 
 def _base(library: type, methods: _Methods, lookup: Any, **others: Any) -> type:
@@ -124,7 +126,7 @@ def _base(library: type, methods: _Methods, lookup: Any, **others: Any) -> type:
     return type("Accelerated", (library,), replaced | others)
 
 
-def _no_client(encoding: object) -> None:
+def _no_lease(encoding: object) -> None:
     return None
 
 
@@ -140,7 +142,7 @@ def _encoding_base() -> type:
         return accelerate_encoding, (vars(self)[_ORIGINAL], vars(self)[tiktoken.OWN].options)
 
     copying = {"__reduce_ex__": reduce, "__copy__": _shallow_copy, "__deepcopy__": _shallow_copy}
-    return _base(Encoding, tiktoken.METHODS, _no_client, **copying)
+    return _base(Encoding, tiktoken.METHODS, _no_lease, **copying)
 
 
 @cache
@@ -155,12 +157,12 @@ def _harmony_base() -> type:
 @cache
 def _pretrained_base() -> type:
     def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
-        return restore, (_stock_class(self), vars(self), _attached_to(self).client.options)
+        return restore, (_stock_class(self), vars(self), _attached_to(self).lease.options)
 
     def deep_copy(self: Any, memo: dict[int, Any]) -> Any:
         attached, gets_own_backend = _attached_to(self), id(hooks.backend_of(self)) not in memo
         with attached.guard():
-            twin = _copy(self, attached.client, memo)
+            twin = _copy(self, attached.lease, memo)
         if attached.state is not None and gets_own_backend:
             _attached_to(twin).bind(twin)
         return twin
@@ -170,7 +172,7 @@ def _pretrained_base() -> type:
         return _pretrained_dropin(_stock_class(self), vars(self), _attached_to(self))
 
     copying = {"__reduce_ex__": reduce, "__copy__": shallow_copy, "__deepcopy__": deep_copy}
-    methods = transformers.methods_of(hooks.series())
+    methods = transformers.methods_of(hooks.major_version())
     stock = stock_of(hooks.backend_class().apply_chat_template)
     chat = {
         "apply_chat_template": replacing(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tokseam._base.attached import Attached
 from tokseam._dropins import policy
 from tokseam._dropins.attachments import built_or_none, counted
-from tokseam._engine.registry import Client
+from tokseam._engine.registry import EngineLease
 from tokseam._hooks import tiktoken as hooks
 from tokseam._hooks.stock import Method, origin_of, stock_of, warn
 from tokseam._ids import TokenIds, to_bytes
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tiktoken import Encoding
 
     from tokseam._engine.encoder import Encoder
-    from tokseam._engine.handle import BoundEngine
+    from tokseam._engine.handle import EngineHandle
 
 OWN = "_tokseam_client"  # The attribute in which a drop-in from `accelerate` has its own client.
 _NOTHING: set[str] = set()
@@ -31,14 +31,14 @@ _FEW = 16  # Special tokens. Looking for each of more would cost more than encod
 class AttachedEncoding:
     """One encoding on its engine. With no engine, it only counts."""
 
-    def __init__(self, encoding: "Encoding", client: Client) -> None:
-        self.core, self.counters = getattr(encoding, hooks.CORE, None), client.counters
+    def __init__(self, encoding: "Encoding", lease: EngineLease) -> None:
+        self.core, self.counters = getattr(encoding, hooks.CORE, None), lease.counters
         self.opening = ""  # A text without this holds no special token.
         self.encoder: Any = None  # For texts that hold none, or in which all are allowed.
-        self._bound: BoundEngine | None = None
+        self._handle: EngineHandle | None = None
         self._special: frozenset[str] = frozenset()
-        if not client.is_disabled:
-            built_or_none(partial(self._bind, encoding, client))
+        if not lease.is_disabled:
+            built_or_none(partial(self._bind, encoding, lease))
 
     def ids(
         self, encoding: "Encoding", text: Any, allowed: Any, disallowed: Any
@@ -46,7 +46,7 @@ class AttachedEncoding:
         """Takes `encode`'s arguments. None where tiktoken should answer, or raise, itself."""
         encoder = self._encoder_for(encoding, text, allowed, disallowed)
         try:
-            return policy.ids_against_tiktoken(encoder, text) if encoder else None
+            return policy.ids_over_tiktoken(encoder, text) if encoder else None
         except ValueError:
             return None
 
@@ -57,7 +57,7 @@ class AttachedEncoding:
         self.counters.seconds += perf_counter() - started
         return numbers
 
-    def _bind(self, encoding: "Encoding", client: Client) -> None:
+    def _bind(self, encoding: "Encoding", lease: EngineLease) -> None:
         from tokseam._references import tiktoken
 
         if hooks.internals_of(encoding) is None:
@@ -65,27 +65,27 @@ class AttachedEncoding:
             return
         # A subclass's own methods run before ours, so only the plain class's are our concern.
         bare, vocabulary = hooks.bare_copy(encoding), tiktoken.vocabulary_of(encoding)
-        if vocabulary is not None and not hooks.own_encoding(bare):
-            self._bound = client.bind(tiktoken.TiktokenReference(bare, vocabulary))
-            self.encoder, self._special = self._bound.encoder(), vocabulary.special
+        if vocabulary is not None and not hooks.override_reason(bare):
+            self._handle = lease.bind(tiktoken.TiktokenReference(bare, vocabulary))
+            self.encoder, self._special = self._handle.encoder(), vocabulary.special
             self.opening = "\0" if vocabulary.opening is None else vocabulary.opening
 
     def _encoder_for(
         self, encoding: "Encoding", text: Any, allowed: Any, disallowed: Any
     ) -> "Encoder | None":
-        bound, special = self._bound, self._special
-        if bound is None or type(text) is not str or not self._are_usual(allowed, disallowed):
+        handle, special = self._handle, self._special
+        if handle is None or type(text) is not str or not self._are_usual(allowed, disallowed):
             return None
         if self.opening not in text:
-            return bound.encoder()
+            return handle.encoder()
         if encoding.special_tokens_set != special:
             return None
         if allowed == "all" or allowed == special:
-            return bound.encoder() if disallowed == "all" or not disallowed else None
+            return handle.encoder() if disallowed == "all" or not disallowed else None
         if not allowed and not disallowed:
-            return bound.encoder(split=True)
+            return handle.encoder(split=True)
         holds_none = len(special) <= _FEW and not any(token in text for token in special)
-        return bound.encoder() if holds_none else None
+        return handle.encoder() if holds_none else None
 
     def _are_usual(self, allowed: Any, disallowed: Any) -> bool:
         """Whether the arguments make no difference to a text that holds no special token."""
@@ -100,7 +100,7 @@ class AttachedEncoding:
         return is_collection and self._special.issuperset(disallowed)
 
 
-Lookup = Callable[["Encoding"], Client | None]
+Lookup = Callable[["Encoding"], EngineLease | None]
 # One table serves `install` and every drop-in, so that a word's call finds its entry in one step.
 _attached: Attached[AttachedEncoding] = Attached()
 
@@ -112,13 +112,13 @@ def attached_to(encoding: "Encoding", client_of: Lookup) -> AttachedEncoding | N
     attached = _attached.get(encoding)
     if attached is not None and attached.core is getattr(encoding, hooks.CORE, None):
         return attached
-    client = vars(encoding).get(OWN) or client_of(encoding)
-    return _attached.set(encoding, AttachedEncoding(encoding, client)) if client else None
+    lease = vars(encoding).get(OWN) or client_of(encoding)
+    return _attached.set(encoding, AttachedEncoding(encoding, lease)) if lease else None
 
 
-def detach_all(client: Client) -> None:
+def detach_all(lease: EngineLease) -> None:
     for key, (_, attached) in list(_attached.entries.items()):
-        if attached.counters is client.counters:
+        if attached.counters is lease.counters:
             _attached.entries.pop(key, None)
 
 
@@ -206,7 +206,7 @@ METHODS = {
 }
 
 
-def for_counting(tokenize: Any, client: Client) -> Callable[[str], Sequence[int]] | None:
+def for_counting(tokenize: Any, lease: EngineLease) -> Callable[[str], Sequence[int]] | None:
     """`tokenize` without building lists, if it is an encoding's `encode` or a partial of that."""
     method, options = tokenize, {"allowed_special": _NOTHING, "disallowed_special": "all"}
     if (
@@ -217,7 +217,7 @@ def for_counting(tokenize: Any, client: Client) -> Callable[[str], Sequence[int]
         method, options = tokenize.func, options | tokenize.keywords
     if not is_stock_encode(method):
         return None
-    attached = attached_to(method.__self__, lambda _: client)
+    attached = attached_to(method.__self__, lambda _: lease)
     if attached is None:
         return None
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tokseam._base.threads import ProcessLock
 from tokseam._dropins import policy
 from tokseam._dropins.attachments import Attachments, built_or_none, chars_in, counted
-from tokseam._engine.registry import Client, shared_renderer
+from tokseam._engine.registry import EngineLease, shared_renderer
 from tokseam._hooks import transformers as hooks
 from tokseam._hooks.stock import Method, origin_of
 from tokseam._monitor.verify import is_due, report_mismatch
@@ -38,22 +38,22 @@ class AttachedTokenizer:
     With `guarded`, calls that use the settings on the backend take turns.
     """
 
-    def __init__(self, client: Client, *, guarded: bool) -> None:
-        self.client = client
+    def __init__(self, lease: EngineLease, *, guarded: bool) -> None:
+        self.lease = lease
         self.guard: Callable[[], AbstractContextManager[Any]] = (
             ProcessLock() if guarded else nullcontext
         )
         self.state: BackendState | None = None
-        options = client.options
+        options = lease.options
         self._is_eager = bool(options.store or options.preload or options.engine == "fast")
         self._repeated_chars = 0
-        self._bind_after: float | None = math.inf if client.is_disabled else None
+        self._bind_after: float | None = math.inf if lease.is_disabled else None
         self._binding_in: int | None = None  # A process id, which a forked child does not share.
         self._penalty = 0
 
-    def bind(self, tokenizer: hooks.Pretrained) -> "BackendState | None":
+    def bind(self, tokenizer: hooks.PretrainedTokenizer) -> "BackendState | None":
         """Bind an engine to the tokenizer's backend as it is now. No other thread waits for it."""
-        if self._binding_in == os.getpid() or self.client.is_disabled:
+        if self._binding_in == os.getpid() or self.lease.is_disabled:
             return None
         self._binding_in = os.getpid()
         try:
@@ -65,7 +65,9 @@ class AttachedTokenizer:
         self._bind_after = policy.REPAYS_BUILDING if self.state else math.inf
         return self.state
 
-    def state_for(self, tokenizer: hooks.Pretrained, texts: list[str]) -> "BackendState | None":
+    def state_for(
+        self, tokenizer: hooks.PretrainedTokenizer, texts: list[str]
+    ) -> "BackendState | None":
         """The engine for the tokenizer as it is now, if these texts gain from one."""
         state, chars = self.state, sum(map(len, texts))
         if self._penalty:
@@ -90,7 +92,7 @@ class AttachedTokenizer:
     def note_encoded_twice(self) -> None:
         self._penalty = min(self._penalty, policy.MAX_PENALTY) + policy.PENALTY
 
-    def _is_repaid(self, tokenizer: hooks.Pretrained, repeated: int) -> bool:
+    def _is_repaid(self, tokenizer: hooks.PretrainedTokenizer, repeated: int) -> bool:
         self._repeated_chars += repeated
         if self._bind_after is None:
             if self._is_eager or not repeated:
@@ -100,18 +102,18 @@ class AttachedTokenizer:
             self._bind_after = built_or_none(partial(chars_before_binding, tokenizer)) or 0
         return self._repeated_chars >= self._bind_after
 
-    def _read_state(self, tokenizer: hooks.Pretrained) -> "BackendState | None":
+    def _read_state(self, tokenizer: hooks.PretrainedTokenizer) -> "BackendState | None":
         from tokseam._dropins.backends import state_of
 
         with self.guard():
-            return state_of(tokenizer, self.client)
+            return state_of(tokenizer, self.lease)
 
 
 class Tokenizers(Attachments[AttachedTokenizer]):
-    def of(self, tokenizer: hooks.Pretrained) -> AttachedTokenizer | None:
-        attached, client = self._attached.get(tokenizer), self.client
-        if attached is None and client is not None:
-            return self._attached.set(tokenizer, AttachedTokenizer(client, guarded=False))
+    def of(self, tokenizer: hooks.PretrainedTokenizer) -> AttachedTokenizer | None:
+        attached, lease = self._attached.get(tokenizer), self.lease
+        if attached is None and lease is not None:
+            return self._attached.set(tokenizer, AttachedTokenizer(lease, guarded=False))
         return attached
 
 
@@ -128,7 +130,7 @@ def encode(stock: Method, lookup: Lookup) -> Method:
             return stock(self, text, *args, **options)
         is_word = type(text) is str and len(text) < policy.SHORTEST
         call = None if is_word or args else _prepare(self, attached, text, options)
-        if call is not None and not is_due(attached.client.options.verify):
+        if call is not None and not is_due(attached.lease.options.verify):
             batch = call.batch_encoding()
             if batch is not None:
                 return batch
@@ -137,7 +139,7 @@ def encode(stock: Method, lookup: Lookup) -> Method:
             right = stock(self, text, *args, **options)
         if call is None:
             chars = len(text) if is_word else chars_in(text)
-            attached.client.counters.count(chars, chars, started)
+            attached.lease.counters.count(chars, chars, started)
         else:
             _compare(attached, call, call.id_lists(), [each.ids for each in right.encodings])
         return right
@@ -187,11 +189,11 @@ def tokenize(stock: Method, lookup: Lookup) -> Method:
             return stock(self, text, *args, **options)
         call = _prepare(self, attached, text, {"add_special_tokens": False})
         tokens = call and call.tokens()
-        if tokens is not None and not is_due(attached.client.options.verify):
+        if tokens is not None and not is_due(attached.lease.options.verify):
             return tokens
         with attached.guard():
             if call is None or tokens is None:
-                return counted(attached.client.counters, text, hooks.stock_tokens, self, text)
+                return counted(attached.lease.counters, text, hooks.stock_tokens, self, text)
             right = hooks.stock_tokens(self, text)
         _compare(attached, call, tokens, right)
         return right
@@ -207,11 +209,11 @@ def apply_chat_template(stock: Method, lookup: Lookup) -> Method:
     @wraps(stock)
     def apply_chat_template(self: Any, *args: Any, **options: Any) -> Any:
         attached = lookup(self) if len(args) + ("conversation" in options) == 1 else None
-        if attached is None or attached.client.is_disabled or sys.is_finalizing():
+        if attached is None or attached.lease.is_disabled or sys.is_finalizing():
             return stock(self, *args, **options)
-        messages, client = args[0] if args else options.pop("conversation"), attached.client
-        return client.using(shared_renderer()).apply(
-            self, partial(stock, self), messages, options, client.options.verify, client.counters
+        messages, lease = args[0] if args else options.pop("conversation"), attached.lease
+        return lease.using(shared_renderer()).apply(
+            self, partial(stock, self), messages, options, lease.options.verify, lease.counters
         )
 
     return apply_chat_template
@@ -232,12 +234,14 @@ def read_state(stock: Method) -> Method:
     return __setstate__
 
 
-def methods_of(series: hooks.Series) -> dict[str, tuple[Callable[[Method, Lookup], Method], str]]:
+def methods_of(
+    major_version: hooks.MajorVersion,
+) -> dict[str, tuple[Callable[[Method, Lookup], Method], str]]:
     """Each method's replacement, and the parameters that it is written for."""
     ours = {hooks.ENCODE: encode, "tokenize": tokenize}
-    if series is hooks.V4:
+    if major_version is hooks.V4:
         ours |= {hooks.ENCODE: encode_as_batch, hooks.ENCODE_BATCH: encode_batch}
-    return {name: (ours[name], parameters) for name, parameters in series.parameters.items()}
+    return {name: (ours[name], parameters) for name, parameters in major_version.parameters.items()}
 
 
 def _prepare(
@@ -264,6 +268,6 @@ def _prepare(
 def _compare(attached: AttachedTokenizer, call: "PreparedCall", ours: Any, right: Any) -> None:
     """`verify`, against the live tokenizer: so it also finds a change that no signature shows."""
     if ours != right:
-        call.state.bound.engine.stop_reuse()
+        call.state.handle.engine.stop_reuse()
         chars = sum(map(len, call.texts))
-        report_mismatch(attached.client.counters, f"The ids of a text of {chars:,} characters")
+        report_mismatch(attached.lease.counters, f"The ids of a text of {chars:,} characters")

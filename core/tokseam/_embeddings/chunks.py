@@ -13,9 +13,9 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice, pairwise
 
-from tokseam._cuts.hints import marks
+from tokseam._cuts.hints import boundary_hints
 from tokseam._errors import InvalidInput
-from tokseam._tokenizer import StatefulTokenizer, bound_engine_of
+from tokseam._tokenizer import StatefulTokenizer, handle_of
 
 _SENTENCE_OR_LINE = re.compile(r"[.!?](?=\s)|[。！？]|\S(?=\r?\n)")
 _WORD = re.compile(r"\S(?=\s)")
@@ -77,12 +77,12 @@ class Chunker:
             (self._sentences, self._gap),
             (self._some_cuts, self._gap),
             (self._all_cuts, self._room),
-            (partial(marks, gap=self._gap), self._room),
+            (partial(boundary_hints, gap=self._gap), self._room),
             (self._strides, None),
         )
         find, most = ways[level]
         edges = pairwise(chain([start], find(text, start + 1, end), [end]))
-        encoder = bound_engine_of(self._tokenizer).encoder()
+        encoder = handle_of(self._tokenizer).encoder()
         while spans := list(islice(edges, _SPANS_AT_ONCE)):
             texts = [text[low:high] for low, high in spans]
             batch = encoder.encode_batch(texts)
@@ -96,17 +96,17 @@ class Chunker:
                 yield high, tokens, level
 
     def _sentences(self, text: str, start: int, end: int) -> Iterable[int]:
-        cuts = bound_engine_of(self._tokenizer).engine.cuts
+        cuts = handle_of(self._tokenizer).engine.cuts
         found = (match.end() for match in _SENTENCE_OR_LINE.finditer(text, start - 1, end))
         return (at for at in found if at < end and (not cuts or cuts.safe(text[at - 1 : at + 1])))
 
     def _some_cuts(self, text: str, start: int, end: int) -> Iterator[int]:
-        for mark, following in pairwise([*marks(text, start, end, self._gap), end]):
+        for mark, following in pairwise([*boundary_hints(text, start, end, self._gap), end]):
             yield from islice(self._all_cuts(text, mark, following), 1)
 
     def _all_cuts(self, text: str, start: int, end: int) -> Iterable[int]:
         """Where the tokenizer has no safe cuts, the ends of words stand in for them."""
-        if cuts := bound_engine_of(self._tokenizer).engine.cuts:
+        if cuts := handle_of(self._tokenizer).engine.cuts:
             return cuts.between(text, start, end)
         return (match.end() for match in _WORD.finditer(text, start - 1, end))
 

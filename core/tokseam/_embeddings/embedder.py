@@ -16,7 +16,7 @@ from tokseam._embeddings.vector_cache import ChunkVectors
 from tokseam._errors import InputTooLarge, InvalidInput, ModelError
 from tokseam._hooks.sentence_transformers import max_seq_length_of
 from tokseam._resolver import TokenizerSource, resolve
-from tokseam._tokenizer import bound_engine_of
+from tokseam._tokenizer import handle_of
 
 MAX_EMBED_LEN = 3_072_000
 CACHE_LIMIT = 128 * 2**20
@@ -27,7 +27,7 @@ Vectors = list[list[float]]
 
 
 @dataclass
-class _Request:
+class _ModelCall:
     """One call of the model. Whoever makes it puts the answer in `vectors`."""
 
     texts: list[str]
@@ -58,7 +58,7 @@ class Embedder:
         if model_id is not None and not (isinstance(model_id, str) and model_id):
             raise InvalidInput(f"model_id must be a name or None, not {model_id!r}.")
         self.tokenizer = tokenizer = resolve(tokenizer)
-        most = bound_engine_of(tokenizer).max_chars
+        most = handle_of(tokenizer).max_chars
         self._chunkers = {
             "text": Chunker(tokenizer, max_tokens, check_text(prefix, most, "prefix")),
             "query": Chunker(tokenizer, max_tokens, check_text(query_prefix, most, "query_prefix")),
@@ -97,15 +97,15 @@ class Embedder:
 
     def _requests(
         self, given: Iterable[str], role: str, results: Vectors
-    ) -> Generator[_Request, None, None]:
+    ) -> Generator[_ModelCall, None, None]:
         """Yield each call of the model, and in the end fill `results`."""
-        texts = check_texts(given, bound_engine_of(self.tokenizer).max_chars)
+        texts = check_texts(given, handle_of(self.tokenizer).max_chars)
         chunker = self._chunkers[role]
         lead = chunker.prefix if self._add_prefix else ""
         for number, text in enumerate(texts):
             self._check_length(text, number)
         means = {n: Mean() for n, text in enumerate(texts) if chunker.excess(text) > 0}
-        whole = _Request([lead + text for n, text in enumerate(texts) if n not in means])
+        whole = _ModelCall([lead + text for n, text in enumerate(texts) if n not in means])
         chunks = ((n, chunk) for n in means for chunk in chunker.split(texts[n]))
         with _progress(sum(map(len, texts)), shown=self._show_progress) as advance:
             if whole.texts:
@@ -123,14 +123,14 @@ class Embedder:
 
     def _vectors(
         self, chunks: list[str], role: str, lead: str
-    ) -> Generator[_Request, None, list[Vector]]:
+    ) -> Generator[_ModelCall, None, list[Vector]]:
         adder = "we add it" if self._add_prefix else "the model adds it"
         keys = [self._cache.key(f"{role}, {adder}", self._chunkers[role].prefix, c) for c in chunks]
         inputs = [lead + chunk for chunk in chunks]
         found = self._cache.get(keys)
         missing = {key: text for key, text in zip(keys, inputs, strict=True) if key not in found}
         if missing:
-            request = _Request(list(missing.values()))
+            request = _ModelCall(list(missing.values()))
             yield request
             _check_answer(request)
             fresh = dict(zip(missing, map(_as_vector, request.vectors), strict=True))
@@ -139,7 +139,7 @@ class Embedder:
         return [found[key] for key in keys]
 
     def _check_length(self, text: str, number: int) -> None:
-        limit, cuts = self._max_embed_len, bound_engine_of(self.tokenizer).engine.cuts
+        limit, cuts = self._max_embed_len, handle_of(self.tokenizer).engine.cuts
         # The head before a safe cut has no more tokens than the whole.
         cut = cuts and cuts.after(text, max(_COUNTED_WHOLE, 6 * limit), len(text))
         for part, hedge in (text[: cut or 0], "at least "), (text, ""):
@@ -186,7 +186,7 @@ def _progress(total: int, *, shown: bool) -> Iterator[Callable[[int], None]]:
         yield lambda done: bar.advance(task, done)
 
 
-def _check_answer(request: _Request) -> None:
+def _check_answer(request: _ModelCall) -> None:
     if len(request.vectors) != len(request.texts):
         raise ModelError(
             f"The model returned {len(request.vectors)} vectors for {len(request.texts)} texts."

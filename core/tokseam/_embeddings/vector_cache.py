@@ -9,7 +9,7 @@ from tokseam._base.digest import digest
 from tokseam._cache.memo import Memo
 from tokseam._cache.tiered import TieredCache, bytes_in
 from tokseam._embeddings.pooling import Vector
-from tokseam._tokenizer import StatefulTokenizer, bound_engine_of
+from tokseam._tokenizer import StatefulTokenizer, handle_of
 
 
 class ChunkVectors:
@@ -20,9 +20,9 @@ class ChunkVectors:
 
     def __init__(self, tokenizer: StatefulTokenizer, model_id: str | None, limit: int) -> None:
         self._arguments, self._model_id = (tokenizer, model_id, limit), model_id
-        bound = bound_engine_of(tokenizer)
-        memo: Memo[bytes, bytes] = Memo(bound.engine.cache, bytes_in, object(), limit)
-        self._cache = TieredCache(memo, bound.engine.store if model_id else None, bound.counters)
+        handle = handle_of(tokenizer)
+        memo: Memo[bytes, bytes] = Memo(handle.engine.cache, bytes_in, object(), limit)
+        self._cache = TieredCache(memo, handle.engine.store if model_id else None, handle.counters)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ChunkVectors, self._arguments

@@ -14,12 +14,12 @@ from tokseam._engine.growth import grown
 from tokseam._engine.pieces import Encode, Piece, PieceEncoder
 from tokseam._engine.recent_texts import Found
 from tokseam._errors import InputTooLarge
-from tokseam._ids import WIDTH, TokenIds, from_array, from_chunks, joined, to_bytes
+from tokseam._ids import ID_BYTES, TokenIds, from_array, from_buffers, joined, to_bytes
 from tokseam._monitor.verify import is_due, report_mismatch
 from tokseam._options import Options
-from tokseam._references.base import Frame, Reference
+from tokseam._references.base import Reference, SpecialIds
 
-_NO_FRAME = Frame()
+_NO_FRAME = SpecialIds()
 _QUICK_SHORTS = 3  # A quick reference's texts are remembered whole up to so many times `short`.
 _CHECKED_STRETCHES = 4  # Under a limit on stretches, `verify` checks texts up to so many times it.
 
@@ -49,8 +49,10 @@ class Encoder:
         self._reference, self._verify = reference, options.verify
         self.split, self._special, self._max_stretch = split, special, max_stretch
         # Special tokens are added to the joined ids, unless only the reference knows where they go.
-        self._frame = reference.frame if special and reference.frame != _NO_FRAME else None
-        self._inner_special = special and reference.frame is None
+        self._frame = (
+            reference.special_ids if special and reference.special_ids != _NO_FRAME else None
+        )
+        self._inner_special = special and reference.special_ids is None
         known = engine.known_ids(split=split, special=self._inner_special)
         self.fingerprint, self.cuts, self.sizes = known.fingerprint, known.cuts, known.sizes
         self._short, self._recent = known.short_texts, known.recent_texts
@@ -65,17 +67,17 @@ class Encoder:
         )
         if engine.fast and self.is_fast:
             fast = self._encode = engine.fast.encoder(self._encode, counters, split=split)
-            if not reference.is_quick:  # Else a word would take longer to guard than to encode.
+            if not reference.is_cheap:  # Else a word would take longer to guard than to encode.
                 self._encode_short = lambda text: array("I", fast([text])[0])
         # A longer text may cost less than the reference even if this process has never seen it.
         store, self._helps_in_memory = engine.store, bool(options.preload or self.is_fast)
         stored = store.lookup_ms * reference.chars_per_ms if store else math.inf
         self.longest_direct = max(self.sizes.short, 0 if self._helps_in_memory else stored)
         # Cutting a message up would take a quick reference as long as encoding it.
-        self._stores_whole = reference.is_quick
+        self._stores_whole = reference.is_cheap
         anchor = self.cuts.anchor if self.cuts else ""
-        is_quick = self.is_fast or reference.is_quick
-        self._takes_short_way = is_quick and not anchor and store is None  # See `growth.py`.
+        is_cheap = self.is_fast or reference.is_cheap
+        self._takes_short_way = is_cheap and not anchor and store is None  # See `growth.py`.
         # With no segment cache behind it, a match that the search misses is encoded again.
         self._searches_all = self._takes_short_way and not self.is_fast
         # Filing a text takes nearly as long as a quick reference does on `short` characters.
@@ -104,7 +106,7 @@ class Encoder:
             ids = from_array(short)
         else:
             result, encoded = self._encode_long(text)
-            ids = from_chunks(result.chunks, result.size // WIDTH)
+            ids = from_buffers(result.chunks, result.size // ID_BYTES)
         if self._frame:
             ids = with_frame(ids, self._frame)
         self.counters.count(len(text), encoded, started)
@@ -132,14 +134,14 @@ class Encoder:
                 done[text] = from_array(short)
         for text, chunk in zip(new, self._encode(new) if new else (), strict=True):
             self._short.put(text, array("I", chunk))
-            done[text] = from_chunks([chunk])
+            done[text] = from_buffers([chunk])
         wanted, encoded = self.pieces.ids([p for builder, _ in planned for p in builder.wanted])
         chunks = iter(wanted)
         for builder, found in planned:
             result = builder.build([next(chunks) for _ in builder.wanted])
             if self._recent:
                 self._recent.add(result, found)
-            done[result.text] = from_chunks(result.chunks, result.size // WIDTH)
+            done[result.text] = from_buffers(result.chunks, result.size // ID_BYTES)
         batch = [
             with_frame(done[text], self._frame) if self._frame else done[text] for text in texts
         ]
@@ -155,7 +157,7 @@ class Encoder:
         chunks = self._reference.encode(texts, split=self.split, special=self._special)
         self.counters.fallbacks += len(texts) if is_fallback else 0
         self.counters.count(chars, chars, started)
-        return [from_chunks([chunk]) for chunk in chunks]
+        return [from_buffers([chunk]) for chunk in chunks]
 
     def recall(self, text: str) -> "array[int]":
         """`encode` for a word or a message, which is remembered whole whatever its length.
@@ -194,7 +196,7 @@ class Encoder:
             builder.close(len(text))
             chunks, encoded = self.pieces.ids(builder.wanted)
         self.counters.count(len(text), encoded, started, calls=0)
-        return from_chunks(chunks)
+        return from_buffers(chunks)
 
     def appended(self, tail: str, more: str) -> tuple[list[str], list[bytes]] | None:
         """The pieces and ids of a session's last piece and a turn, if they take the short way.
@@ -318,13 +320,13 @@ class Encoder:
         if self.engine.reuses:  # Else an earlier text of the same batch has said it all.
             self.engine.stop_reuse()
             report_mismatch(self.counters, f"The ids of a text of {chars:,} characters")
-        return from_chunks([right])
+        return from_buffers([right])
 
 
-def with_frame(ids: TokenIds, frame: Frame) -> TokenIds:
-    if frame.before:
-        ids = joined(from_chunks([frame.before]), ids)
-    return joined(ids, from_chunks([frame.after])) if frame.after else ids
+def with_frame(ids: TokenIds, special_ids: SpecialIds) -> TokenIds:
+    if special_ids.before:
+        ids = joined(from_buffers([special_ids.before]), ids)
+    return joined(ids, from_buffers([special_ids.after])) if special_ids.after else ids
 
 
 def _by_reference(

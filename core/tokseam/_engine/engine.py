@@ -8,9 +8,9 @@ from tokseam._cache.budget import Cache
 from tokseam._cache.memo import Memo
 from tokseam._cache.tiered import bytes_in
 from tokseam._cuts import RULES, find_cuts
-from tokseam._cuts.rule import Cuts, Unreadable
+from tokseam._cuts.rule import Cuts, NoSafeCuts
 from tokseam._engine import layout
-from tokseam._engine.fast.engine import Declined, FastEngine
+from tokseam._engine.fast.engine import FastEngine, FastEngineDeclined
 from tokseam._engine.recent_texts import RecentTexts
 from tokseam._references.base import Pipeline, Reference
 from tokseam._render import Renderer
@@ -112,14 +112,14 @@ class Engine:
             return Route("whole-text reuse", reference.obstacle)
         try:
             self.cuts = find_cuts(reference, pipeline)
-        except Unreadable as why:
+        except NoSafeCuts as why:
             return Route("whole-text reuse", str(why))
         return Route("incremental", f"its {pipeline.model_type} pipeline has safe cuts")
 
     def _load_fast(self, reference: Reference, pipeline: Pipeline | None) -> None:
         try:
             if pipeline is None or self.cuts is None:
-                raise Declined("it admits only tokenizers with safe cuts")
+                raise FastEngineDeclined("it admits only tokenizers with safe cuts")
             self.fast = FastEngine(reference, pipeline)
-        except Declined as why:
+        except FastEngineDeclined as why:
             self.fast_declined = str(why)

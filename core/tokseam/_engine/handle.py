@@ -11,11 +11,11 @@ from tokseam._options import MAX_CHARS, Options
 from tokseam._references.base import Reference
 
 
-class BoundEngine:
+class EngineHandle:
     """Gives an `Encoder` for each way of calling the reference.
 
     Args:
-        client: Whatever must live as long as this does. None if the engine is not shared.
+        lease: Whatever must live as long as this does. None if the engine is not shared.
     """
 
     def __init__(
@@ -26,10 +26,10 @@ class BoundEngine:
         counters: Counters,
         *,
         max_chars: float = MAX_CHARS,
-        client: object = None,
+        lease: object = None,
     ) -> None:
         self.engine, self.reference, self.options = engine, reference, options
-        self.counters, self.max_chars, self.client = counters, max_chars, client
+        self.counters, self.max_chars, self.lease = counters, max_chars, lease
         self._max_stretch = math.inf
         self._encoders: dict[tuple[bool | None, bool], Encoder] = {}
         if engine.fast_declined:
@@ -57,13 +57,13 @@ class BoundEngine:
             )
         return encoder
 
-    def limit_stretches(self, chars: int) -> None:
+    def limit_uncut_length(self, chars: int) -> None:
         self._max_stretch, self._encoders = chars, {}
 
     def preload(self, texts: Iterable[str]) -> None:
         for text in texts:
             self.encoder().preload(text)
-            if self.reference.frame is None:  # Then ids with special tokens are cached apart.
+            if self.reference.special_ids is None:  # Then ids with special tokens are cached apart.
                 self.encoder(special=True).preload(text)
 
     def stats(self) -> Stats:

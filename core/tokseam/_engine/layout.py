@@ -7,7 +7,7 @@ the tail after that. More text never moves a closed segment's end, and changes o
 from bisect import bisect_left
 from dataclasses import dataclass
 
-from tokseam._cuts.hints import marks
+from tokseam._cuts.hints import boundary_hints
 from tokseam._cuts.rule import Cuts
 
 
@@ -30,7 +30,7 @@ def boundaries(cuts: Cuts, sizes: Sizes, text: str, start: int, end: int, seen: 
     found: list[int] = []
     if end - start <= sizes.least:
         return found
-    hints = marks(text, start + max(sizes.least, seen), end, sizes.gap)
+    hints = boundary_hints(text, start + max(sizes.least, seen), end, sizes.gap)
     hints.append(end)
     while start + sizes.least < end:
         hint = min(hints[bisect_left(hints, start + sizes.least)], start + sizes.most)

@@ -7,7 +7,7 @@ texts share has the same landmarks in both. They only suggest: comparing the tex
 from collections.abc import Iterator
 
 from tokseam._cache.budget import LOCK
-from tokseam._cuts.hints import marks
+from tokseam._cuts.hints import boundary_hints
 from tokseam._engine import matching
 from tokseam._engine.encoded_text import Match, Recent
 from tokseam._engine.layout import Sizes
@@ -112,5 +112,5 @@ class Landmarks:
                 self._places[key] = recent, mark - recent.offset
 
     def _landmarks(self, text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
-        for mark in marks(text, max(start, self._context), end, self._gap):
+        for mark in boundary_hints(text, max(start, self._context), end, self._gap):
             yield hash(text[mark - self._context : mark]), mark

@@ -1,6 +1,6 @@
 """What the whole process shares: its engines and stores, their one budget, and its totals.
 
-Every way into tokseam but an explicit `StatefulTokenizer` is a `Client` of this module.
+Every way into tokseam but an explicit `StatefulTokenizer` is a `EngineLease` of this module.
 """
 
 import functools
@@ -17,7 +17,7 @@ from tokseam._options import DEFAULT_MEMORY_LIMIT, Options, is_disabled
 
 if TYPE_CHECKING:
     from tokseam._engine.engine import Engine
-    from tokseam._engine.handle import BoundEngine
+    from tokseam._engine.handle import EngineHandle
     from tokseam._references.base import Reference
     from tokseam._render import Renderer
     from tokseam._stores.contract import Store
@@ -28,12 +28,12 @@ _ENGINE_BYTES = 256 * 1024  # An engine's cut rule, and the verdicts that it rem
 cache = Cache(DEFAULT_MEMORY_LIMIT)
 _engines: "weakref.WeakValueDictionary[Hashable, Engine]" = weakref.WeakValueDictionary()
 _stores: "weakref.WeakValueDictionary[str, Store]" = weakref.WeakValueDictionary()
-_clients: "weakref.WeakSet[Client]" = weakref.WeakSet()
+_leases: "weakref.WeakSet[EngineLease]" = weakref.WeakSet()
 _memos: dict[Hashable, Memo[Any, Any]] = {}
-_limits: "dict[weakref.ref[Client], float]" = {}
+_limits: "dict[weakref.ref[EngineLease], float]" = {}
 
 
-class Client:
+class EngineLease:
     """One user of the shared engines, with its own options and counters.
 
     The budget is the smallest `memory_limit` that a living client has, or else the default.
@@ -45,18 +45,18 @@ class Client:
         self._store: Store | None = None
         self.used: weakref.WeakSet[Any] = weakref.WeakSet()
         with LOCK:
-            _clients.add(self)
+            _leases.add(self)
         if options.memory_limit is not None:
             _limits[weakref.ref(self, _lift_limit)] = options.memory_limit
             cache.resize(min(_limits.values()))
 
-    def bind(self, reference: "Reference", *, verify: bool = True) -> "BoundEngine":
+    def bind(self, reference: "Reference", *, verify: bool = True) -> "EngineHandle":
         """The engine for the reference's fingerprint and our options, made if there is none.
 
         Without `verify`, the caller does the checking that the option asks for.
         """
         from tokseam._engine.engine import Engine
-        from tokseam._engine.handle import BoundEngine
+        from tokseam._engine.handle import EngineHandle
 
         options = self.options if verify else self.options._replace(verify=0.0)
         key = reference.fingerprint, options.store, options.engine, self.is_disabled
@@ -69,7 +69,7 @@ class Client:
         # The cache keeps an engine for the next copy or reload of its tokenizer. Of those that
         # hold the fast engine's own vocabulary, it keeps only the latest.
         cache.put(_slot_of(engine), engine, _ENGINE_BYTES)
-        return BoundEngine(self.using(engine), reference, options, self.counters, client=self)
+        return EngineHandle(self.using(engine), reference, options, self.counters, lease=self)
 
     def using(self, shared: Shared) -> Shared:
         """Note that this client relies on a shared cache, so that no other's `close` empties it."""
@@ -86,8 +86,8 @@ class Client:
         """Give up our limit, and drop the engines and cached text that no other client uses."""
         with LOCK:
             _lift_limit(weakref.ref(self))
-            _clients.discard(self)
-            unused = set(self.used).difference(*(other.used for other in _clients))
+            _leases.discard(self)
+            unused = set(self.used).difference(*(other.used for other in _leases))
             for key, engine in list(_engines.items()):
                 if engine in unused:
                     del _engines[key]
@@ -139,13 +139,13 @@ def totals() -> Stats:
 def is_in_use() -> bool:
     """Whether any open client has used an engine or another shared cache."""
     with LOCK:
-        return any(client.used for client in _clients)
+        return any(lease.used for lease in _leases)
 
 
 def shared_memo(name: Hashable, weigh: Callable[[K, V], int]) -> Memo[K, V]:
     """The process's one memo of this name, for what is cached apart from an engine.
 
-    Each client that reads it must say so, with `Client.using`.
+    Each client that reads it must say so, with `EngineLease.using`.
     """
     return _memos.get(name) or _memos.setdefault(name, Memo(cache, weigh, object()))
 
@@ -176,10 +176,10 @@ def _slot_of(engine: "Engine") -> tuple[object, str]:
 
 
 def _lift_limit(
-    client: "weakref.ref[Client]", is_finalizing: Callable[[], bool] = sys.is_finalizing
+    lease: "weakref.ref[EngineLease]", is_finalizing: Callable[[], bool] = sys.is_finalizing
 ) -> None:
     # At exit, a stopped daemon thread may hold the cache's lock, and this module's names be None.
     if is_finalizing():
         return
-    _limits.pop(client, None)
+    _limits.pop(lease, None)
     cache.resize(min(_limits.values(), default=DEFAULT_MEMORY_LIMIT))

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 MODULE = "openai_harmony"
 
 
-class Core(Protocol):
+class HarmonyCore(Protocol):
     name: str
 
     def render(self, *, message_json: str, render_options: dict[str, bool]) -> list[int]: ...
@@ -17,6 +17,6 @@ def core_of(encoding: object) -> Any:
     return core if hasattr(core, "render") and hasattr(core, "name") else None
 
 
-def is_native(core: Core) -> bool:
+def is_native(core: HarmonyCore) -> bool:
     """Whether the core is the library's own, whose name then decides its ids."""
     return type(core).__name__ == "PyHarmonyEncoding"

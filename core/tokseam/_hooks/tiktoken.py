@@ -13,7 +13,7 @@ _ATTRIBUTES = (CORE, "_pat_str", "_mergeable_ranks", "_special_tokens")
 _CORE_METHODS = ("encode", "encode_to_tiktoken_buffer", "encode_single_token", "decode_bytes")
 
 
-class Core(Protocol):
+class TiktokenCore(Protocol):
     def encode(self, text: str, allowed_special: Set[str], /) -> list[int]: ...
     def encode_to_tiktoken_buffer(self, text: str, allowed_special: Set[str], /) -> bytes: ...
     def encode_single_token(self, token: bytes, /) -> int: ...
@@ -22,7 +22,7 @@ class Core(Protocol):
 
 
 class Internals(NamedTuple):
-    core: Core
+    core: TiktokenCore
     pattern: str
     ranks: dict[bytes, int]
     special: dict[str, int]
@@ -46,7 +46,7 @@ def internals_of(encoding: object) -> Internals | None:
     return Internals(*parts) if is_known and has_methods else None
 
 
-def own_encoding(encoding: object) -> str:
+def override_reason(encoding: object) -> str:
     """Why the encoding's ids may not be its core's, or nothing if they are."""
     for method in ("encode", "encode_ordinary"):
         if not is_stock(encoding, method, (MODULE,)):

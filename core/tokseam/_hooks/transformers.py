@@ -33,22 +33,22 @@ _SINCE = {
 }
 
 
-class Series(NamedTuple):
+class MajorVersion(NamedTuple):
     """How one major version of transformers gets from a text to its backend."""
 
     module: str
     cls: str
-    gate: str  # The one method through which all calls reach the backend.
+    backend_method: str  # The one method through which all calls reach the backend.
     parameters: dict[str, str]  # Of each method that the drop-in replaces.
-    on_the_way: tuple[str, ...]  # The methods between an entrance and the backend.
-    harmless: tuple[str, ...]  # Modules whose overrides of those only check the arguments.
+    intermediate_methods: tuple[str, ...]  # The methods between an entrance and the backend.
+    checking_modules: tuple[str, ...]  # Modules whose overrides of those only check the arguments.
     python_tokenize: tuple[str, str]  # The module and method of tokenizers written in Python.
 
     def is_loaded(self) -> bool:
-        return series() is self
+        return major_version() is self
 
 
-V5 = Series(
+V5 = MajorVersion(
     "transformers.tokenization_utils_tokenizers",
     "TokenizersBackend",
     ENCODE,
@@ -58,7 +58,7 @@ V5 = Series(
     ("transformers.tokenization_python", "PythonBackend.tokenize"),
 )
 _CHECKING = "bart blenderbot bloom codegen cohere deberta gpt2 led longformer mvp roberta whisper"
-V4 = Series(
+V4 = MajorVersion(
     "transformers.tokenization_utils_fast",
     "PreTrainedTokenizerFast",
     ENCODE_BATCH,
@@ -69,7 +69,7 @@ V4 = Series(
 )
 
 
-class Pretrained(Protocol):
+class PretrainedTokenizer(Protocol):
     """A transformers tokenizer with a backend from the tokenizers library."""
 
     split_special_tokens: bool
@@ -85,7 +85,7 @@ class Pretrained(Protocol):
     def set_truncation_and_padding(self, *settings: Any) -> None: ...
 
 
-def series() -> Series:
+def major_version() -> MajorVersion:
     """That of the transformers which is imported. An unknown one is held to the nearest."""
     return V4 if _version().startswith(("3.", "4.")) else V5
 
@@ -109,20 +109,23 @@ def is_tokenizer(value: object) -> bool:
 
 
 def has_backend(tokenizer: object) -> bool:
-    is_fast = is_instance(tokenizer, series().module, series().cls)
+    is_fast = is_instance(tokenizer, major_version().module, major_version().cls)
     return is_fast and is_instance(backend_of(tokenizer), "tokenizers", "Tokenizer")
 
 
 def backend_class() -> Any:
-    return getattr(import_module(series().module), series().cls)
+    return getattr(import_module(major_version().module), major_version().cls)
 
 
 def is_known_version() -> bool:
     """Whether every hook that the drop-in relies on is as this module expects."""
-    cls, parameters = backend_class(), series().parameters
+    cls, parameters = backend_class(), major_version().parameters
     return (
         all(parameters_of(getattr(cls, name, None)) == parameters[name] for name in parameters)
-        and all(hasattr(cls, name) for name in (*_INSIDE_ENCODE, *_ENTRANCES, *series().on_the_way))
+        and all(
+            hasattr(cls, name)
+            for name in (*_INSIDE_ENCODE, *_ENTRANCES, *major_version().intermediate_methods)
+        )
         and hasattr(cls, "_eventual_warn_about_too_long_sequence")
         and "_encodings" in vars(import_module(_BASE_MODULE).BatchEncoding({}))
     )
@@ -133,12 +136,12 @@ def backend_of(tokenizer: object) -> Any:
     return getattr(tokenizer, "_tokenizer", None)
 
 
-def own_encoding(tokenizer: object) -> str:
+def override_reason(tokenizer: object) -> str:
     """Why the tokenizer's ids may not be its backend's, or nothing if they are."""
     name = type(tokenizer).__name__
     if not has_backend(tokenizer):
         return f"{name} has no backend from the tokenizers library"
-    for method in (*_ENTRANCES, *series().on_the_way, *_INSIDE_ENCODE):
+    for method in (*_ENTRANCES, *major_version().intermediate_methods, *_INSIDE_ENCODE):
         if not _is_stock(tokenizer, method):
             return f"{name} has its own {method}()"
     if "encode_batch" in vars(backend_of(tokenizer)):
@@ -155,10 +158,10 @@ def finishes_as_stock(tokenizer: object) -> bool:
 
 
 def tokenizes_as_stock(tokenizer: object) -> bool:
-    return all(_is_stock(tokenizer, method) for method in series().on_the_way)
+    return all(_is_stock(tokenizer, method) for method in major_version().intermediate_methods)
 
 
-def has_own_chat(tokenizer: object) -> bool:
+def overrides_chat_template(tokenizer: object) -> bool:
     """Whether it replaces `apply_chat_template`, and so may not encode what it renders."""
     return not _is_stock(tokenizer, "apply_chat_template")
 
@@ -169,7 +172,7 @@ def shared_with_copies(tokenizer: object) -> dict[int, object]:
     return {id(value): value for value in leftovers if value}
 
 
-def copy_over(tokenizer: Pretrained, backend: object) -> Pretrained:
+def copy_over(tokenizer: PretrainedTokenizer, backend: object) -> PretrainedTokenizer:
     """A deep copy with another backend."""
     memo = shared_with_copies(tokenizer) | {id(backend_of(tokenizer)): backend}
     return copy.deepcopy(tokenizer, memo)
@@ -180,20 +183,20 @@ def settings_of(tokenizer: object) -> Mapping[str, object]:
     return {**vars(tokenizer), "_tokenizer": None}
 
 
-def unpatched(tokenizer: Pretrained, backend: object) -> Pretrained:
+def unpatched(tokenizer: PretrainedTokenizer, backend: object) -> PretrainedTokenizer:
     """A shallow copy with another backend, whose calls go round all of tokseam's patches."""
     twin = copy.copy(tokenizer)
     vars(twin)["_tokenizer"] = backend
-    for name in {ENCODE, series().gate}:
+    for name in {ENCODE, major_version().backend_method}:
         vars(twin)[name] = MethodType(stock_of(getattr(backend_class(), name)), twin)
     return twin
 
 
-def stock_tokens(tokenizer: Pretrained, text: str) -> list[str]:
+def stock_tokens(tokenizer: PretrainedTokenizer, text: str) -> list[str]:
     """What `tokenize(text)` gives without tokseam."""
-    gate = stock_of(getattr(backend_class(), series().gate))
+    backend_method = stock_of(getattr(backend_class(), major_version().backend_method))
     options = {"add_special_tokens": False, "split_special_tokens": tokenizer.split_special_tokens}
-    return list(gate(tokenizer, [text], **options).tokens())
+    return list(backend_method(tokenizer, [text], **options).tokens())
 
 
 def first_row(tokenizer: Any, text: str, options: dict[str, Any]) -> Any:
@@ -236,19 +239,19 @@ def _version() -> str:
 
 
 def _is_stock(tokenizer: object, name: str) -> bool:
-    known = series()
+    known = major_version()
     modules = (known.module, _BASE_MODULE)
-    if not known.harmless or name not in known.on_the_way:
+    if not known.checking_modules or name not in known.intermediate_methods:
         return is_stock(tokenizer, name, modules)
     # A harmless override calls the next class's, which may be anyone's.
-    modules_with_harmless = (*modules, *known.harmless)
+    modules_with_harmless = (*modules, *known.checking_modules)
     inherited = (vars(cls)[name] for cls in type(tokenizer).__mro__ if name in vars(cls))
     return is_stock(tokenizer, name, modules_with_harmless) and all(
         origin_of(method).rsplit(".", 2)[0] in modules_with_harmless for method in inherited
     )
 
 
-def length_named_by(tokenizer: object) -> int | None:
+def model_max_length_of(tokenizer: object) -> int | None:
     """Its `model_max_length`. transformers gives a huge number where a tokenizer names none."""
     length = getattr(tokenizer, "model_max_length", None)
     return int(length) if length and length < 10**9 else None

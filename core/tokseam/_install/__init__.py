@@ -25,7 +25,7 @@ def install(
     The options are `StatefulTokenizer`'s, but `memory_limit` bounds all shared engines together.
     One that is left out stays as an earlier call or `tokseam run` set it, or else at its default.
     """
-    current = installation.client.options if installation.client else Options()
+    current = installation.lease.options if installation.lease else Options()
     given = Options._make((store, engine, verify, memory_limit, preload))._asdict()
     changes = {name: value for name, value in given.items() if value is not None}
     options = Options.of(**current._asdict() | changes)

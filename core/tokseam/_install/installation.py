@@ -8,7 +8,7 @@ from typing import Any
 from tokseam._base.threads import ProcessLock
 from tokseam._dropins import harmony, policy, tiktoken, transformers
 from tokseam._dropins.attachments import counted
-from tokseam._engine.registry import Client
+from tokseam._engine.registry import EngineLease
 from tokseam._hooks import harmony as harmony_hooks
 from tokseam._hooks import tiktoken as tiktoken_hooks
 from tokseam._hooks import transformers as transformers_hooks
@@ -26,7 +26,7 @@ class Installation:
     """
 
     def __init__(self) -> None:
-        self.client: Client | None = None
+        self.lease: EngineLease | None = None
         self._tokenizers = transformers.Tokenizers()
         self._harmony = harmony.HarmonyEncodings()
         self._patcher: Patcher | None = None
@@ -36,10 +36,10 @@ class Installation:
     def start(self, options: Options, modules: Sequence[str]) -> None:
         """Patch the libraries, and the frameworks whose points are in `modules`."""
         with self._lock():
-            if self.client is not None and self.client.options == options:
+            if self.lease is not None and self.lease.options == options:
                 return
             self.stop()
-            client, points = Client(options), list(self._points())
+            lease, points = EngineLease(options), list(self._points())
             for module in modules:
                 try:
                     integration = import_module(module)
@@ -48,8 +48,8 @@ class Installation:
                 except Exception as error:  # A broken plug-in must not keep the app from starting.
                     warn(f"tokseam skips the patches in {module}: {error!r}")
             if meter.current is None:
-                points = [] if client.is_disabled else [p for p in points if not p.only_for_report]
-            self._serve(client)
+                points = [] if lease.is_disabled else [p for p in points if not p.only_for_report]
+            self._serve(lease)
             self._patcher = Patcher(points)
             self._patcher.start()
             for rebind in self._rebinds:
@@ -57,15 +57,15 @@ class Installation:
 
     def stop(self) -> None:
         with self._lock():
-            client, patcher, self._patcher = self.client, self._patcher, None
+            lease, patcher, self._patcher = self.lease, self._patcher, None
             if patcher is not None:
                 patcher.stop()
             self._serve(None)
             while self._rebinds:
                 self._rebinds.pop()()
-            if client is not None:
-                tiktoken.detach_all(client)
-                client.close()
+            if lease is not None:
+                tiktoken.detach_all(lease)
+                lease.close()
                 policy.forget_texts()
 
     def patches(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -73,15 +73,15 @@ class Installation:
         patcher = self._patcher
         return (tuple(patcher.applied), tuple(patcher.skipped)) if patcher else ((), ())
 
-    def _serve(self, client: Client | None) -> None:
-        self.client = client
+    def _serve(self, lease: EngineLease | None) -> None:
+        self.lease = lease
         for attachments in (self._tokenizers, self._harmony):
-            attachments.serve(client)
+            attachments.serve(lease)
 
     def _points(self) -> Iterator[PatchPoint]:
         for name, point in zip(
             tiktoken.METHODS,
-            _each(tiktoken_hooks.MODULE, "Encoding", tiktoken.METHODS, lambda _: self.client),
+            _each(tiktoken_hooks.MODULE, "Encoding", tiktoken.METHODS, lambda _: self.lease),
             strict=True,
         ):
             yield point._replace(applies=partial(tiktoken_hooks.has_method, name))
@@ -99,20 +99,22 @@ class Installation:
         )
         chat = partial(transformers.apply_chat_template, lookup=self._tokenizers.of)
         yield PatchPoint(*transformers_hooks.CHAT, None, chat, is_watched=False)
-        for series in (transformers_hooks.V4, transformers_hooks.V5):
-            methods = transformers.methods_of(series)
+        for major_version in (transformers_hooks.V4, transformers_hooks.V5):
+            methods = transformers.methods_of(major_version)
             points = [
-                *_each(series.module, series.cls, methods, self._tokenizers.of),
+                *_each(major_version.module, major_version.cls, methods, self._tokenizers.of),
                 # Tokenizers in Python gain nothing, but a report must not say that none ran.
-                PatchPoint(*series.python_tokenize, "text", self._counting, only_for_report=True),
+                PatchPoint(
+                    *major_version.python_tokenize, "text", self._counting, only_for_report=True
+                ),
             ]
-            yield from (point._replace(applies=series.is_loaded) for point in points)
+            yield from (point._replace(applies=major_version.is_loaded) for point in points)
 
     def _counting(self, stock: Method) -> Method:
         @wraps(stock)
         def tokenize(tokenizer: Any, text: Any, **options: Any) -> Any:
-            call, client = partial(stock, tokenizer, text, **options), self.client
-            return counted(client.counters, text, call) if client else call()
+            call, lease = partial(stock, tokenizer, text, **options), self.lease
+            return counted(lease.counters, text, call) if lease else call()
 
         return tokenize
 

@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import suppress
 
-from tokseam._monitor.meter import STATS_FIELDS, Meter, Reading
+from tokseam._monitor.meter import STATS_FIELDS, Meter, ProcessTotals
 
 _UNSEEN = ("tokenizers", "sentencepiece", "tokseam._tokenizer")
 _TROUBLE = ("mismatches", "store_errors", "patches_skipped")
@@ -46,15 +46,15 @@ def _finish(meter: Meter, *, prints: bool) -> None:
         say(_summary(total))
 
 
-def _collected(meter: Meter) -> Reading:
+def _collected(meter: Meter) -> ProcessTotals:
     """The totals of all processes. Their folder is removed."""
     total = _summed(meter.readings())
     shutil.rmtree(meter.folder, ignore_errors=True)
     return total
 
 
-def _summed(readings: list[Reading]) -> Reading:
-    return Reading(*map(sum, zip(*readings, strict=True)))._replace(
+def _summed(readings: list[ProcessTotals]) -> ProcessTotals:
+    return ProcessTotals(*map(sum, zip(*readings, strict=True)))._replace(
         bytes_held=sum(each.bytes_held for each in readings if _is_running(int(each.pid))),
         patches_applied=max(each.patches_applied for each in readings),
         patches_skipped=max(each.patches_skipped for each in readings),
@@ -72,7 +72,7 @@ def _is_running(pid: int) -> bool:
     return True
 
 
-def _summary(total: Reading) -> list[str]:
+def _summary(total: ProcessTotals) -> list[str]:
     calls = int(total.watched_calls or total.calls)
     if not calls:
         lines = ["this app never tokenizes, so it gains nothing from tokseam."]
@@ -98,7 +98,7 @@ def _summary(total: Reading) -> list[str]:
     return lines
 
 
-def _fields(total: Reading, names: tuple[str, ...]) -> str:
+def _fields(total: ProcessTotals, names: tuple[str, ...]) -> str:
     digits = {name: 3 if name == "seconds" else 0 for name in names}
     return " ".join(f"{name}={getattr(total, name):.{digits[name]}f}" for name in names)
 

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from tokseam._messages.calls import CALL_BLOCKS, Call, call_in, calls_in_json, is_whole_call
+from tokseam._messages.calls import CALL_BLOCKS, ToolCall, call_in, calls_in_json, is_whole_call
 from tokseam._messages.form import (
-    Fault,
     Json,
+    MessageProblem,
     as_json,
     as_list,
     encodable,
@@ -21,7 +21,7 @@ from tokseam._messages.form import (
     text_part,
 )
 from tokseam._messages.leftovers import take, unread
-from tokseam._messages.media import CAPTIONS, MEDIA, claims_text, medium_in
+from tokseam._messages.media import CAPTIONS, MEDIA, claims_text, read_media
 from tokseam._messages.opaque import OpaqueFilter
 from tokseam._messages.reasoning import REASONING_BLOCKS, reasoning_in
 
@@ -57,15 +57,15 @@ class Blocks:
     text_only: bool = False  # Whether media are refused.
     parts: list[Json] = field(default_factory=list)
     thoughts: list[str] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
     results: list[Json] = field(default_factory=list)
 
     def add_all(self, content: list[Any] | tuple[Any, ...]) -> None:
         for at, given in enumerate(content):
             try:
                 self.add(given if isinstance(given, str) else fields_of(given, "A part of {}"))
-            except Fault as fault:
-                raise Fault(fault.problem, f".content[{at}]") from None
+            except MessageProblem as fault:
+                raise MessageProblem(fault.problem, f".content[{at}]") from None
 
     def add(self, block: Any) -> None:
         if callable(getattr(block, "model_dump", None)):
@@ -173,13 +173,13 @@ class Blocks:
             self.add(thought)
 
     def _add_medium(self, kind: str, block: Json) -> None:
-        content, placeholder = medium_in(kind, block)
+        content, placeholder = read_media(kind, block)
         for each in content:
             self.add(each)
         if placeholder is None:
             return
         if self.text_only:
-            raise Fault(
+            raise MessageProblem(
                 f"{{}} has a part of type {placeholder!r}, which is not text. Only text can be "
                 "tokenized here: the ids of media come from a model's processor."
             )

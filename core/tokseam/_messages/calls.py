@@ -13,18 +13,18 @@ _ARGUMENTS = ("arguments", "args", "input", "tool_kwargs", "parameters")
 _IDS = ("call_id", "tool_call_id", "toolUseId", "tool_id", "id")
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
     fields: Json  # In OpenAI's format. The name is None if the call has none.
     left: Json  # Its other fields that hold text, for which that format has no place.
 
 
-def call_in(given: Any) -> Call:
+def call_in(given: Any) -> ToolCall:
     """Reads a call that has a `function` or a `custom`, or its name and arguments side by side."""
     call = fields_of(given, "A tool call of {}", ".tool_calls")
     if isinstance(call.get("custom"), Mapping):
         custom = call.pop("custom")
         inner = _flat_call({**custom, "type": "custom", "id": call.get("id")})
-        return Call(inner.fields, _left_around(call, inner.left))
+        return ToolCall(inner.fields, _left_around(call, inner.left))
     if call.get("function") is None:
         return _flat_call(call)
     function = fields_of(call["function"], "A tool call of {}", ".tool_calls")
@@ -42,7 +42,7 @@ def call_in(given: Any) -> Call:
     call = {key: value for key, value in call.items() if key not in outer}
     outer = {key: value for key, value in outer.items() if value != function.get(key)}
     call.update(type=call.get("type") or "function", function=function)
-    return Call(call, _left_around(outer, left))
+    return ToolCall(call, _left_around(outer, left))
 
 
 def is_whole_call(block: Mapping[str, Any]) -> bool:
@@ -61,7 +61,7 @@ def calls_in_json(text: Any) -> list[Json]:
     return calls if are_calls else []
 
 
-def _flat_call(rest: Json) -> Call:
+def _flat_call(rest: Json) -> ToolCall:
     name = take(rest, *_NAMES)
     if name is None and is_whole_call(rest):
         name = ""
@@ -75,7 +75,7 @@ def _flat_call(rest: Json) -> Call:
     ids = [rest.pop(key) for key in _IDS if rest.get(key) is not None]
     call = {"id": ids[0]} if ids else {}
     call.update(type="function", function={"name": name, "arguments": arguments})
-    return Call(call, unread(rest))
+    return ToolCall(call, unread(rest))
 
 
 def _take_arguments(rest: Json) -> Any:

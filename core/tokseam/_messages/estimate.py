@@ -8,7 +8,9 @@ from tokseam._messages.form import Json, as_json, media_of, texts_of
 CountText = Callable[[str], int]
 # The markers around a message and before the reply, as OpenAI's chat models have them.
 _PER_MESSAGE = _PER_RESULT = _PER_REPLY = 3
-PER_MEDIUM = 256  # An allowance for an image or the like, whose tokens only the model knows.
+TOKENS_PER_MEDIA_ITEM = (
+    256  # An allowance for an image or the like, whose tokens only the model knows.
+)
 _BYTES_PER_TOKEN = 3.5
 
 
@@ -20,10 +22,10 @@ def tokens_of(message: Json, count: CountText, per_medium: int = 0) -> int:
     return tokens + _PER_MESSAGE + per_medium * len(media_of(message))
 
 
-def tokens_beside_messages(tools: Iterable[Any], count: CountText) -> int:
+def overhead_tokens(tools: Iterable[Any], count: CountText) -> int:
     return _PER_REPLY + sum(count(as_json(tool)) for tool in tools)
 
 
-def tokens_by_bytes(text: str) -> int:
+def estimate_from_bytes(text: str) -> int:
     size = len(text) if text.isascii() else len(text.encode("utf-8", "surrogatepass"))
     return round(size / _BYTES_PER_TOKEN)

@@ -20,13 +20,13 @@ Json = dict[str, Any]
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 
 
-class Unreadable(InvalidType):
+class InvalidMessage(InvalidType):
     """A message cannot be read. `field` is the place, such as `messages[2].content[0]`."""
 
     field = "messages"
 
 
-class Fault(Exception):
+class MessageProblem(Exception):
     """What is wrong with a message, whose place the reader adds. `{}` in `problem` is for that."""
 
     def __init__(self, problem: str, field: str = "") -> None:
@@ -43,7 +43,7 @@ def fields_of(value: Any, what: str = "{}", field: str = "") -> Json:
         return asdict(value)
     if callable(getattr(value, "model_dump", None)):
         return dict(value.model_dump())
-    raise Fault(f"{what} must be a dict, not {type(value).__name__}.", field)
+    raise MessageProblem(f"{what} must be a dict, not {type(value).__name__}.", field)
 
 
 def as_json(value: object) -> str:
@@ -101,3 +101,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     return value.model_dump() if hasattr(value, "model_dump") else str(value)
+
+
+Unreadable = InvalidMessage  # An error that an earlier release pickled has this name.

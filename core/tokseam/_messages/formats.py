@@ -36,7 +36,7 @@ _OTHER_ITEMS = (
 )
 
 
-class Outline(NamedTuple):
+class MessageOutline(NamedTuple):
     fields: Json
     is_item: bool = False  # A call or reasoning that stands alone, and is a part of one reply.
     reply: object = None  # The id of a reply that a log spreads over several records.
@@ -46,7 +46,7 @@ class Outline(NamedTuple):
     is_lenient: bool = False
 
 
-def outline_of(fields: Json) -> Outline:
+def outline_of(fields: Json) -> MessageOutline:
     if (enveloped := _enveloped(fields)) is not None:
         return enveloped
     match fields:
@@ -61,20 +61,22 @@ def outline_of(fields: Json) -> Outline:
         ):
             return _langchain(fields)
         case {"additional_kwargs": dict(extra), "role": _}:
-            return Outline({**_sent(extra), **fields})
+            return MessageOutline({**_sent(extra), **fields})
         case {"parts": parts} if parts is not None and not fields.get("content"):
             return _gemini(fields)
         case {"type": "additional_tools", "role": role} if "content" not in fields:
-            return Outline({"role": role, "content": [unread(fields, ("role",))]}, is_lenient=True)
+            return MessageOutline(
+                {"role": role, "content": [unread(fields, ("role",))]}, is_lenient=True
+            )
         case {"role": _}:
-            return Outline(fields)
+            return MessageOutline(fields)
         case {"from": str(), "value": _}:
             return _sharegpt(fields)
         case {"type": str(kind)} if kind.endswith(_ITEMS) or kind in _OTHER_ITEMS:
             return _item(kind, fields)
         case {"id": str()} if fields.keys() <= {"id", "type"} and fields.get("type") is None:
             return _item("item_reference", {**fields, "type": "item_reference"})
-    return Outline(fields)
+    return MessageOutline(fields)
 
 
 def is_message(value: object) -> bool:
@@ -86,7 +88,7 @@ def is_enveloped(value: object) -> bool:
     return isinstance(value, dict) and _enveloped(value) is not None
 
 
-def _enveloped(fields: Json) -> Outline | None:
+def _enveloped(fields: Json) -> MessageOutline | None:
     """Returns the message in a log's record. The rest of the record is the log's own."""
     if "role" in fields and "content" in fields:
         return None
@@ -121,11 +123,11 @@ def _others(fields: Json, *read: str) -> Json:
     return {key: value for key, value in fields.items() if key not in read}
 
 
-def _gemini(fields: Json) -> Outline:
+def _gemini(fields: Json) -> MessageOutline:
     message = {"role": _role(fields.get("role") or "user"), "content": as_list(fields["parts"])}
     message.update(_with_odd_calls_aside(_others(fields, "role", "content", "parts")))
     is_usual = isinstance(fields["parts"], list) and fields.get("content") is None
-    return Outline(message, lacks_ids=True, is_lenient=not is_usual)
+    return MessageOutline(message, lacks_ids=True, is_lenient=not is_usual)
 
 
 def _with_odd_calls_aside(fields: Json) -> Json:
@@ -143,14 +145,14 @@ def _is_named_call(call: Any) -> bool:
     return isinstance(named, dict) and is_whole_call(named)
 
 
-def _llama_index(fields: Json) -> Outline:
+def _llama_index(fields: Json) -> MessageOutline:
     message = _sent(fields.get("additional_kwargs"))
     message.update(_with_odd_calls_aside(_others(fields, "blocks", "additional_kwargs")))
     message.update(role=_role(fields.get("role")), content=fields["blocks"])
-    return Outline(message, is_lenient=fields.get("content") is not None)
+    return MessageOutline(message, is_lenient=fields.get("content") is not None)
 
 
-def _langchain(fields: Json) -> Outline:
+def _langchain(fields: Json) -> MessageOutline:
     extra = fields.get("additional_kwargs")
     extra = extra if isinstance(extra, dict) else {}
     role = extra.get("__openai_role__") or _LANGCHAIN_ROLES[fields["type"]] or fields.get("role")
@@ -172,7 +174,7 @@ def _langchain(fields: Json) -> Outline:
         if isinstance(message["content"], list):
             names = {as_json(call["function"]["name"]) for call in message["tool_calls"]}
             message["content"] = [_without_call(block, names) for block in message["content"]]
-    return Outline(message, is_stream=role == "assistant", is_lenient=has_screenshot)
+    return MessageOutline(message, is_stream=role == "assistant", is_lenient=has_screenshot)
 
 
 def _langchain_call(given: Any) -> Json:
@@ -200,20 +202,20 @@ def _screenshot(output: Any) -> Any:
     return {"type": "image"} if _is_screenshot(output) else output
 
 
-def _sharegpt(fields: Json) -> Outline:
+def _sharegpt(fields: Json) -> MessageOutline:
     message = _others(fields, "from", "value")
     message.update(role=_role(fields["from"]), content=fields["value"])
     if fields.get("content"):
         message.update(content=fields["content"], value=fields["value"])
     if fields["from"] not in ("function_call", "tool_call"):
-        return Outline(message)
+        return MessageOutline(message)
     message["role"] = "assistant"
     if calls := calls_in_json(message["content"]):
         message.update(content="", tool_calls=[*as_list(fields.get("tool_calls")), *calls])
-    return Outline(message, is_item=True, lacks_ids=True)
+    return MessageOutline(message, is_item=True, lacks_ids=True)
 
 
-def _item(kind: str, item: Json) -> Outline:
+def _item(kind: str, item: Json) -> MessageOutline:
     """Reads an item of the Responses API that is not a message."""
     call_id = item.get("call_id")
     rest = _others(item, "type", "id", "call_id")
@@ -222,11 +224,11 @@ def _item(kind: str, item: Json) -> Outline:
     if kind.endswith("_call_output") or (call_id is not None and kind.endswith("_output")):
         is_lenient = item.get("call_id") is None or isinstance(item.get("output"), str)
         result = {"role": "tool", "tool_call_id": call_id, "content": _output(kind, rest)}
-        return Outline(result, is_lenient=is_lenient)
+        return MessageOutline(result, is_lenient=is_lenient)
     if call_id is not None and "name" not in item:  # A built-in tool that the app has to run.
         item = {"type": "function_call", "call_id": call_id, "name": kind}
         item["arguments"] = readable_json(rest)
-    return Outline({"role": "assistant", "content": [item]}, is_item=True)
+    return MessageOutline({"role": "assistant", "content": [item]}, is_item=True)
 
 
 def _output(kind: str, rest: Json) -> str | list[Any]:

@@ -32,12 +32,12 @@ _SETTINGS = frozenset(
 _TEXT_FORMATS = ("txt", "md", "csv", "tsv", "html", "json", "jsonl", "xml", "yaml", "yml")
 
 
-class Medium(NamedTuple):
+class MediaItem(NamedTuple):
     content: list[Any]  # Its texts, and the blocks that a document holds.
     placeholder: str | None  # None for a file that is all text.
 
 
-def medium_in(kind: str, block: Json) -> Medium:
+def read_media(kind: str, block: Json) -> MediaItem:
     """Reads a block of a type in `MEDIA`. No data is kept, so that no template can print it."""
     placeholder = MEDIA[kind]
     layers = list(_layers(block))
@@ -62,7 +62,7 @@ def medium_in(kind: str, block: Json) -> Medium:
             content += _take_prose(layer)
         if unread(layer, _ADDRESSES | _SETTINGS):
             content.append(readable_json(layer))
-    return Medium(content, None if is_text else placeholder)
+    return MediaItem(content, None if is_text else placeholder)
 
 
 def claims_text(kind: str, block: Json) -> bool:

@@ -5,24 +5,24 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from tokseam._hooks.stock import warn
 from tokseam._messages.blocks import Blocks
-from tokseam._messages.calls import Call, call_in
+from tokseam._messages.calls import ToolCall, call_in
 from tokseam._messages.form import (
     REASONING_FIELDS,
-    Fault,
+    InvalidMessage,
     Json,
-    Unreadable,
+    MessageProblem,
     as_json,
     as_list,
     fields_of,
     media_of,
     text_part,
 )
-from tokseam._messages.formats import OTHER_CONTENT, Outline, outline_of
+from tokseam._messages.formats import OTHER_CONTENT, MessageOutline, outline_of
 from tokseam._messages.leftovers import unread
 from tokseam._messages.opaque import readable_json
 from tokseam._messages.reasoning import reasoning_with_details
-from tokseam._stock import warn
 
 _PLAIN = {"role", "content"}
 _DETAILS = ("reasoning_details", "thinking_blocks")  # Gateways repeat the reasoning in these.
@@ -42,7 +42,7 @@ _USUAL = frozenset({"role", "content", "name", "reasoning_content", "tool_calls"
 _FOR_TEMPLATES = ("tools", "functions", "function_calls", "tool_responses", "response_format")
 
 
-class Reading(NamedTuple):
+class ParsedChat(NamedTuple):
     """One given message can hold several, as Anthropic's results do, or be a part of one."""
 
     chat: list[Json]  # In the form that `form.py` describes. They are new dicts.
@@ -55,8 +55,8 @@ def read(
     text_only: bool = False,
     lenient: bool = False,
     place: Callable[[int], str] = "messages[{}]".format,
-) -> Reading:
-    """Raises `Unreadable`. The messages are not changed.
+) -> ParsedChat:
+    """Raises `InvalidMessage`. The messages are not changed.
 
     Args:
         text_only: Refuse media. Those that a released version did not refuse are left out, with
@@ -65,20 +65,20 @@ def read(
             template untouched, where only their roles, ids and rough sizes are wanted.
         place: Names a message in an error.
     """
-    reader = _Reader(text_only=text_only, lenient=lenient)
+    reader = _MessageReader(text_only=text_only, lenient=lenient)
     for at, given in enumerate(messages):
         try:
             reader.add(at, given)
-        except (Fault, RecursionError, TypeError, ValueError) as error:
-            unwritable = Fault(f"{{}} cannot be written as JSON ({type(error).__name__}).")
-            fault = error if isinstance(error, Fault) else unwritable
+        except (MessageProblem, RecursionError, TypeError, ValueError) as error:
+            unwritable = MessageProblem(f"{{}} cannot be written as JSON ({type(error).__name__}).")
+            fault = error if isinstance(error, MessageProblem) else unwritable
             if lenient and isinstance(given, dict):
                 try:
                     reader.add(at, {"role": str(given.get("role")), "content": _rough_text(given)})
                     continue
                 except RecursionError:
-                    fault = Fault("{} is nested too deeply to be read.")
-            refusal = Unreadable(fault.problem.replace("{}", place(at), 1))
+                    fault = MessageProblem("{} is nested too deeply to be read.")
+            refusal = InvalidMessage(fault.problem.replace("{}", place(at), 1))
             refusal.field = f"messages[{at}]{fault.field}"
             raise refusal from None
     reading = reader.finish()
@@ -112,16 +112,16 @@ def _is_other_text(key: str, value: Any) -> bool:
         return True
 
 
-class _Reader:
+class _MessageReader:
     def __init__(self, *, text_only: bool, lenient: bool) -> None:
-        self.reading = Reading([], [])
+        self.reading = ParsedChat([], [])
         self._text_only, self._lenient = text_only, lenient
-        self._previous: Outline | None = None
+        self._previous: MessageOutline | None = None
         self._unanswered: dict[str, list[Json]] = {}  # The last reply's calls by name, reversed.
         self._ids_made = 0
         self._more_thoughts: dict[int, list[str]] = {}  # By the index of the reply.
 
-    def finish(self) -> Reading:
+    def finish(self) -> ParsedChat:
         """Joins the reasoning of each reply that came in pieces, once, so that time is linear."""
         for at, thoughts in self._more_thoughts.items():
             reply = self.reading.chat[at]
@@ -149,20 +149,20 @@ class _Reader:
             origins.append(at)
         self._previous = outline
 
-    def _continues(self, outline: Outline) -> bool:
+    def _continues(self, outline: MessageOutline) -> bool:
         """Whether it is more of the reply that was read last."""
-        chat, previous = self.reading.chat, self._previous or Outline({})
+        chat, previous = self.reading.chat, self._previous or MessageOutline({})
         is_same = outline.reply is not None and outline.reply == previous.reply
         is_more = outline.is_item or previous.is_item or is_same
         return is_more and bool(chat) and chat[-1]["role"] == "assistant"
 
-    def _messages_in(self, outline: Outline) -> list[Json]:
+    def _messages_in(self, outline: MessageOutline) -> list[Json]:
         message = outline.fields
         role, content = message.get("role"), message.get("content")
         if not isinstance(role, str):
-            raise Fault('{} has no "role", such as "user" or "assistant".', ".role")
+            raise MessageProblem('{} has no "role", such as "user" or "assistant".', ".role")
         if not isinstance(content, str | list | tuple | None):
-            raise Fault(
+            raise MessageProblem(
                 f'The content of {{}} is of type {type(content).__name__}, and "content" must be '
                 "a string, a list of parts or null.",
                 ".content",
@@ -215,11 +215,11 @@ class _Reader:
                 fields["id"] = f"call_{self._ids_made}"
         message["tool_calls"] = calls
 
-    def _named(self, call: Call) -> Json:
+    def _named(self, call: ToolCall) -> Json:
         function = call.fields["function"]
         if not isinstance(function.get("name"), str):
             if not self._lenient and not function["arguments"]:
-                raise Fault("A tool call of {} has no function name.", ".tool_calls")
+                raise MessageProblem("A tool call of {} has no function name.", ".tool_calls")
             # A model wrote it so, and the conversation has to go on.
             function["name"] = as_json(function.get("name") or "")
         return call.fields
@@ -256,7 +256,7 @@ def _rough_text(message: Json) -> str:
     return str(message)
 
 
-def _identity(call: Call) -> str:
+def _identity(call: ToolCall) -> str:
     function = call.fields["function"]
     return as_json(call.fields.get("id") or [function.get("name"), as_json(function["arguments"])])
 
@@ -318,7 +318,7 @@ def _add_unless_said(text: str, blocks: Blocks) -> None:
 def _refuse_stray_text(message: Json) -> None:
     for key, value in message.items():
         if value and isinstance(value, str) and key not in _LABELS:
-            raise Fault(
+            raise MessageProblem(
                 f'{{}} has neither "content" nor "tool_calls", and its {key!r:.40} is no field '
                 "of a format that is known.",
                 ".content",

@@ -29,7 +29,7 @@ _SETTINGS = frozenset(
 )
 
 
-class Request(NamedTuple):
+class ChatRequestBody(NamedTuple):
     """One conversation, with its messages and tools still in the format that they came in."""
 
     messages: list[Any]
@@ -64,7 +64,7 @@ def is_request(value: object, *, among_envelopes: Callable[[], bool]) -> bool:
     return holds_one and not among_envelopes()
 
 
-def requests_in(record: Json) -> list[Request]:
+def requests_in(record: Json) -> list[ChatRequestBody]:
     """Returns the record's conversation, one for each side of a preference pair, or none."""
     rest = _flattened(record)
     sides = {key: rest.pop(key) for key in _sides(rest)}
@@ -81,7 +81,9 @@ def requests_in(record: Json) -> list[Request]:
     tools = {key: rest.pop(key) for key in _TOOLS if key in rest}
     left = tuple(unread(rest, _SETTINGS))
     is_lenient = bool(sides) or _has_further_messages(record)
-    return [Request(chat, system, tools, key, left, is_lenient) for key, chat in chats.items()]
+    return [
+        ChatRequestBody(chat, system, tools, key, left, is_lenient) for key, chat in chats.items()
+    ]
 
 
 def _has_further_messages(record: Json) -> bool:

@@ -19,7 +19,7 @@ _LONGEST_WORD = 0.001  # Seconds. Any more went to another thread or process.
 _EVERY = 256  # Words between two writes of the reading.
 
 
-class Reading(NamedTuple):
+class ProcessTotals(NamedTuple):
     """One process's totals. From `calls` on, the fields are those of `Stats`."""
 
     pid: float
@@ -39,8 +39,8 @@ class Reading(NamedTuple):
     patches_skipped: float
 
 
-STATS_FIELDS = Reading._fields[Reading._fields.index("calls") :]
-_LAYOUT = struct.Struct(f"{len(Reading._fields)}d")
+STATS_FIELDS = ProcessTotals._fields[ProcessTotals._fields.index("calls") :]
+_LAYOUT = struct.Struct(f"{len(ProcessTotals._fields)}d")
 
 
 class Meter:
@@ -76,7 +76,7 @@ class Meter:
 
         return replacing(method, watched)
 
-    def readings(self) -> list[Reading]:
+    def readings(self) -> list[ProcessTotals]:
         """This process's reading as it is now, and the last one of each of the others."""
         readings = [self._reading()]
         with suppress(OSError):
@@ -85,9 +85,9 @@ class Meter:
                     readings.append(self._read(name))
         return [each for each in readings if each.pid]
 
-    def _read(self, name: str) -> Reading:
+    def _read(self, name: str) -> ProcessTotals:
         with open(os.path.join(self.folder, name), "rb") as file:
-            reading = Reading(*_LAYOUT.unpack(file.read()))
+            reading = ProcessTotals(*_LAYOUT.unpack(file.read()))
         if reading.pid == os.getpid():
             # It is from before an exec, which freed the memory and left the CPU clock running.
             return reading._replace(process_seconds=0, bytes_held=0)
@@ -116,11 +116,11 @@ class Meter:
             self._seconds += now - self._since
             self._since, self._running = now, self._running - 1
 
-    def _reading(self) -> Reading:
+    def _reading(self) -> ProcessTotals:
         stats = self._stats()
         values = (getattr(stats, name) for name in STATS_FIELDS)
         numbers = (len(value) if isinstance(value, tuple) else value for value in values)
-        return Reading(os.getpid(), self._calls, self._seconds, time.process_time(), *numbers)
+        return ProcessTotals(os.getpid(), self._calls, self._seconds, time.process_time(), *numbers)
 
     def _write(self) -> None:
         reading = self._reading()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tokseam._ids import WIDTH
+from tokseam._ids import ID_BYTES
 from tokseam._references.panics import panics_as_errors
 
 EncodeShort = Callable[[str], "array[int]"]
@@ -43,7 +43,7 @@ class Ranks:
 
 
 @dataclass(frozen=True)
-class Frame:
+class SpecialIds:
     """The ids that `add_special_tokens` puts around a text's own."""
 
     before: bytes = b""
@@ -67,10 +67,12 @@ class Reference(ABC):
     source: Any  # A tokenizer of the user's class, which later changes to theirs do not reach.
     fingerprint: bytes  # Covers all that decides a text's ids, apart from the call's arguments.
     default_split = False
-    frame: Frame | None = Frame()  # None: special tokens are more than a fixed prefix and suffix.
+    special_ids: SpecialIds | None = (
+        SpecialIds()
+    )  # None: special tokens are more than a fixed prefix and suffix.
     limits: Limits | None = None
     chars_per_ms = 1000  # About how fast it encodes. It decides whether to ask a store.
-    is_quick = False  # Whether cutting and hashing a short text takes as long as encoding it.
+    is_cheap = False  # Whether cutting and hashing a short text takes as long as encoding it.
     is_repeatable = True  # False if a text may get other ids next time: nothing is then reused.
     obstacle = ""  # Why there is no pipeline to read.
 
@@ -85,7 +87,9 @@ class Reference(ABC):
         """`encode` for one text at a time, where texts are so short that each call matters."""
         return lambda text: array("I", self.encode([text], split=split, special=special)[0])
 
-    def encode_limited(self, texts: Sequence[str], *, split: bool, special: bool) -> list[bytes]:
+    def encode_with_limits(
+        self, texts: Sequence[str], *, split: bool, special: bool
+    ) -> list[bytes]:
         """As `encode`, under the reference's `limits`."""
         return self.encode(texts, split=split, special=special)
 
@@ -122,7 +126,7 @@ class Reference(ABC):
         )
 
 
-def find_frame(reference: Reference) -> Frame | None:
+def find_special_ids(reference: Reference) -> SpecialIds | None:
     """Measure the frame of a reference whose post-processing is known to be a template."""
     texts = ["", "a", "One 2, three.", "word " * 9]
     try:
@@ -133,7 +137,9 @@ def find_frame(reference: Reference) -> Frame | None:
             )
     except Exception:  # It may still encode the user's texts, and add their special tokens itself.
         return None
-    frames = [Frame(whole[0][:at], whole[0][at:]) for at in range(0, len(whole[0]) + 1, WIDTH)]
+    frames = [
+        SpecialIds(whole[0][:at], whole[0][at:]) for at in range(0, len(whole[0]) + 1, ID_BYTES)
+    ]
     fits = [f for f in frames if [f.before + ids + f.after for ids in bare] == whole]
     return fits[0] if len(fits) == 1 else None
 

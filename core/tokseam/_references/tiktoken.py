@@ -26,7 +26,7 @@ _NONE: set[str] = set()  # The core takes a set faster than a frozenset.
 class Vocabulary(NamedTuple):
     """What an encoding's compiled core was built from."""
 
-    core: hooks.Core
+    core: hooks.TiktokenCore
     pattern: str
     special: frozenset[str]
     opening: str | None  # What every special token starts with. None if there are none.
@@ -58,7 +58,7 @@ class TiktokenReference(base.Reference):
     """Calls an encoding's compiled core, which never changes and which `install` does not patch."""
 
     chars_per_ms = 10_000
-    is_quick = True
+    is_cheap = True
 
     def __init__(self, encoding: tiktoken.Encoding, vocabulary: Vocabulary) -> None:
         self.source, self.vocabulary = encoding, vocabulary
@@ -72,7 +72,7 @@ class TiktokenReference(base.Reference):
         return base.Pipeline(added, [], [split], "byte-level BPE")
 
     def encode(self, texts: Sequence[str], *, split: bool, special: bool = False) -> list[bytes]:
-        return map_texts(partial(self._chunk, split=split), texts, _CHARS_PER_THREAD)
+        return map_texts(partial(self._buffer, split=split), texts, _CHARS_PER_THREAD)
 
     def short_encoder(self, *, split: bool, special: bool) -> base.EncodeShort:
         core, opening = self._core, self._opening
@@ -85,7 +85,7 @@ class TiktokenReference(base.Reference):
                     return array("I", bytes(core.encode_to_tiktoken_buffer(text, _NONE)))
                 except UnicodeEncodeError:
                     pass
-            return array("I", self._chunk(text, split=split))
+            return array("I", self._buffer(text, split=split))
 
         return encode
 
@@ -96,7 +96,7 @@ class TiktokenReference(base.Reference):
         return base.Ranks(self.vocabulary.pattern, tokens, special)
 
     def locate(self, text: str) -> tuple[Sequence[int], Sequence[int]] | None:
-        ids = array("I", self._chunk(text, split=False))
+        ids = array("I", self._buffer(text, split=False))
         # Each character has one byte that continues no other.
         tokens = map(self.source.decode_single_token_bytes, ids)
         ends = list(accumulate(len(token.translate(None, _CONTINUATIONS)) for token in tokens))
@@ -111,7 +111,7 @@ class TiktokenReference(base.Reference):
     def decode(self, ids: list[int], *, skip_special_tokens: bool) -> str:
         return _decode(self.source, ids, skip_special_tokens=skip_special_tokens)
 
-    def _chunk(self, text: str, *, split: bool) -> bytes:
+    def _buffer(self, text: str, *, split: bool) -> bytes:
         # Passing the allowed tokens costs time for each of them, and Harmony has a thousand.
         may_hold_one = not split and self._opening is not None and self._opening in text
         allowed = self._special if may_hold_one else _NONE
@@ -121,11 +121,11 @@ class TiktokenReference(base.Reference):
             return pack(self._core.encode(text, allowed))
         except UnicodeEncodeError:  # tiktoken joins surrogate pairs and replaces lone ones.
             mended = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            return self._chunk(mended, split=split)
+            return self._buffer(mended, split=split)
 
 
 def reference_for(encoding: tiktoken.Encoding) -> base.Reference:
-    if obstacle := hooks.own_encoding(encoding):
+    if obstacle := hooks.override_reason(encoding):
         return LiveEncoding(encoding, obstacle)
     vocabulary = vocabulary_of(encoding)
     if vocabulary is None:

@@ -62,7 +62,7 @@ class TokenizersReference(base.Reference):
         self.fingerprint = fingerprint
         steps = base.flatten(spec["post_processor"], "processors")
         is_template = self.is_repeatable and all(step["type"] in _TEMPLATES for step in steps)
-        self.frame = base.find_frame(self) if is_template else None
+        self.special_ids = base.find_special_ids(self) if is_template else None
 
     def pipeline(self) -> base.Pipeline:
         normalizer, model = self._plain.normalizer, self._model
@@ -87,7 +87,9 @@ class TokenizersReference(base.Reference):
             lambda text: _encode(tokenizer, [text], special=special)[0], texts, _CHARS_PER_THREAD
         )
 
-    def encode_limited(self, texts: Sequence[str], *, split: bool, special: bool) -> list[bytes]:
+    def encode_with_limits(
+        self, texts: Sequence[str], *, split: bool, special: bool
+    ) -> list[bytes]:
         return _encode(self._copy(split=split, limited=True), texts, special=special)
 
     def ask(self, text: str, *, split: bool, special: bool) -> bytes:
@@ -133,7 +135,7 @@ class TokenizersReference(base.Reference):
 class LiveTokenizer(base.Reference):
     """A tokenizer that cannot be copied. It is called as it stands, and nothing is reused."""
 
-    frame = None
+    special_ids = None
     is_repeatable = False
 
     def __init__(self, tokenizer: Any, obstacle: str) -> None:
@@ -149,9 +151,11 @@ class LiveTokenizer(base.Reference):
                 "This tokenizer cannot be copied, so its truncation and padding cannot be "
                 "switched off for this call. Call its no_truncation() and no_padding() first."
             )
-        return self.encode_limited(texts, split=split, special=special)
+        return self.encode_with_limits(texts, split=split, special=special)
 
-    def encode_limited(self, texts: Sequence[str], *, split: bool, special: bool) -> list[bytes]:
+    def encode_with_limits(
+        self, texts: Sequence[str], *, split: bool, special: bool
+    ) -> list[bytes]:
         if split != self.source.encode_special_tokens:
             raise InvalidInput(
                 "This tokenizer cannot be copied, so split_special_tokens cannot differ from "
@@ -220,7 +224,7 @@ def _encode(tokenizer: Any, texts: Sequence[str], *, special: bool) -> list[byte
     if len(texts) > 1 and not tokenizer.padding and sum(map(len, texts)) > _MOST_AT_ONCE:
         middle = len(texts) // 2
         halves = texts[:middle], texts[middle:]
-        return [chunk for half in halves for chunk in _encode(tokenizer, half, special=special)]
+        return [buffer for half in halves for buffer in _encode(tokenizer, half, special=special)]
     # Unlike `encode`, the batch call releases the GIL and works out no offsets.
     encodings = tokenizer.encode_batch_fast(list(texts), add_special_tokens=special)
     return [pack(encoding.ids) for encoding in encodings]

@@ -23,7 +23,7 @@ class Tokenizers1Reference(base.Reference):
         if spec["truncation"] or spec["padding"]:
             self.limits = base.Limits(spec["truncation"], spec["padding"])
         self.is_repeatable = not (spec["model"].get("dropout") or spec["model"].get("alpha"))
-        self.frame = base.find_frame(self) if self.is_repeatable else None
+        self.special_ids = base.find_special_ids(self) if self.is_repeatable else None
 
     def pipeline(self) -> base.Pipeline:
         spec = json.loads(self._json)
@@ -40,7 +40,9 @@ class Tokenizers1Reference(base.Reference):
     def encode(self, texts: Sequence[str], *, split: bool, special: bool = False) -> list[bytes]:
         return self._encode(texts, split=split, special=special, padding=None, truncation=None)
 
-    def encode_limited(self, texts: Sequence[str], *, split: bool, special: bool) -> list[bytes]:
+    def encode_with_limits(
+        self, texts: Sequence[str], *, split: bool, special: bool
+    ) -> list[bytes]:
         return self._encode(texts, split=split, special=special)
 
     def decode(self, ids: list[int], *, skip_special_tokens: bool) -> str:

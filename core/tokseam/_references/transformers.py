@@ -14,13 +14,13 @@ class TransformersReference(base.Reference):
     """A tokenizer that only hands text to its backend, which is what gets analysed and called."""
 
     def __init__(
-        self, tokenizer: hooks.Pretrained, backend: tokenizers.TokenizersReference
+        self, tokenizer: hooks.PretrainedTokenizer, backend: tokenizers.TokenizersReference
     ) -> None:
         self.backend = backend
         self.source = hooks.copy_over(tokenizer, backend.source)
         self.default_split, self.is_repeatable = backend.default_split, backend.is_repeatable
-        self.fingerprint, self.frame = backend.fingerprint, backend.frame
-        self._unpatched: dict[bool, hooks.Pretrained] = {}
+        self.fingerprint, self.special_ids = backend.fingerprint, backend.special_ids
+        self._unpatched: dict[bool, hooks.PretrainedTokenizer] = {}
 
     def pipeline(self) -> base.Pipeline:
         return self.backend.pipeline()
@@ -58,7 +58,7 @@ class TransformersReference(base.Reference):
 class OpaqueTokenizer(base.Reference):
     """A tokenizer with encoding code of its own, which is called as the user would call it."""
 
-    frame = None
+    special_ids = None
 
     def __init__(self, tokenizer: Any, obstacle: str) -> None:
         self.obstacle = obstacle
@@ -85,7 +85,7 @@ class OpaqueTokenizer(base.Reference):
 
 
 def reference_for(tokenizer: Any, *, borrow: bool) -> base.Reference:
-    if obstacle := hooks.own_encoding(tokenizer):
+    if obstacle := hooks.override_reason(tokenizer):
         return OpaqueTokenizer(tokenizer, obstacle)
     split = tokenizer.split_special_tokens
     backend = tokenizers.copy_of(

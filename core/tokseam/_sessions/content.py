@@ -10,8 +10,8 @@ from operator import indexOf
 from typing import NamedTuple
 
 from tokseam._engine.encoder import Encoder
-from tokseam._engine.matching import forward
-from tokseam._ids import WIDTH, TokenIds, from_chunks
+from tokseam._engine.matching import common_prefix_length
+from tokseam._ids import ID_BYTES, TokenIds, from_buffers
 
 _PER_PIECE = 32 + sys.getsizeof(b"")
 _MOST_COPIED = 64  # Untouched pieces that an edit may copy. More are shared instead.
@@ -24,35 +24,35 @@ class Patch(NamedTuple):
     ids: TokenIds
 
 
-class _Front(NamedTuple):
+class _SharedPrefix(NamedTuple):
     """The first pieces of an earlier content, which a later one shares."""
 
-    content: "Content | None" = None
+    content: "SessionContent | None" = None
     pieces: int = 0
     chars: int = 0
     size: int = 0
 
 
 @dataclass(slots=True, eq=False)
-class Content:
+class SessionContent:
     """A text in pieces, with the ids of each. It is never changed: an edit gives a new one.
 
     So an edit takes effect by one assignment, which no exception can leave half done. For an
     append to cost the same at any length, the lists may hold only the pieces after a shared
-    `front`. `flat()` gives a content whose lists hold them all.
+    `prefix`. `flat()` gives a content whose lists hold them all.
     """
 
     texts: list[str]
-    chunks: list[bytes]  # The packed ids of each piece.
-    closed: int  # How many of the pieces are closed segments.
+    buffers: list[bytes]  # The packed ids of each piece.
+    final_count: int  # How many of the pieces are closed segments.
     ends: "array[int]"  # Where each piece ends in the whole text,
-    chunk_ends: "array[int]"  # and in the whole of the ids, in bytes.
+    buffer_ends: "array[int]"  # and in the whole of the ids, in bytes.
     text_bytes: int
-    front: _Front = _Front()  # noqa: RUF009 (a tuple)
+    prefix: _SharedPrefix = _SharedPrefix()  # noqa: RUF009 (a tuple)
 
     @classmethod
-    def of(cls, texts: list[str], chunks: list[bytes], closed: int) -> "Content":
-        return cls(texts, chunks, closed, ends_of(texts), ends_of(chunks), _bytes_in(texts))
+    def of(cls, texts: list[str], buffers: list[bytes], final_count: int) -> "SessionContent":
+        return cls(texts, buffers, final_count, ends_of(texts), ends_of(buffers), _bytes_in(texts))
 
     @property
     def chars(self) -> int:
@@ -61,144 +61,152 @@ class Content:
     @property
     def size(self) -> int:
         """Bytes of ids."""
-        return self.chunk_ends[-1] if self.ends else 0
+        return self.buffer_ends[-1] if self.ends else 0
 
     @property
     def bytes_held(self) -> int:
-        return self.text_bytes + self.size + (self.front.pieces + len(self.texts)) * _PER_PIECE
+        return self.text_bytes + self.size + (self.prefix.pieces + len(self.texts)) * _PER_PIECE
 
-    def flat(self) -> "Content":
-        front, count, _, _ = self.front
-        if front is None:
+    def flat(self) -> "SessionContent":
+        prefix, count, _, _ = self.prefix
+        if prefix is None:
             return self
-        texts, chunks = front.texts[:count], front.chunks[:count]
+        texts, buffers = prefix.texts[:count], prefix.buffers[:count]
         texts += self.texts
-        chunks += self.chunks
-        ends, chunk_ends = front.ends[:count], front.chunk_ends[:count]
+        buffers += self.buffers
+        ends, buffer_ends = prefix.ends[:count], prefix.buffer_ends[:count]
         ends += self.ends
-        chunk_ends += self.chunk_ends
-        return Content(texts, chunks, count + self.closed, ends, chunk_ends, self.text_bytes)
+        buffer_ends += self.buffer_ends
+        return SessionContent(
+            texts, buffers, count + self.final_count, ends, buffer_ends, self.text_bytes
+        )
 
     def text(self) -> str:
         return "".join(self.flat().texts)
 
     def ids(self) -> TokenIds:
-        return from_chunks(self.flat().chunks, self.size // WIDTH)
+        return from_buffers(self.flat().buffers, self.size // ID_BYTES)
 
-    def replace(self, encoder: Encoder, start: int, end: int, text: str) -> "Edited":
+    def replace(self, encoder: Encoder, start: int, end: int, text: str) -> "EditResult":
         """Put `text` in the place of the characters from `start` up to `end`."""
-        if self.front.content is not None and start <= self.front.chars:
+        if self.prefix.content is not None and start <= self.prefix.chars:
             return self.flat().replace(encoder, start, end, text)
-        low, high = touched_pieces(self.ends, self.closed, start, end)
+        low, high = touched_pieces(self.ends, self.final_count, start, end)
         if low > _MOST_COPIED:
-            return self.flat().sharing(self.front.pieces + low).replace(encoder, start, end, text)
+            return self.flat().sharing(self.prefix.pieces + low).replace(encoder, start, end, text)
         if self.texts and start == self.chars and (added := encoder.appended(self.texts[-1], text)):
             return self._with_tail(*added, encoder.sizes.least)
         offset = self._start_of(low)[0]
         old = "".join(self.texts[low:high])
         return self._rewrite(encoder, low, high, old[: start - offset] + text + old[end - offset :])
 
-    def update(self, encoder: Encoder, text: str, *, keep_loose: bool = False) -> "Edited":
+    def update(
+        self, encoder: Encoder, text: str, *, cache_provisional: bool = False
+    ) -> "EditResult":
         """Make `text` the whole text."""
-        if self.front.content is not None:
-            return self.flat().update(encoder, text, keep_loose=keep_loose)
+        if self.prefix.content is not None:
+            return self.flat().update(encoder, text, cache_provisional=cache_provisional)
         agree = map(text.startswith, self.texts, chain([0], self.ends))
         same = indexOf(chain(agree, [False]), False)
         if same == len(self.texts) and len(text) == self.chars:
-            return Edited(self, Patch(self.size // WIDTH, TokenIds()), 0)
+            return EditResult(self, Patch(self.size // ID_BYTES, TokenIds()), 0)
         # The cut after the last piece that agrees may have lost its right neighbour.
-        low = min(max(same - 1, 0), self.closed)
+        low = min(max(same - 1, 0), self.final_count)
         rest = text[self._start_of(low)[0] :]
-        return self._rewrite(encoder, low, len(self.texts), rest, keep_loose=keep_loose or not same)
+        return self._rewrite(
+            encoder, low, len(self.texts), rest, cache_provisional=cache_provisional or not same
+        )
 
     def splice(
-        self, low: int, high: int, texts: list[str], chunks: list[bytes], closed: int
-    ) -> "tuple[Content, Patch]":
+        self, low: int, high: int, texts: list[str], buffers: list[bytes], final_count: int
+    ) -> "tuple[SessionContent, Patch]":
         """Put other pieces in the place of those from `low` to `high`."""
         chars, size = self._start_of(low)
-        old, new = b"".join(self.chunks[low:high]), b"".join(chunks)
-        same = forward(old, 0, new, 0) // WIDTH * WIDTH
-        moved_texts, moved_chunks = texts + self.texts[high:], chunks + self.chunks[high:]
-        edited = Content(
+        old, new = b"".join(self.buffers[low:high]), b"".join(buffers)
+        same = common_prefix_length(old, 0, new, 0) // ID_BYTES * ID_BYTES
+        moved_texts, moved_buffers = texts + self.texts[high:], buffers + self.buffers[high:]
+        edited = SessionContent(
             self.texts[:low] + moved_texts,
-            self.chunks[:low] + moved_chunks,
-            closed,
+            self.buffers[:low] + moved_buffers,
+            final_count,
             self.ends[:low] + ends_of(moved_texts, chars),
-            self.chunk_ends[:low] + ends_of(moved_chunks, size),
+            self.buffer_ends[:low] + ends_of(moved_buffers, size),
             self.text_bytes + _bytes_in(texts) - _bytes_in(self.texts[low:high]),
-            self.front,
+            self.prefix,
         )
-        after = from_chunks([new[same:], *self.chunks[high:]], (edited.size - size - same) // WIDTH)
-        return edited, Patch((size + same) // WIDTH, after)
+        after = from_buffers(
+            [new[same:], *self.buffers[high:]], (edited.size - size - same) // ID_BYTES
+        )
+        return edited, Patch((size + same) // ID_BYTES, after)
 
     def _start_of(self, piece: int) -> tuple[int, int]:
         """The characters, and the bytes of ids, before a piece."""
         if piece:
-            return self.ends[piece - 1], self.chunk_ends[piece - 1]
-        return self.front.chars, self.front.size
+            return self.ends[piece - 1], self.buffer_ends[piece - 1]
+        return self.prefix.chars, self.prefix.size
 
-    def sharing(self, count: int) -> "Content":
+    def sharing(self, count: int) -> "SessionContent":
         """This flat content, with its first `count` pieces as a front."""
-        return Content(
+        return SessionContent(
             self.texts[count:],
-            self.chunks[count:],
-            self.closed - count,
+            self.buffers[count:],
+            self.final_count - count,
             self.ends[count:],
-            self.chunk_ends[count:],
+            self.buffer_ends[count:],
             self.text_bytes,
-            _Front(self, count, *self._start_of(count)),
+            _SharedPrefix(self, count, *self._start_of(count)),
         )
 
-    def _with_tail(self, texts: list[str], chunks: list[bytes], least: int) -> "Edited":
+    def _with_tail(self, texts: list[str], buffers: list[bytes], least: int) -> "EditResult":
         """Put these pieces in the place of the last, which they start with."""
         count, encoded = len(self.texts), sum(map(len, texts))
         low = count - 1
         if low and len(texts) > 1 and len(self.texts[-2]) < least:  # Or each word would be a piece.
             low -= 1
-            texts[0], chunks[0] = self.texts[low] + texts[0], self.chunks[low] + chunks[0]
-        return Edited(*self.splice(low, count, texts, chunks, low + len(texts) - 1), encoded)
+            texts[0], buffers[0] = self.texts[low] + texts[0], self.buffers[low] + buffers[0]
+        return EditResult(*self.splice(low, count, texts, buffers, low + len(texts) - 1), encoded)
 
     def _rewrite(
-        self, encoder: Encoder, low: int, high: int, text: str, *, keep_loose: bool = False
-    ) -> "Edited":
+        self, encoder: Encoder, low: int, high: int, text: str, *, cache_provisional: bool = False
+    ) -> "EditResult":
         """Put `text` in the place of the pieces from `low` to `high`.
 
         The caller has kept both neighbours of the cuts at its ends, so it is encoded by itself.
         """
-        count, has_front = len(self.texts), self.front.content is not None
-        builder = encoder.builder(text, first=not (low or has_front))
-        only_loose_pieces_change = low == self.closed == count - 2
+        count, has_prefix = len(self.texts), self.prefix.content is not None
+        builder = encoder.builder(text, first=not (low or has_prefix))
+        only_provisional_pieces_change = low == self.final_count == count - 2
         # With the tail's first character, the cut after the other loose piece stands too.
-        if only_loose_pieces_change and text.startswith(self.texts[-2] + self.texts[-1][0]):
-            builder.know(len(self.texts[-2]), self.chunks[-2])
+        if only_provisional_pieces_change and text.startswith(self.texts[-2] + self.texts[-1][0]):
+            builder.know(len(self.texts[-2]), self.buffers[-2])
         if high == count:
-            builder.finish(keep_loose=keep_loose)
+            builder.finish(cache_provisional=cache_provisional)
         else:
             builder.close(len(text))
         # Pieces that have only moved need no cache to be found again.
-        moved = range(low, high) if low < self.closed else ()
-        own = {(self.texts[i], not (i or has_front)): self.chunks[i] for i in moved}
+        moved = range(low, high) if low < self.final_count else ()
+        own = {(self.texts[i], not (i or has_prefix)): self.buffers[i] for i in moved}
         found = [own.get((piece.text, piece.first)) if own else None for piece in builder.wanted]
         rest = [piece for piece, ids in zip(builder.wanted, found, strict=True) if ids is None]
-        chunks, encoded = encoder.pieces.ids(rest)
-        fresh = iter(chunks)
+        buffers, encoded = encoder.pieces.ids(rest)
+        fresh = iter(buffers)
         new = builder.build([next(fresh) if ids is None else ids for ids in found])
         texts = [
             text[start:end] for start, end in zip(chain([0], new.ends), new.ends, strict=False)
         ]
-        closed = low + new.closed + max(self.closed - high, 0)
-        return Edited(*self.splice(low, high, texts, new.chunks, closed), encoded)
+        final_count = low + new.final_count + max(self.final_count - high, 0)
+        return EditResult(*self.splice(low, high, texts, new.buffers, final_count), encoded)
 
 
-class Edited(NamedTuple):
+class EditResult(NamedTuple):
     """What an edit gives."""
 
-    content: Content
+    content: SessionContent
     patch: Patch
     encoded: int  # Characters that it had to encode.
 
 
-def touched_pieces(ends: Sequence[int], closed: int, start: int, end: int) -> tuple[int, int]:
+def touched_pieces(ends: Sequence[int], final_count: int, start: int, end: int) -> tuple[int, int]:
     """The range of pieces to encode again when the characters from `start` up to `end` change.
 
     A cut stands only while both of its neighbours do, so the range reaches one character past
@@ -224,9 +232,9 @@ def touched_pieces(ends: Sequence[int], closed: int, start: int, end: int) -> tu
     >>> touched_pieces([3, 9, 17, 25, 29], 3, 29, 29)
     (3, 5)
     """
-    low = min(bisect_left(ends, start), closed)
+    low = min(bisect_left(ends, start), final_count)
     high = bisect_right(ends, end) + 1
-    return low, len(ends) if high > closed else high
+    return low, len(ends) if high > final_count else high
 
 
 def ends_of(parts: Iterable[Sized], start: int = 0) -> "array[int]":
@@ -237,4 +245,4 @@ def _bytes_in(texts: list[str]) -> int:
     return sum(map(sys.getsizeof, texts))
 
 
-EMPTY = Content.of([], [], 0)
+EMPTY = SessionContent.of([], [], 0)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import AnyStr, Generic
 
-from tokseam._engine.matching import backward, forward
+from tokseam._engine.matching import common_prefix_length, common_suffix_length
 from tokseam._sessions.content import ends_of
 from tokseam._stores.envelope import Damaged
 
@@ -42,9 +42,9 @@ def diff(
         else:
             head = tail = 0
             if number == 0 and old:  # The first part to change has mostly just grown.
-                index, head = 0, forward(old[0], 0, part, 0)
+                index, head = 0, common_prefix_length(old[0], 0, part, 0)
                 room = min(len(old[0]), len(part)) - head
-                tail = backward(old[0], len(old[0]), part, len(part), room)
+                tail = common_suffix_length(old[0], len(old[0]), part, len(part), room)
             data.append(part[head : len(part) - tail])
             add(kept, head)
             add(NEW, len(data[-1]))
@@ -91,7 +91,7 @@ class Rope(Generic[AnyStr]):
 
     def regroup(self, ends: "array[int]") -> list[AnyStr]:
         """The same string in parts that end as given."""
-        same: int = forward(self.ends.tobytes(), 0, ends.tobytes(), 0) // ends.itemsize
+        same: int = common_prefix_length(self.ends.tobytes(), 0, ends.tobytes(), 0) // ends.itemsize
         offset = ends[same - 1] if same else 0
         rest = self._empty.join(self.parts[same:])
         edges = pairwise([offset, *ends[same:]])

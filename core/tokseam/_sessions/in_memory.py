@@ -4,13 +4,13 @@ import time
 from typing import NamedTuple
 
 from tokseam._cache.budget import LOCK, Cache
-from tokseam._stores.logs import Change, Rows
+from tokseam._stores.logs import LogChange, LogRows
 
 _SWEEP_SECONDS = 10.0
 _PER_RECORD = 50  # Bytes beside the record's own.
 
 
-class _Log(NamedTuple):
+class _InMemoryLog(NamedTuple):
     head: bytes
     label: bytes
     records: tuple[bytes, ...]
@@ -18,28 +18,28 @@ class _Log(NamedTuple):
     expiry: float | None
 
 
-class InMemory:
+class InMemorySessions:
     """A `SessionBackend` over a cache, whose limit decides how many sessions are kept."""
 
     def __init__(self, cache: Cache, owner: object) -> None:
         self._cache, self._owner = cache, owner
         self._next_sweep = time.time() + _SWEEP_SECONDS
 
-    def read(self, key: bytes, first: int) -> Rows | None:
-        log: _Log | None = self._cache.get((self._owner, key))
-        return log and Rows(log.head, list(log.records[first:]))
+    def read(self, key: bytes, first: int) -> LogRows | None:
+        log: _InMemoryLog | None = self._cache.get((self._owner, key))
+        return log and LogRows(log.head, list(log.records[first:]))
 
-    def swap(self, key: bytes, head: bytes | None, change: Change) -> bool:
+    def swap(self, key: bytes, head: bytes | None, change: LogChange) -> bool:
         now = time.time()
         with LOCK:
-            log: _Log | None = self._cache.get((self._owner, key))
+            log: _InMemoryLog | None = self._cache.get((self._owner, key))
             if (log and log.head) != head:
                 return False
             if change.label is not None or log is None:
-                log = _Log(b"", change.label or b"", (), 2 * len(change.head), None)
+                log = _InMemoryLog(b"", change.label or b"", (), 2 * len(change.head), None)
             size = log.size + len(change.record) + _PER_RECORD
             expiry = None if change.ttl is None else now + change.ttl
-            log = _Log(change.head, log.label, (*log.records, change.record), size, expiry)
+            log = _InMemoryLog(change.head, log.label, (*log.records, change.record), size, expiry)
             self._cache.put((self._owner, key), log, size)
         if now > self._next_sweep:
             self._next_sweep = now + _SWEEP_SECONDS
@@ -57,7 +57,7 @@ class InMemory:
         living: list[tuple[bytes, bytes | None, bytes | None]] = []
         with LOCK:
             for key, log in self._cache.items_of(self._owner):
-                if isinstance(log, _Log) and isinstance(key, bytes):
+                if isinstance(log, _InMemoryLog) and isinstance(key, bytes):
                     if log.expiry is not None and self.has_expired(log.expiry):
                         self._cache.discard((self._owner, key))
                     else:

@@ -25,7 +25,7 @@ Delta = tuple[list[Span], bytes]
 class Record(NamedTuple):
     fingerprint: bytes
     split: bool | None  # The session's `split_special_tokens`.
-    loose: int  # How many of the last pieces are not closed segments.
+    provisional_count: int  # How many of the last pieces are not closed segments.
     text: Delta  # Its spans count characters, and its data is UTF-8.
     ids: Delta
     pieces: Delta
@@ -33,7 +33,11 @@ class Record(NamedTuple):
     def pack(self) -> bytes:
         deltas = (self.text, self.ids, self.pieces)
         sizes = [len(part) for delta in deltas for part in delta]
-        parts = [_HEADER.pack(self.fingerprint, _SPLITS.index(self.split), self.loose, *sizes)]
+        parts = [
+            _HEADER.pack(
+                self.fingerprint, _SPLITS.index(self.split), self.provisional_count, *sizes
+            )
+        ]
         for spans, data in deltas:
             parts += [*(_SPAN.pack(*span) for span in spans), data]
         return b"".join(parts)
@@ -42,17 +46,17 @@ class Record(NamedTuple):
     def parse(cls, data: bytes) -> "Record":
         if len(data) < _HEADER.size:
             raise Damaged("a record is cut short")
-        fingerprint, split, loose, *sizes = _HEADER.unpack_from(data)
+        fingerprint, split, provisional_count, *sizes = _HEADER.unpack_from(data)
         if _HEADER.size + sum(sizes[::2]) * _SPAN.size + sum(sizes[1::2]) != len(data):
             raise Damaged("a record is not as long as it says")
-        if split >= len(_SPLITS) or loose > 2:
+        if split >= len(_SPLITS) or provisional_count > 2:
             raise Damaged("a record has an unknown setting")
         deltas, at = [], _HEADER.size
         for count, size in zip(sizes[::2], sizes[1::2], strict=True):
             middle = at + count * _SPAN.size
             deltas.append((list(_SPAN.iter_unpack(data[at:middle])), data[middle : middle + size]))
             at = middle + size
-        return cls(fingerprint, _SPLITS[split], loose, *deltas)
+        return cls(fingerprint, _SPLITS[split], provisional_count, *deltas)
 
     def apply_text(self, rope: Rope[str]) -> None:
         try:

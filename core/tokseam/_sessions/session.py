@@ -10,10 +10,10 @@ from tokseam import _chat
 from tokseam._base.checks import check_name, check_size, check_text
 from tokseam._base.threads import ProcessLock
 from tokseam._errors import InvalidInput, InvalidType
-from tokseam._ids import WIDTH, TokenIds
+from tokseam._ids import ID_BYTES, TokenIds
 from tokseam._sessions import history
-from tokseam._sessions.content import Content, Edited, Patch
-from tokseam._sessions.history import Saved
+from tokseam._sessions.content import EditResult, Patch, SessionContent
+from tokseam._sessions.history import SavedSession
 from tokseam._sessions.records import to_snapshot
 from tokseam._sessions.repository import SessionRepository
 
@@ -29,13 +29,13 @@ class Session:
         self,
         repository: SessionRepository,
         name: str | None,
-        saved: Saved,
-        content: Content,
+        saved: SavedSession,
+        content: SessionContent,
         ttl: float | None,
     ) -> None:
         check_name(name)
         self._repository, self._name, self._saved, self._ttl = repository, name, saved, ttl
-        self._bound, self._content = repository.bound, content
+        self._handle, self._content = repository.handle, content
         self._nonces: set[bytes] = set()
         self._lock = ProcessLock()
 
@@ -52,7 +52,7 @@ class Session:
     def version(self) -> str | None:
         """Names the save that this handle last read or wrote, under its tokenizer, or is None."""
         version = self._saved.version
-        return (version.nonce + self._bound.engine.fingerprint[:4]).hex() if version else None
+        return (version.nonce + self._handle.engine.fingerprint[:4]).hex() if version else None
 
     @property
     def text(self) -> str:
@@ -64,19 +64,19 @@ class Session:
         return self._content.ids()
 
     def __len__(self) -> int:
-        return self._content.size // WIDTH
+        return self._content.size // ID_BYTES
 
     def __bool__(self) -> bool:
         return True
 
     def append(self, text: str) -> Patch:
         """Add `text` at the end."""
-        text = check_text(text, self._bound.max_chars)
+        text = check_text(text, self._handle.max_chars)
         return self._edit(lambda old: self._replaced(old, old.chars, old.chars, text))
 
     def replace(self, start: int, end: int, text: str) -> Patch:
         """Put `text` in the place of the characters from `start` up to `end`."""
-        text = check_text(text, self._bound.max_chars)
+        text = check_text(text, self._handle.max_chars)
         try:
             start, end = index(start), index(end)
         except TypeError as error:
@@ -85,12 +85,12 @@ class Session:
 
     def update(self, whole_text: str) -> Patch:
         """Make this the session's text. Only what differs is encoded."""
-        text = check_text(whole_text, self._bound.max_chars)
+        text = check_text(whole_text, self._handle.max_chars)
         return self._edit(lambda old: self._repository.updated(old, text, self._saved.split))
 
     def update_chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> Patch:
         """`update` with the rendered messages. Takes `encode_chat`'s options."""
-        text = _chat.nearest_text(self._bound, messages, **options)
+        text = _chat.nearest_text(self._handle, messages, **options)
         with _chat.surrogates_explained(text):
             return self.update(text)
 
@@ -133,7 +133,7 @@ class Session:
     def __repr__(self) -> str:
         return f"<Session {self._name!r:.80}, {len(self):,} tokens>"
 
-    def _edit(self, edit: Callable[[Content], Edited]) -> Patch:
+    def _edit(self, edit: Callable[[SessionContent], EditResult]) -> Patch:
         """Work out the edited content aside, and then put it in place by one assignment."""
         started = perf_counter()
         with self._lock():
@@ -142,17 +142,17 @@ class Session:
                 old = self._content
                 new, patch, encoded = self._repository.verified(edit(old), self._saved.split)
                 self._content = new if (is_done := self._content is old) else self._content
-        self._bound.counters.count(new.chars, encoded, started)
+        self._handle.counters.count(new.chars, encoded, started)
         return patch
 
-    def _replaced(self, old: Content, start: int, end: int, text: str) -> Edited:
+    def _replaced(self, old: SessionContent, start: int, end: int, text: str) -> EditResult:
         if not 0 <= start <= end <= old.chars:
             raise InvalidInput(
                 f"The range from {start} to {end} does not lie in the session's {old.chars:,} "
                 "characters. It needs 0 <= start <= end <= len(text)."
             )
-        check_size(old.chars - (end - start) + len(text), self._bound.max_chars)
-        encoder = self._bound.encoder(split=self._saved.split)
+        check_size(old.chars - (end - start) + len(text), self._handle.max_chars)
+        encoder = self._handle.encoder(split=self._saved.split)
         if encoder.reuses:
             return old.replace(encoder, start, end, text)
         whole = old.text()

@@ -15,8 +15,8 @@ from tokseam._errors import StoreError
 from tokseam._stores.cache import Items, SegmentCache
 from tokseam._stores.contract import Usage, is_system_error
 from tokseam._stores.envelope import FORMAT, Damaged, NewerFormat
-from tokseam._stores.logs import Change, Head, Logs, Rows
-from tokseam._stores.table import Edit, Table, View
+from tokseam._stores.logs import LogChange, LogHead, LogRows, SessionLogs
+from tokseam._stores.table import ReadTransaction, Table, WriteTransaction
 
 SESSION_TIMEOUT = 10.0
 SEGMENT_TIMEOUT = 2.0
@@ -31,10 +31,10 @@ class DiskStore:
     def __init__(self, location: str, cache_limit: int, *, create: bool) -> None:
         folder = Path(location)
         self.location = str(folder)
-        self._sessions = _Sessions(folder)
-        self._segments = _Segments(folder, cache_limit)
+        self._sessions = _DiskSessions(folder)
+        self._segments = _DiskSegments(folder, cache_limit)
         self.counters = Counters()
-        self.sessions = Logs(self._sessions, self.location, self.counters)
+        self.sessions = SessionLogs(self._sessions, self.location, self.counters)
         self.segments = SegmentCache(
             self._segments, self.location, self.counters, enabled=cache_limit > 0
         )
@@ -48,7 +48,9 @@ class DiskStore:
 
     def usage(self) -> Usage:
         sessions = len(self.sessions.names())
-        return Usage(sessions, self._sessions.table.view(View.size), *self._segments.usage())
+        return Usage(
+            sessions, self._sessions.table.view(ReadTransaction.size), *self._segments.usage()
+        )
 
     def close(self) -> None:
         self.segments.flush()
@@ -56,7 +58,7 @@ class DiskStore:
         self._sessions.table.close()
 
 
-class _Sessions:
+class _DiskSessions:
     """The sessions' database. Each row is tagged with its session's key."""
 
     def __init__(self, folder: Path) -> None:
@@ -79,21 +81,21 @@ class _Sessions:
         if int(found[1]) > FORMAT:
             raise NewerFormat(f"it has format {int(found[1])}, newer than this release's {FORMAT}")
 
-    def read(self, key: bytes, first: int) -> Rows | None:
-        def read(view: View) -> Rows | None:
+    def read(self, key: bytes, first: int) -> LogRows | None:
+        def read(view: ReadTransaction) -> LogRows | None:
             (head,) = view.get([b"h" + key])
             if head is None:
                 # Tags have an index of their own, so damage to one index hides no session.
-                return Rows(None, []) if view.has_tag(key) else None
+                return LogRows(None, []) if view.has_tag(key) else None
             prefix = b"r" + key
             rows = view.between(prefix + first.to_bytes(8, "big"), prefix + b"\xff" * 8)
-            return Rows(head, [value for _, value in rows])
+            return LogRows(head, [value for _, value in rows])
 
         self.prepare()
         return self.table.view(read)
 
-    def swap(self, key: bytes, head: bytes | None, change: Change) -> bool:
-        def swap(edit: Edit) -> bool:
+    def swap(self, key: bytes, head: bytes | None, change: LogChange) -> bool:
+        def swap(edit: WriteTransaction) -> bool:
             if edit.get([b"h" + key]) != [head]:
                 return False
             if change.label is not None:
@@ -107,7 +109,7 @@ class _Sessions:
         return self.table.edit(swap)
 
     def remove(self, key: bytes) -> bool:
-        def remove(edit: Edit) -> bool:
+        def remove(edit: WriteTransaction) -> bool:
             removed = edit.delete_tag(key)
             if edit.between(b"r" + key, b"r" + key + b"\xff" * 8):
                 raise Damaged("its indexes disagree")
@@ -134,11 +136,11 @@ class _Sessions:
     def has_expired(self, expiry: float) -> bool:
         return expiry <= time.time()
 
-    def _sweep(self, edit: Edit, limit: int) -> None:
+    def _sweep(self, edit: WriteTransaction, limit: int) -> None:
         # The row's expiry has no checksum, so it only nominates. The sealed head decides.
         for key, value in edit.expired(limit):
             with suppress(Damaged, NewerFormat):
-                if self.has_expired(Head.parse(key[1:], value).expiry):
+                if self.has_expired(LogHead.parse(key[1:], value).expiry):
                     edit.delete_tag(key[1:])
 
     def _create(self) -> None:
@@ -151,7 +153,7 @@ class _Sessions:
         os.replace(draft.name, self.format_file)
 
 
-class _Segments:
+class _DiskSegments:
     """The segment cache's database, which starts again empty if it is damaged."""
 
     def __init__(self, folder: Path, limit: int) -> None:
@@ -172,7 +174,7 @@ class _Segments:
         try:
             self.table.destroy()
         except StoreError:  # Windows removes no file that another process has open.
-            self.table.edit(Edit.delete_all)
+            self.table.edit(WriteTransaction.delete_all)
             self.table.scrub()
 
     def usage(self) -> tuple[int, int]:

@@ -26,13 +26,13 @@ _PAST_EVERY_RECORD = 2**53
 
 
 @dataclass(frozen=True)
-class Rows:
+class LogRows:
     head: bytes | None
     records: list[bytes]
 
 
 @dataclass(frozen=True)
-class Change:
+class LogChange:
     head: bytes
     label: bytes | None  # Given when the log starts over: whatever the key held is removed first.
     index: int
@@ -43,10 +43,10 @@ class Change:
 class SessionBackend(Protocol):
     """Sealed values by session key. Each call is atomic, and fails with a `StoreError`."""
 
-    def read(self, key: bytes, first: int) -> Rows | None:
+    def read(self, key: bytes, first: int) -> LogRows | None:
         """The head and the records from number `first` on, or None if the key holds nothing."""
 
-    def swap(self, key: bytes, head: bytes | None, change: Change) -> bool:
+    def swap(self, key: bytes, head: bytes | None, change: LogChange) -> bool:
         """Make the change if the key's head is still `head`."""
 
     def remove(self, key: bytes) -> bool: ...
@@ -58,14 +58,14 @@ class SessionBackend(Protocol):
 
 
 @dataclass(frozen=True)
-class Head:
+class LogHead:
     name: str
     version: Version
     ttl: float | None
     expiry: float
 
     @classmethod
-    def parse(cls, key: bytes, value: bytes | None) -> "Head":
+    def parse(cls, key: bytes, value: bytes | None) -> "LogHead":
         if value is None:
             raise Damaged("its head is missing")
         payload = unseal(b"h" + key, value)
@@ -76,7 +76,7 @@ class Head:
         return cls(name, Version(epoch, count, nonce), None if ttl == math.inf else ttl, expiry)
 
 
-class Logs:
+class SessionLogs:
     """A `SessionStore`."""
 
     def __init__(self, backend: SessionBackend, location: str, counters: Counters) -> None:
@@ -114,7 +114,7 @@ class Logs:
         version = Version(start.epoch, start.count + 1, nonce or os.urandom(NONCE_BYTES))
         life = math.inf if ttl is None else ttl
         head = _HEAD.pack(version.epoch, version.count, version.nonce, life, time.time() + life)
-        change = Change(
+        change = LogChange(
             head=seal(b"h" + key, head + _encode(name)),
             label=None if start.count else seal(b"n" + key, _encode(name)),
             index=start.count,
@@ -159,8 +159,8 @@ class Logs:
                     names.append(_decode(unseal(b"n" + key, label)))
         return sorted(names)
 
-    def _living(self, key: bytes, value: bytes | None) -> Head | None:
-        head = Head.parse(key, value)
+    def _living(self, key: bytes, value: bytes | None) -> LogHead | None:
+        head = LogHead.parse(key, value)
         return None if self._backend.has_expired(head.expiry) else head
 
     def _read(self, key: bytes, since: Version | None) -> Log | None:

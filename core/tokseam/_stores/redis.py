@@ -7,9 +7,9 @@ from typing import Any
 from tokseam._counters import Counters
 from tokseam._stores.cache import SegmentCache
 from tokseam._stores.contract import Usage
-from tokseam._stores.logs import Change, Logs, Rows
-from tokseam._stores.redis_client import MEMORY, Address, Client, Memory, OutOfMemory
-from tokseam._stores.redis_segments import Segments
+from tokseam._stores.logs import LogChange, LogRows, SessionLogs
+from tokseam._stores.redis_client import MEMORY, Address, OutOfMemory, RedisConnection, ServerMemory
+from tokseam._stores.redis_segments import RedisSegments
 
 SESSION_TIMEOUT = 5.0
 _LONGEST_TTL = 1e12  # Seconds. Redis refuses an expiry that overflows its clock.
@@ -52,12 +52,12 @@ class RedisStore:
     lookup_ms = 2.0  # A server in the same region.
 
     def __init__(self, url: str, cache_limit: int) -> None:
-        address, memory = Address.of(url), Memory()
-        self._segments = Segments(address, cache_limit, memory)
-        self._sessions = _Sessions(address, memory, self._segments)
+        address, memory = Address.of(url), ServerMemory()
+        self._segments = RedisSegments(address, cache_limit, memory)
+        self._sessions = _RedisSessions(address, memory, self._segments)
         self.location = address.location
         self.counters = Counters()
-        self.sessions = Logs(self._sessions, self.location, self.counters)
+        self.sessions = SessionLogs(self._sessions, self.location, self.counters)
         self.segments = SegmentCache(
             self._segments, self.location, self.counters, enabled=cache_limit > 0
         )
@@ -72,18 +72,18 @@ class RedisStore:
         self._sessions.client.close()
 
 
-class _Sessions:
-    def __init__(self, address: Address, memory: Memory, segments: Segments) -> None:
-        self.client = Client(address, SESSION_TIMEOUT)
+class _RedisSessions:
+    def __init__(self, address: Address, memory: ServerMemory, segments: RedisSegments) -> None:
+        self.client = RedisConnection(address, SESSION_TIMEOUT)
         self._read, self._swap = self.client.script(_READ), self.client.script(_SWAP)
         self._prefix, self._memory, self._segments = address.prefix + b"session:", memory, segments
 
-    def read(self, key: bytes, first: int) -> Rows | None:
+    def read(self, key: bytes, first: int) -> LogRows | None:
         used, most, *rows = self._read([self._address(key)], [first])
         self._memory.note(used, most)
-        return Rows(rows[0], rows[1:]) if rows else None
+        return LogRows(rows[0], rows[1:]) if rows else None
 
-    def swap(self, key: bytes, head: bytes | None, change: Change) -> bool:
+    def swap(self, key: bytes, head: bytes | None, change: LogChange) -> bool:
         ttl = "" if change.ttl is None else math.ceil(min(change.ttl, _LONGEST_TTL) * 1000)
         values = [head or "", change.head, change.label or "", change.index, change.record, ttl]
         if len(change.record) > self._memory.room(_FULLEST):  # A read has just measured it.

@@ -64,7 +64,7 @@ class Address(NamedTuple):
         )
 
 
-class Memory:
+class ServerMemory:
     """The server's memory, as the last script reported it."""
 
     def __init__(self) -> None:
@@ -82,7 +82,7 @@ class Memory:
         return (share * self.most - self.used) / 4
 
 
-class Client:
+class RedisConnection:
     """With `is_capped`, the URL's own timeouts may only shorten `timeout`."""
 
     def __init__(self, address: Address, timeout: float, *, is_capped: bool = False) -> None:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from tokseam._errors import StoreError
 from tokseam._stores.cache import Items
 from tokseam._stores.envelope import Damaged
-from tokseam._stores.redis_client import MEMORY, Address, Client, Memory
+from tokseam._stores.redis_client import MEMORY, Address, RedisConnection, ServerMemory
 
 T = TypeVar("T")
 TIMEOUT = 1.0
@@ -36,16 +36,16 @@ return {{used, most, state}}
 """
 
 
-class Segments:
+class RedisSegments:
     """A `SegmentBackend`. When the hash in use reaches half the limit, the other starts anew."""
 
-    def __init__(self, address: Address, limit: int, memory: Memory) -> None:
+    def __init__(self, address: Address, limit: int, memory: ServerMemory) -> None:
         self._limit, self._memory = limit, memory
         self._keys = [address.prefix + b"segments:new", address.prefix + b"segments:old"]
         patience = address.cache_timeout or TIMEOUT
-        self._reader = self._writer = Client(address, patience, is_capped=True)
+        self._reader = self._writer = RedisConnection(address, patience, is_capped=True)
         if patience < TIMEOUT:  # Nobody waits for a write.
-            self._writer = Client(address, TIMEOUT, is_capped=True)
+            self._writer = RedisConnection(address, TIMEOUT, is_capped=True)
         self._add = self._writer.script(_ADD)
         self._lasting: list[bytes] | None = None  # Keys that an earlier release gave no expiry.
         self._measure = self._writer.script(MEMORY + "return {used, most}")
@@ -76,7 +76,7 @@ class Segments:
     def clear(self) -> None:
         self._each(self._writer, "unlink")
 
-    def give_up(self, client: Client) -> None:
+    def give_up(self, client: RedisConnection) -> None:
         """Free the cache's memory before this returns, for a save that needs it."""
         with suppress(StoreError):  # The save may go through all the same, and else says why not.
             self._each(client, "delete")
@@ -102,7 +102,7 @@ class Segments:
             if state != _FULL:
                 return
 
-    def _each(self, client: Client, command: str, *arguments: object) -> list[Any]:
+    def _each(self, client: RedisConnection, command: str, *arguments: object) -> list[Any]:
         def work(redis: Any) -> list[Any]:
             pipeline = redis.pipeline(transaction=False)
             for key in self._keys:

@@ -39,7 +39,7 @@ class _InlineDisk(diskcache.Disk):  # type: ignore[misc]
         pass
 
 
-class _Cache(diskcache.Cache):  # type: ignore[misc]
+class _SharedConnectionCache(diskcache.Cache):  # type: ignore[misc]
     """diskcache on our connection, where it would open one a thread and retry for a minute."""
 
     def __init__(self, connection: sqlite3.Connection, folder: Path, size_limit: int | None):
@@ -70,7 +70,7 @@ class _Cache(diskcache.Cache):  # type: ignore[misc]
         return None
 
 
-class View:
+class ReadTransaction:
     """Reads within one transaction."""
 
     def __init__(self, connection: sqlite3.Connection, padding: int) -> None:
@@ -102,7 +102,7 @@ class View:
         return [(key, value[self._padding :]) for key, value in rows]
 
 
-class Edit(View):
+class WriteTransaction(ReadTransaction):
     """Reads and writes within one transaction."""
 
     def set(
@@ -141,7 +141,7 @@ class Table:
         self._size_limit = size_limit
         self._timeout = timeout
         self._padding = _DURABLE_PAGE if size_limit is None else 0
-        self._cache: _Cache | None = None
+        self._cache: _SharedConnectionCache | None = None
         pragmas: dict[str, str | int] = {
             "synchronous": "FULL" if size_limit is None else "NORMAL",
             "fullfsync": int(size_limit is None),  # On macOS, fsync stops at the drive's cache.
@@ -182,20 +182,22 @@ class Table:
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
         """One statement is one consistent view, so it is spared the cost of a transaction."""
-        return self._reader.run(lambda connection: View(connection, self._padding).get(keys))
+        return self._reader.run(
+            lambda connection: ReadTransaction(connection, self._padding).get(keys)
+        )
 
-    def view(self, read: Callable[[View], T]) -> T:
+    def view(self, read: Callable[[ReadTransaction], T]) -> T:
         """Run `read` in one transaction."""
 
         def work(connection: sqlite3.Connection) -> T:
             connection.execute("BEGIN")
-            result = read(View(connection, self._padding))
+            result = read(ReadTransaction(connection, self._padding))
             connection.execute("COMMIT")
             return result
 
         return self._reader.run(work)
 
-    def edit(self, change: Callable[[Edit], T]) -> T:
+    def edit(self, change: Callable[[WriteTransaction], T]) -> T:
         """Run `change` in one transaction, and then evict what is past the size limit."""
 
         def work(connection: sqlite3.Connection) -> T:
@@ -203,7 +205,7 @@ class Table:
             if cache is None or cache.connection is not connection:
                 cache = self._cache = self._attach(connection)
             connection.execute("BEGIN IMMEDIATE")
-            result = change(Edit(connection, self._padding))
+            result = change(WriteTransaction(connection, self._padding))
             connection.execute("COMMIT")
             with _diskcache_errors():
                 if self._size_limit and cache.volume() > self._size_limit:
@@ -231,10 +233,10 @@ class Table:
         self._reader.close()
         self._writer.close()
 
-    def _attach(self, connection: sqlite3.Connection) -> _Cache:
+    def _attach(self, connection: sqlite3.Connection) -> _SharedConnectionCache:
         connection.execute("BEGIN IMMEDIATE")  # One commit, where diskcache would make dozens.
         with _diskcache_errors():
-            cache = _Cache(connection, self._folder, self._size_limit)
+            cache = _SharedConnectionCache(connection, self._folder, self._size_limit)
         connection.execute("COMMIT")
         return cache
 

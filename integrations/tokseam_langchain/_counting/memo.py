@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from langchain_core import messages as lc
 
 from tokseam.extension import (
-    Client,
+    EngineLease,
     TieredCache,
     digest,
     is_disabled,
@@ -48,7 +48,7 @@ _MS_PER_MESSAGE, _CHARS_PER_MS = 0.03, 10_000  # About what ChatOpenAI takes to 
 
 
 def count_messages(
-    client: Client,
+    lease: EngineLease,
     method: Callable[..., int],
     model: Any,
     messages: Iterable[lc.BaseMessage],
@@ -64,7 +64,7 @@ def count_messages(
     # This gives the fixed part of the count, and stock's own warnings and errors for the arguments.
     total = fixed = stock(model, [], *args, **kwargs)
     kwargs.pop("tools", None)
-    started, reused, given, recall = perf_counter(), 0, list(messages), client.using(_counts).get
+    started, reused, given, recall = perf_counter(), 0, list(messages), lease.using(_counts).get
     missing = []
     for message in given:
         key = _key(scope, message)
@@ -77,8 +77,8 @@ def count_messages(
     if missing:
         # Counts go to a store only where we can name all that decides them.
         is_storable = hooks.owner_of(stock) == hooks.CHAT_OPENAI
-        tiers = TieredCache(_counts, client.store() if is_storable else None, client.counters)
-        stored_key = partial(_stored_key, _salt(client, model) if tiers.store else b"")
+        tiers = TieredCache(_counts, lease.store() if is_storable else None, lease.counters)
+        stored_key = partial(_stored_key, _salt(lease, model) if tiers.store else b"")
         ms = sum(_MS_PER_MESSAGE + _chars_in(m.content) / _CHARS_PER_MS for k, m in missing if k)
         known, new = tiers.get([key for key, _ in missing if key], stored_key, saves_ms=ms), {}
         for key, message in missing:
@@ -92,10 +92,10 @@ def count_messages(
                 reused += _chars_in(message.content)
             total += int.from_bytes(count)
         tiers.put(new, stored_key)
-    client.counters.count(reused, 0, started)
-    if is_due(client.options.verify) and (right := stock(model, given, **kwargs)) != total:
+    lease.counters.count(reused, 0, started)
+    if is_due(lease.options.verify) and (right := stock(model, given, **kwargs)) != total:
         _distrusted.add(scope)
-        report_mismatch(client.counters, f"The count of {len(given):,} messages")
+        report_mismatch(lease.counters, f"The count of {len(given):,} messages")
         return right
     return total
 
@@ -114,11 +114,11 @@ def _scope(stock: Callable[..., int], model: Any) -> str | None:
     return "gpt2" if hooks.owner_of(model.get_token_ids) == hooks.CORE else None
 
 
-def _salt(client: Client, model: Any) -> bytes:
+def _salt(lease: EngineLease, model: Any) -> bytes:
     """What a stored count depends on beside its key in memory: the vocabulary and the code."""
     _, encoding = hooks.encoding_model_of(model)
     if encoding not in _fingerprints:
-        _fingerprints[encoding] = resolve(encoding, client.options).fingerprint
+        _fingerprints[encoding] = resolve(encoding, lease.options).fingerprint
     return digest("counts of messages", _fingerprints[encoding], _versions())
 
 

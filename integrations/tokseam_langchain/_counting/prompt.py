@@ -12,8 +12,8 @@ from typing import Any
 from langchain_core.messages import convert_to_messages, get_buffer_string
 
 from tokseam import InputTooLarge, InvalidInput, StatefulTokenizer
-from tokseam.extension import tokens_beside_messages, tokens_of
-from tokseam_langchain._counting.trimming import untrimmed_view
+from tokseam.extension import overhead_tokens, tokens_of
+from tokseam_langchain._counting.trimming import messages_as_trimmed
 from tokseam_langchain._messages import to_openai, tool_schemas
 
 Chat = list[dict[str, Any]]
@@ -27,7 +27,7 @@ def count_prompt(
     **options: Any,
 ) -> int:
     """The tokens of a chat model's prompt. Takes `encode_chat`'s options."""
-    given, trimming = untrimmed_view(messages)
+    given, trimming = messages_as_trimmed(messages)
     if not given:
         return 0
     options = {"add_generation_prompt": True, **options, "normalize": True}
@@ -51,7 +51,7 @@ def count_prompt(
 
 def count_text_prompt(tokenizer: StatefulTokenizer, messages: Iterable[Any]) -> int:
     """The tokens of the one string into which LangChain turns messages for an LLM."""
-    given, trimming = untrimmed_view(messages)
+    given, trimming = messages_as_trimmed(messages)
     if not given:
         return 0
     if not trimming:
@@ -65,7 +65,7 @@ def estimate_prompt(
     """For a tokenizer with no template. It is a sum, so the messages' order makes no difference."""
     chat = to_openai(convert_to_messages(messages))
     count = partial(tokenizer.count, add_special_tokens=False)
-    beside = tokens_beside_messages(tool_schemas(tools), count) if chat else 0
+    beside = overhead_tokens(tool_schemas(tools), count) if chat else 0
     return beside + sum(tokens_of(message, count) for message in chat)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tokseam.extension import Client, digest, is_due, report_mismatch, shared_memo
+from tokseam.extension import EngineLease, digest, is_due, report_mismatch, shared_memo
 from tokseam_langchain import _hooks as hooks
 
 _ANSWER_BYTES = 3000  # Gemini's comes with the response's headers.
@@ -20,18 +20,18 @@ _answers: Any = shared_memo("answers of providers", lambda *_: _ANSWER_BYTES)
 _distrusted: set[str] = set()  # Clients whose provider `verify` found to change its answer.
 
 
-def remembering(stock: Callable[..., int], client: Client) -> Callable[..., int]:
+def remembering(stock: Callable[..., int], lease: EngineLease) -> Callable[..., int]:
     """A counting method that asks its provider only what it has not asked before."""
 
     def count(self: Any, /, *args: Any, **kwargs: Any) -> int:
-        if client.is_disabled:
+        if lease.is_disabled:
             return stock(self, *args, **kwargs)
-        return stock(_OnTheWay(self, partial(_ask, client, self)), *args, **kwargs)
+        return stock(_CountTokensProxy(self, partial(_ask, lease, self)), *args, **kwargs)
 
     return count
 
 
-class _OnTheWay:
+class _CountTokensProxy:
     """The model, or an object between it and `count_tokens`, which goes to `ask`."""
 
     def __init__(self, real: Any, ask: Callable[..., Any]) -> None:
@@ -41,26 +41,26 @@ class _OnTheWay:
         value = getattr(self.__real, name)
         if name == "count_tokens":
             return partial(self.__ask, value)
-        is_on_the_way = name in hooks.TOWARD_COUNT_TOKENS and value is not None
-        return _OnTheWay(value, self.__ask) if is_on_the_way else value
+        is_on_the_way = name in hooks.PATH_TO_COUNT_TOKENS and value is not None
+        return _CountTokensProxy(value, self.__ask) if is_on_the_way else value
 
 
-def _ask(client: Client, model: Any, send: Callable[..., Any], /, **request: Any) -> Any:
-    server = [getattr(model, name, None) for name in hooks.NAMING_THE_SERVER]
+def _ask(lease: EngineLease, model: Any, send: Callable[..., Any], /, **request: Any) -> Any:
+    server = [getattr(model, name, None) for name in hooks.SERVER_ATTRIBUTES]
     try:
         sent = json.dumps(request, default=_as_json, ensure_ascii=False)
         key = digest(send.__module__, repr(server), sent)
     except (TypeError, ValueError):
         return send(**request)
-    known = None if send.__module__ in _distrusted else client.using(_answers).get(key)
-    if known is not None and not is_due(client.options.verify):
-        client.counters.count(len(sent), 0, perf_counter())
+    known = None if send.__module__ in _distrusted else lease.using(_answers).get(key)
+    if known is not None and not is_due(lease.options.verify):
+        lease.counters.count(len(sent), 0, perf_counter())
         return known
     answer = send(**request)
-    client.counters.count(len(sent), len(sent), perf_counter())
+    lease.counters.count(len(sent), len(sent), perf_counter())
     if known is not None and _tokens_in(known) != _tokens_in(answer):
         _distrusted.add(send.__module__)
-        report_mismatch(client.counters, "A provider's remembered count")
+        report_mismatch(lease.counters, "A provider's remembered count")
     _answers.put(key, answer)
     return answer
 

@@ -20,7 +20,7 @@ _MODULE = "langchain_core.messages.utils"
 _NEARBY = 14  # Frames that an app's own counter may put between trimming and us.
 
 
-def untrimmed_view(messages: Iterable[Any]) -> tuple[list[BaseMessage], bool]:
+def messages_as_trimmed(messages: Iterable[Any]) -> tuple[list[BaseMessage], bool]:
     """The messages as they would be kept, and whether `trim_messages` is asking."""
     given, frame = convert_to_messages(messages), _trimming_frame()
     if _is_read_rightly(frame and frame.f_code):

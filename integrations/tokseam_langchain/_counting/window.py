@@ -14,11 +14,11 @@ from tokseam import StatefulTokenizer
 from tokseam.extension import (
     Window,
     as_json,
+    estimate_from_bytes,
+    overhead_tokens,
     read,
     resolve,
     texts_of,
-    tokens_beside_messages,
-    tokens_by_bytes,
 )
 from tokseam_langchain import _hooks as hooks
 from tokseam_langchain._messages import fields_of, to_openai
@@ -40,8 +40,8 @@ def fit(window: Window, messages: Messages, tools: Schemas, counter: Any) -> Mes
         counter = resolve(hooks.encoding_model_of(counter)[1])
     if isinstance(counter, StatefulTokenizer):
         count_text = partial(counter.count, add_special_tokens=False)
-        return choose(None, count_text, fixed=tokens_beside_messages(tools, count_text))
-    fixed = tokens_beside_messages(tools, tokens_by_bytes)
+        return choose(None, count_text, fixed=overhead_tokens(tools, count_text))
+    fixed = overhead_tokens(tools, estimate_from_bytes)
     if owner == hooks.CORE:
         # That would count each message apart, by a request each for Gemini, and only its text.
         count: Callable[[Messages], int] = partial(_as_one_text, counter, tools)

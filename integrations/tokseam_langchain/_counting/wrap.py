@@ -17,7 +17,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 
 from tokseam import InvalidInput, StatefulTokenizer, accelerate
 from tokseam.extension import (
-    Client,
+    EngineLease,
     EngineName,
     InvalidType,
     Location,
@@ -25,10 +25,10 @@ from tokseam.extension import (
     Preload,
     ProcessLock,
     TokenizerSource,
+    class_identity,
     has_backend,
     replacing,
     resolve,
-    same_name_namespace,
     watched,
 )
 from tokseam_langchain import _hooks as hooks
@@ -84,7 +84,7 @@ def wrap(
     options = Options.of(store, engine, verify, memory_limit, preload)
     if tokenizer is None and chat_template is not None:
         raise InvalidInput("chat_template is for true counts. Pass the model's tokenizer too.")
-    _held = Client(options).store()  # A bad one is refused now, not in mid-call.
+    _held = EngineLease(options).store()  # A bad one is refused now, not in mid-call.
     true = None if tokenizer is None else resolve(tokenizer, options)
     return cast(Model, _wrap(model, _Settings(options, true, chat_template)))
 
@@ -93,7 +93,7 @@ def _wrap(model: Any, settings: _Settings) -> Any:
     if isinstance(model, BaseLanguageModel):
         twin = _with_fast_pipeline(model, settings.options)
         if hooks.owner_of(model.get_num_tokens) == hooks.GEMINI_LLM:
-            twin.client = _wrap(twin.client, _Settings(settings.options, None, None))
+            twin.lease = _wrap(twin.lease, _Settings(settings.options, None, None))
         return _recast(twin, settings)
     if isinstance(model, RunnableBindingBase):
         return _with_tools(model.model_copy(update={"bound": _wrap(model.bound, settings)}))
@@ -132,7 +132,7 @@ def _subclass(stock: Any, settings: _Settings) -> type:
     else:
         methods = _true_counts(stock, settings.tokenizer, settings.chat_template)
     namespace = {
-        **same_name_namespace(stock),
+        **class_identity(stock),
         **methods,
         "__reduce_ex__": __reduce_ex__,
         _STOCK: stock,
@@ -142,14 +142,14 @@ def _subclass(stock: Any, settings: _Settings) -> type:
 
 def _same_counts(stock: Any, options: Options) -> _Methods:
     """Methods in place of LangChain's own ways of counting. Any other way stays as it is."""
-    client = Client(options)
+    lease = EngineLease(options)
     # The libraries keep these tokenizers for the life of the process anyway.
     accelerated = cache(partial(accelerate, **options._asdict()))
     resolved = cache(partial(resolve, options=options))
 
     def get_num_tokens_from_messages(self: Any, messages: Any, *args: Any, **kwargs: Any) -> int:
         method = stock.get_num_tokens_from_messages
-        return count_messages(client, method, self, messages, *args, **kwargs)
+        return count_messages(lease, method, self, messages, *args, **kwargs)
 
     def get_encoding_model(self: Any) -> tuple[str, Any]:
         name, encoding = getattr(stock, hooks.ENCODING_MODEL)(self)
@@ -172,7 +172,7 @@ def _same_counts(stock: Any, options: Options) -> _Methods:
         methods["get_token_ids"] = get_token_ids
     for owner, name in hooks.PROVIDERS.items():
         if hooks.owner_of(getattr(stock, name)) == owner:
-            methods[name] = watched(remembering(getattr(stock, name), client))
+            methods[name] = watched(remembering(getattr(stock, name), lease))
     return {
         name: replacing(getattr(stock, name), wraps(getattr(stock, name))(method))
         for name, method in methods.items()

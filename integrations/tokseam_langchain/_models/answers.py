@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tokseam_langchain._models.contract import Failure, Finish
-from tokseam_langchain._models.text import Stops
+from tokseam_langchain._models.text import StopSequences
 
 _DEFAULT_REPLY = 4096  # Tokens, where the server does not tell its context length.
 _SLACK = 16  # Tokens of the context that a server may keep for itself, as SGLang does.
@@ -22,14 +22,14 @@ _MENDS = {
 }
 
 
-class Card(NamedTuple):
+class ModelInfo(NamedTuple):
     """What `/v1/models` says of a model."""
 
     context: int | None = None
     server: str = ""
 
     @classmethod
-    def among(cls, cards: Any, name: str) -> "Card":
+    def among(cls, cards: Any, name: str) -> "ModelInfo":
         try:
             by_name = {card["id"]: card for card in cards["data"]}
             card = by_name.get(name, cards["data"][0])
@@ -49,11 +49,11 @@ class Card(NamedTuple):
         return max(rest - slack, 1)
 
 
-class Reading:
+class StreamedReply:
     """One reply's chunks. It ends at any of `stop`, which the server was not given."""
 
     def __init__(self, prompt_tokens: int, stop: Sequence[str]) -> None:
-        self.stops, self.has_begun = Stops(stop), False
+        self.stops, self.has_begun = StopSequences(stop), False
         self._prompt_tokens = prompt_tokens
         self._reason: str | None = None
         self._usage: dict[str, Any] = {}

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SecretStr, Valid
 from tokseam import InvalidInput, Session, StatefulTokenizer, TokenIds
 from tokseam.extension import InvalidType, from_pretrained, resolve, warn
 from tokseam_langchain._models import local
-from tokseam_langchain._models.contract import Backend, Request
+from tokseam_langchain._models.contract import Backend, GenerationRequest
 from tokseam_langchain._models.server import Server
 
 _FOR_TEMPLATES = {"chat_template_kwargs", "reasoning_effort"}
@@ -29,7 +29,7 @@ class Sampling(BaseModel):
     """The reply ends before the first of these texts."""
 
 
-class TakesIds(Sampling):
+class TokenIdsModel(Sampling):
     """A model that is handed its prompt as ids."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True, protected_namespaces=())
@@ -99,7 +99,7 @@ class TakesIds(Sampling):
         stop: list[str] | None,
         options: Mapping[str, Any],
         markers: tuple[str, ...] | None = None,
-    ) -> Request:
+    ) -> GenerationRequest:
         """Takes what is left of `_options`. What is not `Sampling`'s goes to the backend."""
         if not ids:
             raise InvalidInput("The prompt has no tokens, so there is nothing to continue.")
@@ -114,7 +114,7 @@ class TakesIds(Sampling):
             first = error.errors()[0]
             raise InvalidInput(f"{first['loc'][0]} cannot be used: {first['msg']}.") from None
         stops = [sampling.stop] if isinstance(sampling.stop, str) else sampling.stop or []
-        return Request(
+        return GenerationRequest(
             ids,
             max_tokens=sampling.max_tokens,
             temperature=sampling.temperature,

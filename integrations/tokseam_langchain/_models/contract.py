@@ -10,7 +10,7 @@ Cause = Literal["overflow", "connection", "timeout", "incomplete", "model"]
 
 
 @dataclass(frozen=True)
-class Request:
+class GenerationRequest:
     """A prompt and how to continue it. None leaves a setting to the model or its server."""
 
     ids: TokenIds
@@ -41,9 +41,9 @@ class Backend(Protocol):
     def context(self) -> int | None:
         """How many tokens a prompt and its reply may have, if that can be found out now."""
 
-    def stream(self, request: Request) -> Generator[str | Finish, None, None]: ...
+    def stream(self, request: GenerationRequest) -> Generator[str | Finish, None, None]: ...
 
-    def astream(self, request: Request) -> AsyncGenerator[str | Finish, None]: ...
+    def astream(self, request: GenerationRequest) -> AsyncGenerator[str | Finish, None]: ...
 
 
 class Failure(ModelError):

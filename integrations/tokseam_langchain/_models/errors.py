@@ -66,7 +66,7 @@ _CLASSES: dict[str | int, type[ModelError]] = {
 
 
 @contextmanager
-def sorted_for_langchain() -> Iterator[None]:
+def as_langchain_errors() -> Iterator[None]:
     try:
         yield
     except Failure as failure:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tokseam import InvalidInput, StatefulTokenizer
 from tokseam.extension import supports
-from tokseam_langchain._models.replies import Call, Reader
+from tokseam_langchain._models.replies import ParsedToolCall, ReplyReader
 from tokseam_langchain._models.reply_templates import KNOWN_TEMPLATES, LFM2
 
 _TAIL = 4096  # Characters at the end of a prompt, among which the reply's turn begins.
@@ -52,7 +52,7 @@ class ReplyFormat:
             with suppress(Exception):  # A template for another family may fail in any way.
                 reader = self.reader("", _TOOLS)
                 parts = [*reader.feed(probe[start:]), *reader.finish(cut_short=False)]
-                if Call(_NAME, {_KEY: _VALUE}) in parts:
+                if ParsedToolCall(_NAME, {_KEY: _VALUE}) in parts:
                     self._turn = probe[start:]
 
     @classmethod
@@ -73,17 +73,17 @@ class ReplyFormat:
             return cls(template, source, probe, written)
         usable = [t for t in KNOWN_TEMPLATES if t is not LFM2 or supports("LFM2's tool calls")]
         known = (cls(each, source, probe, written) for each in usable if _VALUE in probe)
-        return next((candidate for candidate in known if candidate.reads_its_probe), None)
+        return next((candidate for candidate in known if candidate.parses_probe), None)
 
     @property
-    def reads_its_probe(self) -> bool:
+    def parses_probe(self) -> bool:
         """Whether it reads back the tool call that the chat template writes."""
         return bool(self._turn)
 
-    def reader(self, prompt: str, tools: Sequence[Any] | None) -> Reader:
+    def reader(self, prompt: str, tools: Sequence[Any] | None) -> ReplyReader:
         start = self._turn_start(prompt)
         begun = "" if start is None else prompt[start:]
-        return Reader(self._template, begun, tools, self.markers)
+        return ReplyReader(self._template, begun, tools, self.markers)
 
     def with_call_begun(self, prompt: str, names: Sequence[str]) -> str:
         """The prompt with the start of a call to one of these, which the model can only finish."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Ids = NDArray[np.int64]
 
 
-class KeptCache:
+class ReusableKvCache:
     """The cache of the last prompt and its reply. One generation at a time may use it."""
 
     def __init__(self, model: Any) -> None:

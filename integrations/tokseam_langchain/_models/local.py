@@ -12,9 +12,9 @@ import numpy as np
 
 from tokseam import InvalidInput, MissingExtra, StatefulTokenizer, TokseamError
 from tokseam.extension import InvalidType, ProcessLock, supports
-from tokseam_langchain._models.contract import Failure, Finish, Request
-from tokseam_langchain._models.kv import KeptCache
-from tokseam_langchain._models.text import Detokenizer, Stops
+from tokseam_langchain._models.contract import Failure, Finish, GenerationRequest
+from tokseam_langchain._models.kv import ReusableKvCache
+from tokseam_langchain._models.text import Detokenizer, StopSequences
 
 _DEFAULT_REPLY = 4096  # Tokens, for a model with no limit on its context.
 Emit = Callable[[str | Finish | BaseException], object]
@@ -58,7 +58,7 @@ class Local:
     def __init__(self, model: Any, tokenizer: StatefulTokenizer, reuse: bool) -> None:
         self.name = str(model.name_or_path or type(model).__name__)
         self._model, self._tokenizer = model, tokenizer
-        self._kv = KeptCache(model) if reuse else None
+        self._kv = ReusableKvCache(model) if reuse else None
         self._turn = ProcessLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -74,7 +74,7 @@ class Local:
             return int(max(context, trained * (rope.get("factor") or 1)))
         return int(context) if context else None
 
-    def stream(self, request: Request) -> Generator[str | Finish, None, None]:
+    def stream(self, request: GenerationRequest) -> Generator[str | Finish, None, None]:
         inbox: queue.SimpleQueue[str | Finish | BaseException] = queue.SimpleQueue()
         closed = self._start(request, inbox.put)
         try:
@@ -86,7 +86,7 @@ class Local:
             raise item
         yield item
 
-    async def astream(self, request: Request) -> AsyncGenerator[str | Finish, None]:
+    async def astream(self, request: GenerationRequest) -> AsyncGenerator[str | Finish, None]:
         inbox: asyncio.Queue[str | Finish | BaseException] = asyncio.Queue()
         loop = asyncio.get_running_loop()
         closed = self._start(request, lambda x: loop.call_soon_threadsafe(inbox.put_nowait, x))
@@ -99,7 +99,7 @@ class Local:
             raise item
         yield item
 
-    def _start(self, request: Request, emit: Emit) -> threading.Event:
+    def _start(self, request: GenerationRequest, emit: Emit) -> threading.Event:
         closed = threading.Event()
 
         def run() -> None:
@@ -120,7 +120,7 @@ class Local:
             run()
         return closed
 
-    def _generate(self, request: Request, emit: Emit, closed: threading.Event) -> Finish:
+    def _generate(self, request: GenerationRequest, emit: Emit, closed: threading.Event) -> Finish:
         import torch
 
         prompt = np.asarray(request.ids, np.int64)
@@ -132,7 +132,7 @@ class Local:
         if cache is not None:
             options["cache" if supports("generate(cache=)") else "past_key_values"] = cache
         ids = torch.from_numpy(prompt)[None].to(self._model.device)
-        with suppress(_Enough), torch.random.fork_rng(enabled=request.seed is not None):
+        with suppress(_StopGeneration), torch.random.fork_rng(enabled=request.seed is not None):
             if request.seed is not None:
                 torch.manual_seed(request.seed)
             self._model.generate(
@@ -142,7 +142,7 @@ class Local:
             self._kv.keep(cache, np.append(prompt, np.array(reply.ids, np.int64)))
         return Finish(reply.finish(), len(prompt), len(reply.ids), cached)
 
-    def _options(self, request: Request) -> dict[str, Any]:
+    def _options(self, request: GenerationRequest) -> dict[str, Any]:
         defaults = self._model.generation_config
         ends = request.extra.get("eos_token_id", defaults.eos_token_id)
         if ends is None:
@@ -185,7 +185,7 @@ class Local:
             )
 
 
-class _Enough(Exception):
+class _StopGeneration(Exception):
     """Leaves `generate` between two passes. A stopping criterion would cost one pass more."""
 
 
@@ -201,7 +201,7 @@ class _Reply:
         closed: threading.Event,
     ) -> None:
         self.ids: list[int] = []
-        self._detokenizer, self._stops = detokenizer, Stops(stop)
+        self._detokenizer, self._stops = detokenizer, StopSequences(stop)
         self._ends = options["eos_token_id"] or ()
         self._limit = options["max_new_tokens"]
         self._emit, self._closed = emit, closed
@@ -216,7 +216,7 @@ class _Reply:
             if id_ not in self._ends:
                 self._send(self._stops.push(self._detokenizer.push(id_)))
             if self._stops.met or self._closed.is_set():
-                raise _Enough
+                raise _StopGeneration
 
     def end(self) -> None:
         pass

@@ -17,13 +17,13 @@ _SELF_CHECKING = ("json", "python-call-list")
 
 
 @dataclass(frozen=True)
-class Text:
+class ParsedText:
     text: str
     is_reasoning: bool = False
 
 
 @dataclass(frozen=True)
-class Call:
+class ParsedToolCall:
     name: str
     arguments: dict[str, Any]
 
@@ -37,10 +37,10 @@ class BrokenCall:
     error: str
 
 
-Part = Text | Call | BrokenCall
+Part = ParsedText | ParsedToolCall | BrokenCall
 
 
-class Reader:
+class ReplyReader:
     """Reads one reply. What it yields adds up to the same, however the text is cut into pieces.
 
     Args:
@@ -119,18 +119,18 @@ class Reader:
                 value = event["value"]
                 yield from self._text(name, value if isinstance(value, str) else json.dumps(value))
 
-    def _text(self, name: str, text: str) -> Iterator[Text]:
+    def _text(self, name: str, text: str) -> Iterator[ParsedText]:
         """Space at either end is markup, so it waits until something follows it."""
         text = self._marker.sub("", text)
         if name not in self._spaces:
             text = text.lstrip()
         if shown := text.rstrip():
-            yield Text(self._spaces.get(name, "") + shown, name in _REASONING)
+            yield ParsedText(self._spaces.get(name, "") + shown, name in _REASONING)
             self._spaces[name] = text[len(shown) :]
         elif text:
             self._spaces[name] += text
 
-    def _calls(self, event: Mapping[str, Any]) -> Iterator[Call | BrokenCall]:
+    def _calls(self, event: Mapping[str, Any]) -> Iterator[ParsedToolCall | BrokenCall]:
         name, text = event["name"], event["text"]
         if event["is_unclosed"] and self._fields[CALLS].content not in _SELF_CHECKING:
             yield BrokenCall(name, text, "The reply ended inside this call.")
@@ -143,7 +143,7 @@ class Reader:
                 function: Any = call.get("function", call) if isinstance(call, dict) else None
                 match function:
                     case {"name": str(name)} if isinstance(function.get("arguments", {}), dict):
-                        yield Call(name, self._typed(name, function.get("arguments", {})))
+                        yield ParsedToolCall(name, self._typed(name, function.get("arguments", {})))
                     case _:
                         yield BrokenCall(name, text, "A call needs a name and named arguments.")
 

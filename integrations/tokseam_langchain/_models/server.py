@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from tokseam import InvalidInput
 from tokseam.extension import cached_property, require
-from tokseam_langchain._models.answers import Card, Reading, refusal
-from tokseam_langchain._models.contract import Failure, Finish, Request
+from tokseam_langchain._models.answers import ModelInfo, StreamedReply, refusal
+from tokseam_langchain._models.contract import Failure, Finish, GenerationRequest
 
 _GLANCE = {"timeout": 5.0, "max_retries": 0}  # For a question that can go unanswered.
 _LITTLE_ROOM = 256  # Tokens.
@@ -40,7 +40,7 @@ class Server:
             "timeout": timeout,
             "max_retries": max_retries,
         }
-        self._cards: dict[str, Card] = {}
+        self._cards: dict[str, ModelInfo] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Server, self._arguments
@@ -50,7 +50,7 @@ class Server:
             return self._card(self.name, _GLANCE).context
         return None
 
-    def stream(self, request: Request) -> Generator[str | Finish, None, None]:
+    def stream(self, request: GenerationRequest) -> Generator[str | Finish, None, None]:
         while True:
             with self._explained(request):
                 call, reading = self._call(request, self._openai.Stream)
@@ -68,7 +68,7 @@ class Server:
             break
         yield from self._ended(reading)
 
-    async def astream(self, request: Request) -> AsyncGenerator[str | Finish, None]:
+    async def astream(self, request: GenerationRequest) -> AsyncGenerator[str | Finish, None]:
         while True:
             with self._explained(request):
                 stream = self._openai.AsyncStream
@@ -99,7 +99,9 @@ class Server:
         headers = {**_HEADERS, "Connection": "close"}
         return _with_only(self._openai.AsyncOpenAI, headers)(**self._options)
 
-    def _call(self, request: Request, stream: Any) -> tuple[dict[str, Any], Reading]:
+    def _call(
+        self, request: GenerationRequest, stream: Any
+    ) -> tuple[dict[str, Any], StreamedReply]:
         if taken := _OURS.intersection(request.extra):
             raise InvalidInput(f"{min(taken)} cannot be set: each request streams one reply.")
         name = request.extra.get("model", self.name)
@@ -122,23 +124,25 @@ class Server:
             body["preserved_tokens"] = list(request.markers)
         body = {key: value for key, value in {**body, **request.extra}.items() if value is not None}
         call = {"body": body, "cast_to": object, "stream": True, "stream_cls": stream[object]}
-        return call, Reading(len(request.ids), own_stops)
+        return call, StreamedReply(len(request.ids), own_stops)
 
-    def _room(self, request: Request) -> int:
+    def _room(self, request: GenerationRequest) -> int:
         name, used = request.extra.get("model", self.name), len(request.ids)
         known = self._cards.get(name)
         if known and known.room(used) < _LITTLE_ROOM:  # The server may have grown since.
             self._cards.pop(name, None)
         return self._card(name).room(used)
 
-    def _has_shrunk(self, request: Request, call: dict[str, Any], error: Exception) -> bool:
+    def _has_shrunk(
+        self, request: GenerationRequest, call: dict[str, Any], error: Exception
+    ) -> bool:
         """Whether our own `max_tokens` overflowed a server that has restarted with less room."""
         if request.max_tokens or refusal(error, "", 0).cause != "overflow":
             return False
         self._cards.clear()
         return bool(self._room(request) < call["body"]["max_tokens"])
 
-    def _ended(self, reading: Reading) -> list[str | Finish]:
+    def _ended(self, reading: StreamedReply) -> list[str | Finish]:
         rest = reading.rest(self.address)
         if isinstance(rest[-1], Finish) and rest[-1].reason == "length":
             self._cards.clear()
@@ -150,7 +154,7 @@ class Server:
             return self._card(name).server == "llamacpp"
         return False
 
-    def _card(self, name: str, options: dict[str, Any] | None = None) -> Card:
+    def _card(self, name: str, options: dict[str, Any] | None = None) -> ModelInfo:
         card = self._cards.get(name)
         if card is None:
             try:
@@ -161,13 +165,13 @@ class Server:
                 cards = None
             except ValueError:
                 cards = None
-            card = Card.among(cards, name)
+            card = ModelInfo.among(cards, name)
             if card.context or not options:  # A glance may have met a server that is starting.
                 self._cards[name] = card
         return card
 
     @contextmanager
-    def _explained(self, request: Request) -> Iterator[None]:
+    def _explained(self, request: GenerationRequest) -> Iterator[None]:
         openai, server = self._openai, f"The server at {self.address}"
         try:
             yield

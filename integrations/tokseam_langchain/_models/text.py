@@ -34,7 +34,7 @@ class Detokenizer:
         return after[len(before) :] if after.startswith(before) else self._decode(self._pending)
 
 
-class Stops:
+class StopSequences:
     """Passes text on up to the first stop sequence to be completed."""
 
     def __init__(self, sequences: Sequence[str]) -> None:

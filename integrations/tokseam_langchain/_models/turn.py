@@ -11,14 +11,18 @@ from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
 from tokseam_langchain._models.contract import Finish
-from tokseam_langchain._models.replies import Call, Part, Reader, Text
+from tokseam_langchain._models.replies import ParsedText, ParsedToolCall, Part, ReplyReader
 
 
-class Turn:
+class ReplyAssembler:
     """One reply. With no `reader`, all its text is content. `done` gets the text as written."""
 
     def __init__(
-        self, model_name: str, reader: Reader | None, one_call: bool, done: Callable[[str], object]
+        self,
+        model_name: str,
+        reader: ReplyReader | None,
+        one_call: bool,
+        done: Callable[[str], object],
     ) -> None:
         self._reader, self._one_call, self._done = reader, one_call, done
         self._info: dict[str, Any] = {"model_name": model_name}
@@ -33,7 +37,7 @@ class Turn:
         reader = self._reader
         if isinstance(item, str):
             self._raw.append(item)
-            return list(self._chunks(reader.feed(item) if reader else [Text(item)]))
+            return list(self._chunks(reader.feed(item) if reader else [ParsedText(item)]))
         parts = reader.finish(cut_short=item.reason == "length") if reader else []
         chunks = list(self._chunks(parts))
         self._done("".join(self._raw))
@@ -57,12 +61,12 @@ class Turn:
     def _chunks(self, parts: list[Part]) -> Iterator[ChatGenerationChunk]:
         for part in parts:
             index = len(self._calls) + len(self._broken)
-            if isinstance(part, Text):
+            if isinstance(part, ParsedText):
                 yield ChatGenerationChunk(message=self._text(part))
             elif not (self._one_call and index):
                 id_ = f"call_{secrets.token_hex(12)}"
                 written: object
-                if isinstance(part, Call):
+                if isinstance(part, ParsedToolCall):
                     written = part.arguments
                     self._calls.append(tool_call(name=part.name, args=part.arguments, id=id_))
                 else:
@@ -77,7 +81,7 @@ class Turn:
                     message=AIMessageChunk(content="", tool_call_chunks=[chunk])
                 )
 
-    def _text(self, part: Text) -> AIMessageChunk:
+    def _text(self, part: ParsedText) -> AIMessageChunk:
         if part.is_reasoning:
             self._reasoning.append(part.text)
             return AIMessageChunk(content="", additional_kwargs={"reasoning_content": part.text})

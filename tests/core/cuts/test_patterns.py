@@ -72,7 +72,7 @@ def rust(source):
 
 
 def pairs_of(pattern):
-    return [pair for pair in product(CHARACTERS, repeat=2) if not pattern.crosses(*pair)]
+    return [pair for pair in product(CHARACTERS, repeat=2) if not pattern.may_cross(*pair)]
 
 
 def generated_cases(seed, engine, count):
@@ -163,26 +163,26 @@ def test_what_cannot_be_decided_is_declined(source):
 
 def test_a_match_that_takes_anything_but_a_newline_leaves_that_cut():
     reference = revealing(None, split_by([r"\s+|\p{L}+|\d.{5}"]))
-    safe = StatefulTokenizer(reference)._bound.engine.cuts.safe
+    safe = StatefulTokenizer(reference)._handle.engine.cuts.safe
     assert [safe(pair) for pair in ("a ", "a,", "a\n")] == [False, False, True]
     check_cuts(reference)
 
 
 def test_a_look_back_counts_behind_what_may_be_empty():
     source = r"1?(?<=a),\.|."
-    assert patterns.read(source).crosses("a", ",")
+    assert patterns.read(source).may_cross("a", ",")
     check_cuts(revealing(None, split_by([source])), [*CHARACTERS, ",."])
 
 
 def test_a_word_boundary_behind_what_may_be_empty_leaves_no_cut_after_a_word():
     source = r"\d*\b,\.|."
-    assert patterns.read(source).crosses("a", ",")
+    assert patterns.read(source).may_cross("a", ",")
     assert not StatefulTokenizer(revealing(None, split_by([source]))).incremental
 
 
 def test_words_that_run_across_spaces_are_cut_only_elsewhere():
     reference = revealing(None, split_by([r"\p{L}+(?: \p{L}+)*|\p{N}| ?[^\s\p{L}\p{N}]+|\s+"]))
-    safe = StatefulTokenizer(reference)._bound.engine.cuts.safe
+    safe = StatefulTokenizer(reference)._handle.engine.cuts.safe
     assert [safe(pair) for pair in ("a ", "1 ", "a,")] == [False, True, True]
     check_cuts(reference)
 
@@ -209,7 +209,7 @@ def misread(source, characters):
     """The characters about which we are sure, and an engine that compiles the class disagrees."""
     try:
         test, end = classes.read(source, 0, ignore_case=False)
-    except classes.Undecidable:
+    except classes.UnsupportedSyntax:
         return None
     if end < len(source):
         return None

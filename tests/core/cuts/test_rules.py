@@ -67,7 +67,7 @@ def test_a_normalizer_with_two_outcomes_needs_both_to_be_safe():
 
 
 def test_no_cut_follows_a_letter_that_an_older_normalizer_or_regex_may_not_know():
-    safe = StatefulTokenizer(revealing(None, GPT2))._bound.engine.cuts.safe
+    safe = StatefulTokenizer(revealing(None, GPT2))._handle.engine.cuts.safe
     assert safe("\u0628 ")
     assert not any(map(safe, ["\u0750 ", "\u13a0 "]))  # New in Unicode 4.1; reclassified in 8.
 

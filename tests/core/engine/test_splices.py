@@ -34,7 +34,7 @@ def changes():
 
 def test_a_recent_text_changed_anywhere(tok, reference):
     for start, end, new in changes():
-        tok._bound.engine.forget()
+        tok._handle.engine.forget()
         old = TEXT[: start + 2] if end == len(TEXT) else TEXT
         for text in (old, TEXT[:start] + new + TEXT[end:]):
             assert tok.encode(text) == stock(reference, text), (start, end, new)
@@ -88,7 +88,7 @@ def test_the_short_way_with_a_text_changed_anywhere(engine):
         tok = StatefulTokenizer(reference, engine=engine)
     assert tok.engine == engine
     for start, end, new in changes():
-        tok._bound.engine.forget()
+        tok._handle.engine.forget()
         old = TEXT[: start + 2] if end == len(TEXT) else TEXT
         for text in (old, TEXT[:start] + new + TEXT[end:]):
             assert tok.encode(text) == stock(reference, text), (start, end, new)
@@ -104,4 +104,4 @@ def test_the_short_way_joins_the_words_of_a_text_that_grows_by_them(cl100k):
         text += f" {word}"
         ids = tok.encode(text)
         assert ids == stock(cl100k, text)
-    assert len(ids._chunks) < 20
+    assert len(ids._buffers) < 20

@@ -171,7 +171,7 @@ def test_an_engine_that_cannot_be_built_leaves_the_app_running(monkeypatch, capl
 
     tokenizer = zoo.transformers("smollm2")
     expected = tokenizer.encode(LONG)
-    monkeypatch.setattr("tokseam._engine.registry.Client.bind", refuse)
+    monkeypatch.setattr("tokseam._engine.registry.EngineLease.bind", refuse)
     tokseam.install()
     assert [tokenizer.encode(LONG) for _ in range(3)] == [expected] * 3
     assert caplog.text.count("no room") == 1

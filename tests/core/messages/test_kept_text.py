@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.hostile_chats import BAD_ARGUMENTS
 from tests.support.sdk_types import BLOB
-from tokseam._messages import Unreadable, formats, media_of, opaque, read, read_tools, texts_of
+from tokseam._messages import InvalidMessage, formats, media_of, opaque, read, read_tools, texts_of
 
 WORDS = "apricots über"
 ENCODED = base64.b64encode(WORDS.encode()).decode()
@@ -198,7 +198,7 @@ def test_each_of_many_envelopes_is_opened_once(monkeypatch):
 
 def test_a_message_too_deep_even_to_be_sized_is_refused_by_its_place():
     deep = {"role": "user", "content": BAD_ARGUMENTS["deep"]()}
-    with pytest.raises(Unreadable, match=r"messages\[1\] is nested too deeply"):
+    with pytest.raises(InvalidMessage, match=r"messages\[1\] is nested too deeply"):
         read([user("Hi"), deep], lenient=True)
 
 

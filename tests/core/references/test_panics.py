@@ -94,7 +94,7 @@ def test_a_panic_in_the_fast_engine_sends_the_text_to_the_reference(monkeypatch)
     reference = byte_level([], p.ByteLevel(add_prefix_space=False))
     tok = StatefulTokenizer(reference, engine="fast")
     broken = SimpleNamespace(encode_batch_flat=panic)
-    monkeypatch.setattr(tok._bound.engine.fast, "_tokenizer", broken)
+    monkeypatch.setattr(tok._handle.engine.fast, "_tokenizer", broken)
     assert tok.encode(TEXT) == stock(reference, TEXT)
     assert tok.stats().fallbacks
 

@@ -106,7 +106,7 @@ def test_an_unknown_pipeline_gets_whole_text_reuse_and_says_why(part, value, bla
 
 
 def test_a_rule_that_fails_the_probe_is_not_used(monkeypatch):
-    monkeypatch.setattr("tokseam._cuts.splitters.sees_start", lambda spec: False)
+    monkeypatch.setattr("tokseam._cuts.splitters.treats_start_specially", lambda spec: False)
     assert "probe" in StatefulTokenizer(zoo.load("x_prefix")).route
 
 

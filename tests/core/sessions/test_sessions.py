@@ -22,7 +22,7 @@ from tokseam import (
     TokseamError,
 )
 from tokseam._sessions.records import to_snapshot
-from tokseam._stores.logs import Logs
+from tokseam._stores.logs import SessionLogs
 
 FORMATS = Path(__file__).parents[2] / "data/formats"
 
@@ -36,13 +36,13 @@ def stored(cl100k, tmp_path):
 @pytest.fixture
 def written(monkeypatch):
     """The size of each record that is saved."""
-    sizes, write = [], Logs.write
+    sizes, write = [], SessionLogs.write
 
     def counted(self, name, base, record, **options):
         sizes.append(len(record))
         return write(self, name, base, record, **options)
 
-    monkeypatch.setattr(Logs, "write", counted)
+    monkeypatch.setattr(SessionLogs, "write", counted)
     return sizes
 
 
@@ -59,7 +59,7 @@ def test_a_patch_by_hand(tok):
 def test_each_edit_costs_its_change(tok, cl100k):
     session, text = tok.session(), corpus.transcript(1, 200_000)
     session.append(text)
-    tok._bound.engine.forget()
+    tok._handle.engine.forget()
     assert encoded_by(session.append, " and more") < 60
     assert encoded_by(session.replace, 90_000, 90_010, "x") < 9000
     text = session.text[30_000:] + " the end"
@@ -212,7 +212,7 @@ def test_any_history_of_edits_saves_and_tokenizers_replays(tmp_path, tiny):
     for _ in range(700):
         tok, reference = random.choice(workers)
         if random.random() < 0.1:
-            tok._bound.engine.forget()
+            tok._handle.engine.forget()
         session = tok.session("a")
         assert (session.text, session.ids) == (text, stock(reference, text))
         for _ in range(random.randrange(3)):
@@ -256,7 +256,7 @@ def test_fuzzed_records_with_a_good_checksum_raise_only_our_errors(cl100k, tmp_p
     for start, new in [(0, corpus.prose(1, 90)), (30, "héllo wörld"), (0, "你好，")]:
         session.replace(start, start, new)
         session.save()
-    good = tok._bound.engine.store.sessions.read("seed").records
+    good = tok._handle.engine.store.sessions.read("seed").records
     outcomes = set()
     for _ in range(6000):
         records = [bytearray(record) for record in good]
@@ -265,7 +265,7 @@ def test_fuzzed_records_with_a_good_checksum_raise_only_our_errors(cl100k, tmp_p
             at = random.randrange(32, len(victim))
             fill = random.choice([random.randbytes(1), b"\0", b"\xff" * 8, b"\xff" * 7 + b"\x7f"])
             victim[at : at + len(fill) + (random.random() < 0.05)] = fill
-        log = tok._bound.engine.store.sessions.read("seed")
+        log = tok._handle.engine.store.sessions.read("seed")
         log.records[:] = map(bytes, records)
         try:
             tok._sessions.catch_up(None, log, None)

@@ -113,7 +113,7 @@ def test_a_failing_store_is_logged_and_the_call_is_still_reported(stored, monkey
     def fail(*arguments):
         raise StoreError("The disk is gone.")
 
-    monkeypatch.setattr(stored._bound.engine.store.sessions, "read", fail)
+    monkeypatch.setattr(stored._handle.engine.store.sessions, "read", fail)
     handler = TokseamCallbackHandler(stored)
     assert FAKE.invoke("Hi", config(handler, thread_id="t")).content == "Yes."
     assert handler.reports[0].prompt_tokens > 0

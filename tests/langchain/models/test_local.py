@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from tests.support import zoo
 from tokseam import StatefulTokenizer, TokenIds
 from tokseam._errors import InvalidInput
-from tokseam_langchain._models.contract import Failure, Request
+from tokseam_langchain._models.contract import Failure, GenerationRequest
 from tokseam_langchain._models.local import Local
 
 SHAPE = {
@@ -65,7 +65,7 @@ def stock(model, prompt, count=5):
 
 def run(backend, prompt, **options):
     options = {"max_tokens": 5, "temperature": 0, **options}
-    *pieces, finish = backend.stream(Request(TokenIds(prompt), **options))
+    *pieces, finish = backend.stream(GenerationRequest(TokenIds(prompt), **options))
     return "".join(pieces), finish
 
 
@@ -185,7 +185,7 @@ async def test_closing_a_stream_ends_its_generation(tok, is_async):
     model, closed = tiny(), threading.Event()
     backend, seen = Local(model, tok, True), passes(model)
     model.register_forward_pre_hook(lambda *_: (len(seen) < 3 or closed.wait(60)) and None)
-    request = Request(TokenIds(PROMPT), max_tokens=100, temperature=0)
+    request = GenerationRequest(TokenIds(PROMPT), max_tokens=100, temperature=0)
     if is_async:
         await anext(stream := backend.astream(request))
         await stream.aclose()
@@ -199,7 +199,7 @@ async def test_closing_a_stream_ends_its_generation(tok, is_async):
 
 def test_a_stream_that_nobody_reads_holds_up_no_other(tok):
     backend = Local(tiny(), tok, True)
-    stalled = backend.stream(Request(TokenIds(PROMPT), max_tokens=5, temperature=0))
+    stalled = backend.stream(GenerationRequest(TokenIds(PROMPT), max_tokens=5, temperature=0))
     first = next(stalled)
     text, _ = run(backend, PROMPT)
     assert first + "".join(list(stalled)[:-1]) == text

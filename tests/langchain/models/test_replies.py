@@ -10,7 +10,7 @@ from tests.support import zoo
 from tokseam import InvalidInput
 from tokseam.extension import resolve
 from tokseam_langchain._models.formats import ReplyFormat
-from tokseam_langchain._models.replies import BrokenCall, Call, Text
+from tokseam_langchain._models.replies import BrokenCall, ParsedText, ParsedToolCall
 
 PROPERTIES = {
     "code": {"type": "string", "description": "Source."},
@@ -71,11 +71,11 @@ def read(name, pieces, *, cut_short=False, tools=TOOLS, prompt=None, format_=Non
     reader = (format_ or format_of(name)).reader(prompt or prompt_of(name), tools)
     parts = [part for piece in pieces for part in reader.feed(piece)]
     parts += reader.finish(cut_short=cut_short)
-    texts = [part for part in parts if isinstance(part, Text)]
+    texts = [part for part in parts if isinstance(part, ParsedText)]
     return (
         "".join(text.text for text in texts if text.is_reasoning),
         "".join(text.text for text in texts if not text.is_reasoning),
-        [part for part in parts if not isinstance(part, Text)],
+        [part for part in parts if not isinstance(part, ParsedText)],
     )
 
 
@@ -88,7 +88,7 @@ def test_a_forced_call_is_finished_as_the_template_writes_it_and_read_back(name)
         begun = format_of(name).with_call_begun(prompt_of(name), chosen)
         tail = begun[begun.rindex("Run it.") :]
         reply = whole[whole.index(tail) + len(tail) :]
-        assert read(name, reply, prompt=begun)[2] == [Call("run", ARGUMENTS)]
+        assert read(name, reply, prompt=begun)[2] == [ParsedToolCall("run", ARGUMENTS)]
 
 
 @pytest.mark.parametrize("name", ["smollm2", "gemma3", "phi4", "llama3", "olmo3_instruct"])
@@ -96,7 +96,7 @@ def test_no_format_is_claimed_for_a_template_whose_calls_it_cannot_read(name):
     assert format_of(name) is None
 
 
-RUN, RUN_2 = Call("run", {"times": 1}), Call("run", {"times": 2})
+RUN, RUN_2 = ParsedToolCall("run", {"times": 1}), ParsedToolCall("run", {"times": 2})
 HERMES = '<tool_call>\n{"name": "run", "arguments": {"times": %d}}\n</tool_call>'
 LLAMA = '{"name": "run", "parameters": {"times": %d}}'
 ANALYSIS = "<|channel|>analysis<|message|>Hmm.<|end|><|start|>assistant"
@@ -105,7 +105,7 @@ REPLIES = [
     ("qwen3", "<think>\n\n</think>\n\nWrite <think> so.", ("", "Write <think> so.", [])),
     ("qwen3", f"Wait.\n{HERMES % 1}\n{HERMES % 2}", ("", "Wait.", [RUN, RUN_2])),
     ("qwen3", "a < b <tool", ("", "a < b <tool", [])),
-    ("qwen3", '<tool_call>{"name": "run"}</tool_call>', ("", "", [Call("run", {})])),
+    ("qwen3", '<tool_call>{"name": "run"}</tool_call>', ("", "", [ParsedToolCall("run", {})])),
     ("qwen3_thinking_2507", "Hmm.\n</think>\n\nYes.", ("Hmm.", "Yes.", [])),
     ("llama3_1", 'Use {"name": "x"}.<|eot_id|>', ("", 'Use {"name": "x"}.', [])),
     ("llama3_1", LLAMA % 1, ("", "", [RUN])),

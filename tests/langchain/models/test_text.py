@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import zoo
-from tokseam_langchain._models.text import Detokenizer, Stops
+from tokseam_langchain._models.text import Detokenizer, StopSequences
 
 load = cache(zoo.load)
 TEXT = st.lists(st.sampled_from([*"a .\né你🙂𠜎", "word", " the", "👩‍👩‍👧"]), max_size=12).map(
@@ -59,11 +59,11 @@ def test_text_ends_before_the_first_completed_stop_however_it_is_cut(pieces, seq
         if met := [s for s in sequences if text[:end].endswith(s)]:
             expected = text[: end - max(map(len, met))]
             break
-    stops = Stops(sequences)
+    stops = StopSequences(sequences)
     assert "".join(map(stops.push, pieces)) + stops.flush() == expected
     assert stops.met == (expected != text)
 
 
 def test_only_what_may_become_a_stop_is_held_back():
-    stops = Stops(["\nUser:"])
+    stops = StopSequences(["\nUser:"])
     assert [stops.push(piece) for piece in ("Hi", "\nUs", "ed")] == ["Hi", "", "\nUsed"]

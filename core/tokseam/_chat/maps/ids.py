@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 from tokseam._chat.chat_map import ChatMap
-from tokseam._chat.maps.owners import TEMPLATE, Rendering, Unmappable
-from tokseam._chat.maps.replies import written_by_the_model
+from tokseam._chat.maps.owners import TEMPLATE, MappedText, Unmappable
+from tokseam._chat.maps.replies import assistant_mask_of
 from tokseam._chat.normalizing import Sources
-from tokseam._chat.rendering import Messages, prepared_for_map
-from tokseam._engine.handle import BoundEngine
+from tokseam._chat.rendering import Messages, render_for_map
+from tokseam._engine.handle import EngineHandle
 from tokseam._ids import pack, to_bytes
 from tokseam._render.sandbox import UnsupportedConstruct
 
 
-def map_chat(bound: BoundEngine, messages: Messages, /, **options: Any) -> ChatMap:
-    found = prepared_for_map(bound, messages, **options)
+def map_chat(handle: EngineHandle, messages: Messages, /, **options: Any) -> ChatMap:
+    found = render_for_map(handle, messages, **options)
     if found.program is None:
         raise Unmappable("the tokenizer renders it with code of its own")
     if found.program.obstacle:
@@ -23,14 +23,14 @@ def map_chat(bound: BoundEngine, messages: Messages, /, **options: Any) -> ChatM
     if not all(isinstance(message, dict) for message in found.variables["messages"]):
         raise Unmappable("a message is not a dict")
     try:
-        chat = Rendering(found.program, found.variables)
+        chat = MappedText(found.program, found.variables)
     except UnsupportedConstruct as error:
         raise Unmappable(f"the template is not analysed, as {error}") from None
     if not chat.text.startswith(found.text):  # `continue_final_message` cuts the end off.
         raise Unmappable("the template wrote another text the second time")
-    mask = written_by_the_model(chat)
+    mask = assistant_mask_of(chat)
     owners = chat.owners if found.sources is None else _as_given(chat, found.sources)
-    located = bound.reference.locate(found.text)
+    located = handle.reference.locate(found.text)
     if located is None or pack(located[0]) != to_bytes(found.ids):
         raise Unmappable("the tokenizer does not say where its tokens lie")
     last_characters = np.maximum(np.asarray(located[1], np.intp) - 1, 0)
@@ -40,10 +40,10 @@ def map_chat(bound: BoundEngine, messages: Messages, /, **options: Any) -> ChatM
     return ChatMap(found.ids, indices.tolist(), written.astype(int).tolist(), counts.tolist())
 
 
-def _as_given(chat: Rendering, sources: list[Sources]) -> Any:
+def _as_given(chat: MappedText, sources: list[Sources]) -> Any:
     """From normalized messages' indices. Of several that were joined, each starts at its text."""
     owners = np.full(len(chat.text), TEMPLATE, np.int32)
-    for start, end, at in chat.stretches():
+    for start, end, at in chat.spans():
         place = start
         for order, (origin, text) in enumerate(sources[at] if at != TEMPLATE else ()):
             found = chat.text.find(text.strip(), place, end) if len(sources[at]) > 1 else start

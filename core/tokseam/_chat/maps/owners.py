@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokseam._chat.maps.text_spans import Stretch, find_footprints
+from tokseam._chat.maps.text_spans import TextSpan, find_text_spans
 from tokseam._errors import InvalidInput
 from tokseam._messages import Json
 from tokseam._render.locate import Iteration, iterations_of, text_of
@@ -21,7 +21,7 @@ class Unmappable(InvalidInput):
         super().__init__(f"This conversation cannot be mapped: {reason}.")
 
 
-class Rendering:
+class MappedText:
     """A text and its `owners`. A message has all that its iteration writes, or else its text."""
 
     def __init__(self, program: Program, variables: dict[str, Any]) -> None:
@@ -33,16 +33,16 @@ class Rendering:
         self.owners: NDArray[np.int32] = np.full(len(self.text), TEMPLATE, np.int32)
         placed = self._place(iterations)
         unplaced = set(range(len(self.messages))) - placed
-        footprints = self._footprints(unplaced)
-        placed |= self._place_rebuilt(iterations, [a for a in footprints if a.message in unplaced])
-        for footprint in footprints:
-            self._place_moved(footprint, is_placed=footprint.message in placed)
+        text_spans = self._text_spans(unplaced)
+        placed |= self._place_rebuilt(iterations, [a for a in text_spans if a.message in unplaced])
+        for text_span in text_spans:
+            self._place_moved(text_span, is_placed=text_span.message in placed)
 
-    def other(self, messages: list[Json], *, prompt: bool) -> "Rendering | None":
+    def other(self, messages: list[Json], *, prompt: bool) -> "MappedText | None":
         """Other messages under the same options, unless the template refuses them."""
         changes = {"messages": messages, "add_generation_prompt": prompt}
         try:
-            return Rendering(self._program, self.variables | changes)
+            return MappedText(self._program, self.variables | changes)
         except Exception:  # A template is a program, and may raise anything.
             return None
 
@@ -50,11 +50,11 @@ class Rendering:
         changes = {"messages": messages, "add_generation_prompt": prompt}
         return text_of(self._program, self.variables | changes)
 
-    def stretches(self) -> Iterator[Stretch]:
+    def spans(self) -> Iterator[TextSpan]:
         """Each run of characters with one owner."""
         starts = [0, *(np.flatnonzero(np.diff(self.owners)) + 1).tolist()] if self.text else []
         for start, end in zip(starts, [*starts[1:], len(self.text)], strict=False):
-            yield Stretch(start, end, int(self.owners[start]))
+            yield TextSpan(start, end, int(self.owners[start]))
 
     def extent(self, message: int) -> tuple[int, int] | None:
         found = np.flatnonzero(self.owners == message)
@@ -71,32 +71,32 @@ class Rendering:
                 self.owners[each.start : each.end] = each.message
         return set(depths)
 
-    def _footprints(self, unplaced: set[int]) -> list[Stretch]:
+    def _text_spans(self, unplaced: set[int]) -> list[TextSpan]:
         """Those of the placed messages too, where they can be had: they check the iterations."""
 
         def render(messages: list[Json]) -> str:
             return self.text_of(messages, prompt=self.variables["add_generation_prompt"])
 
         for only in (False, True):
-            found = find_footprints(self.text, self.messages, render, unplaced, only_unplaced=only)
+            found = find_text_spans(self.text, self.messages, render, unplaced, only_unplaced=only)
             if found is not None:
                 return found
         raise Unmappable("the template takes apart a message that it writes outside its own turn")
 
-    def _place_rebuilt(self, iterations: list[Iteration], footprints: list[Stretch]) -> set[int]:
+    def _place_rebuilt(self, iterations: list[Iteration], text_spans: list[TextSpan]) -> set[int]:
         """A loop over the template's own list: an iteration is for the messages that it holds."""
-        starts, covered = [footprint.start for footprint in footprints], 0
+        starts, covered = [text_span.start for text_span in text_spans], 0
         placed: set[int] = set()
         loops, silent = set(), []
         for each in iterations:
             if each.message is not None or each.start < covered:
                 continue
-            inside = footprints[bisect_left(starts, each.start) : bisect_left(starts, each.end)]
+            inside = text_spans[bisect_left(starts, each.start) : bisect_left(starts, each.end)]
             spoken = [
-                footprint for footprint in inside if self.roles[footprint.message] != "system"
+                text_span for text_span in inside if self.roles[text_span.message] != "system"
             ]
             firsts = {
-                footprint.message: footprint.start for footprint in reversed(spoken or inside)
+                text_span.message: text_span.start for text_span in reversed(spoken or inside)
             }
             if not firsts:
                 silent.append(each)
@@ -108,7 +108,7 @@ class Rendering:
             placed.update(firsts)
             loops.add(each.loop)
             covered = each.end
-        unseen = sorted(set(range(len(self.messages))) - placed - {a.message for a in footprints})
+        unseen = sorted(set(range(len(self.messages))) - placed - {a.message for a in text_spans})
         for each in silent:
             if each.loop in loops and not each.depth:
                 placed.add(self._place_silent(each, unseen))
@@ -123,9 +123,9 @@ class Rendering:
         self.owners[iteration.start : iteration.end] = before + 1
         return before + 1
 
-    def _place_moved(self, footprint: Stretch, *, is_placed: bool) -> None:
+    def _place_moved(self, text_span: TextSpan, *, is_placed: bool) -> None:
         """Text outside its message's iteration, as a system prompt often is."""
-        start, end, at = footprint
+        start, end, at = text_span
         owners = self.owners[start:end] if end > start else self.owners[max(start - 1, 0) : end + 1]
         if (owners == at).all() or (end == start and at in owners):
             return

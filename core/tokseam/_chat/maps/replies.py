@@ -10,8 +10,8 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from tokseam._chat.maps.owners import TEMPLATE, Rendering, Unmappable
-from tokseam._chat.maps.text_spans import Stretch
+from tokseam._chat.maps.owners import TEMPLATE, MappedText, Unmappable
+from tokseam._chat.maps.text_spans import TextSpan
 from tokseam._messages.form import text_part
 from tokseam._render.values import shared_length
 
@@ -23,13 +23,13 @@ _OPENS_A_THOUGHT = re.compile(r"\W+(think|thinking|thought|channel)\W+", re.IGNO
 _LONGEST_TAG, _REPLY = 42, "Zq7reply"
 
 
-def written_by_the_model(chat: Rendering) -> NDArray[np.bool_]:
+def assistant_mask_of(chat: MappedText) -> NDArray[np.bool_]:
     """For each character. It also mends `chat.owners` at the edges that it learns of."""
     ends_turns = _disown_opening(chat)
     _disown_prompt(chat)
     prompts, after_calls = _prompts(chat), _end_of_calls(chat)
     mask, text, seen = np.zeros(len(chat.text), np.bool_), chat.text, set()
-    for reply in list(chat.stretches()):
+    for reply in list(chat.spans()):
         start, end, at = reply
         if at == TEMPLATE or chat.roles[at] != "assistant":
             continue
@@ -48,7 +48,7 @@ def written_by_the_model(chat: Rendering) -> NDArray[np.bool_]:
     return mask
 
 
-def _disown_opening(chat: Rendering) -> bool:
+def _disown_opening(chat: MappedText) -> bool:
     """The first iteration may write a BOS or a default system prompt, which a later one does not.
 
     The same trial shows whether the template writes anything to end a reply, which is returned.
@@ -71,7 +71,7 @@ def _disown_opening(chat: Rendering) -> bool:
     return not (answer and trial.text[slice(*answer)].rstrip().endswith(_REPLY))
 
 
-def _disown_prompt(chat: Rendering) -> None:
+def _disown_prompt(chat: MappedText) -> None:
     """The last iteration may write the generation prompt."""
     if chat.variables["add_generation_prompt"]:
         with suppress(Exception):  # A template is a program, and may raise anything.
@@ -80,7 +80,7 @@ def _disown_prompt(chat: Rendering) -> None:
                 chat.owners[len(without) :] = TEMPLATE
 
 
-def _prompts(chat: Rendering) -> dict[object, list[str]]:
+def _prompts(chat: MappedText) -> dict[object, list[str]]:
     """What may prompt a reply, by the role of the message before it."""
     prompts: dict[object, list[str]] = {}
     for at, before in enumerate(chat.roles[:-1], 1):
@@ -89,7 +89,7 @@ def _prompts(chat: Rendering) -> dict[object, list[str]]:
     return prompts
 
 
-def _prompts_after(chat: Rendering, count: int) -> Iterator[str]:
+def _prompts_after(chat: MappedText, count: int) -> Iterator[str]:
     prompted = chat.other(chat.messages[:count], prompt=True)
     if prompted is None:
         return
@@ -102,7 +102,7 @@ def _prompts_after(chat: Rendering, count: int) -> Iterator[str]:
         yield text[last[1] :]
 
 
-def _end_of_calls(chat: Rendering) -> str:
+def _end_of_calls(chat: MappedText) -> str:
     """The tag with which a conversation ends if it ends on a call, or ""."""
     at = next((at for at, m in enumerate(chat.messages) if m.get("tool_calls")), None)
     if at is not None:
@@ -113,7 +113,7 @@ def _end_of_calls(chat: Rendering) -> str:
 
 
 def _end_of_header(
-    text: str, reply: Stretch, prompts: dict[object, list[str]], before: object
+    text: str, reply: TextSpan, prompts: dict[object, list[str]], before: object
 ) -> int:
     """Where the model takes over from the prompt."""
     if before == "user" and not prompts[before]:
@@ -125,7 +125,7 @@ def _end_of_header(
     return max(ends, default=reply.start)
 
 
-def _end_of(prompt: str, text: str, reply: Stretch) -> int | None:
+def _end_of(prompt: str, text: str, reply: TextSpan) -> int | None:
     """How far the reply follows the prompt, if at all. The turn before may have written a part."""
     pieces, (start, end, _) = _PIECE.findall(prompt.lstrip()), reply
     earlier = (n for n in range(len(pieces), 0, -1) if text.endswith("".join(pieces[:n]), 0, start))

@@ -10,7 +10,7 @@ from tokseam._messages.form import REASONING_FIELDS
 _PRIVATE_USE = range(0xF0000, 0xF0100)
 
 
-class Stretch(NamedTuple):
+class TextSpan(NamedTuple):
     """A range of the text that is one message's. It is empty if the template split its text."""
 
     start: int
@@ -18,14 +18,14 @@ class Stretch(NamedTuple):
     message: int
 
 
-def find_footprints(
+def find_text_spans(
     text: str,
     messages: list[Json],
     render: Callable[[list[Json]], str],
     unplaced: Container[int],
     *,
     only_unplaced: bool,
-) -> list[Stretch] | None:
+) -> list[TextSpan] | None:
     """In order. None if the signs change what else the template writes.
 
     The calls of `unplaced` messages are marked too, as they may have no other text.
@@ -45,14 +45,14 @@ def find_footprints(
         return None
     if "".join(parts[::3]) != text:
         return None
-    footprints: list[Stretch] = []
+    text_spans: list[TextSpan] = []
     at, opened = 0, None
     for before, number, side in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
         at += len(before)
-        start = footprints.pop().start if side == ")" and opened == number else at
-        footprints.append(Stretch(start, at, int(number)))
+        start = text_spans.pop().start if side == ")" and opened == number else at
+        text_spans.append(TextSpan(start, at, int(number)))
         opened = number if side == "(" else None
-    return footprints
+    return text_spans
 
 
 def _marked(message: Json, mark: str, sign: str, *, with_calls: bool) -> Json:

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 def _install(setting: str) -> None:
     from tokseam._cli import plan
 
-    plan.carry_out(setting)
+    plan.install_from_environment(setting)
 
 
 def _start() -> None:

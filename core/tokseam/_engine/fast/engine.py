@@ -15,7 +15,7 @@ from tokseam._engine.fast import patterns
 from tokseam._engine.fast.guard import Guard
 from tokseam._engine.fast.trials import trial_texts
 from tokseam._engine.pieces import Encode
-from tokseam._ids import WIDTH
+from tokseam._ids import ID_BYTES
 from tokseam._references.base import Pipeline, Ranks, Reference
 from tokseam._references.panics import is_panic, panics_as_errors
 
@@ -23,17 +23,17 @@ _FEW = 4
 _DISAGREE = "its pre-tokenizer is not one on which the two are known to agree"
 
 
-class Declined(Exception):
+class FastEngineDeclined(Exception):
     """The fast engine does not admit this tokenizer. The message says why."""
 
 
 class FastEngine:
-    """fastokens, loaded with one tokenizer. Raises `Declined` for one that it does not admit."""
+    """fastokens, loaded with one tokenizer. Raises `FastEngineDeclined` for one that it does not admit."""
 
     def __init__(self, reference: Reference, pipeline: Pipeline) -> None:
         loader = require("fastokens", "fast").Tokenizer
         if sys.byteorder != "little":
-            raise Declined("it runs only on little-endian machines")
+            raise FastEngineDeclined("it runs only on little-endian machines")
         try:
             with panics_as_errors():
                 ranks = reference.ranks()
@@ -41,15 +41,15 @@ class FastEngine:
                     self._tokenizer = _from_ranks(loader, ranks)
                 else:
                     self._tokenizer = _from_json(loader, reference, pipeline)
-        except Declined:
+        except FastEngineDeclined:
             raise
         except Exception as error:
-            raise Declined(f"fastokens cannot load it ({error})") from error
+            raise FastEngineDeclined(f"fastokens cannot load it ({error})") from error
         self.guard = Guard(pipeline)
         self._tokens = [token["content"] for token in pipeline.added_tokens]
         self._agrees: dict[bool, bool] = {}
         if not self.agrees(reference, split=reference.default_split):
-            raise Declined("it gave other ids than the reference on a trial text")
+            raise FastEngineDeclined("it gave other ids than the reference on a trial text")
 
     def agrees(self, reference: Reference, *, split: bool) -> bool:
         """Whether it gives the reference's ids for the trial texts and for each added token."""
@@ -70,14 +70,14 @@ class FastEngine:
         def encode(texts: Sequence[str]) -> list[bytes]:
             admitted = self.guard.verdicts(texts)
             good = texts if all(admitted) else list(compress(texts, admitted))
-            chunks = self._encode(good, split=split)
-            if chunks is None:
-                admitted, chunks = [False] * len(texts), []
-            if len(chunks) == len(texts):
-                return chunks
+            buffers = self._encode(good, split=split)
+            if buffers is None:
+                admitted, buffers = [False] * len(texts), []
+            if len(buffers) == len(texts):
+                return buffers
             refused = [text for text, is_good in zip(texts, admitted, strict=True) if not is_good]
             counters.fallbacks += len(refused)
-            fast, slow = iter(chunks), iter(fallback(refused))
+            fast, slow = iter(buffers), iter(fallback(refused))
             return [next(fast if is_good else slow) for is_good in admitted]
 
         return encode
@@ -94,30 +94,34 @@ class FastEngine:
             if not (isinstance(error, Exception) or is_panic(error)):
                 raise
             return None
-        return [ids[a * WIDTH : b * WIDTH] for a, b in pairwise(memoryview(offsets).cast("Q"))]
+        return [
+            ids[a * ID_BYTES : b * ID_BYTES] for a, b in pairwise(memoryview(offsets).cast("Q"))
+        ]
 
 
 def _from_json(loader: Any, reference: Reference, pipeline: Pipeline) -> Any:
     steps = pipeline.pre_tokenizers
     if pipeline.model_type != "BPE" or not steps or steps[-1]["type"] != "ByteLevel":
-        raise Declined("it admits only byte-level BPE")
+        raise FastEngineDeclined("it admits only byte-level BPE")
     if any(step["type"] != "NFC" for step in pipeline.normalizers):
-        raise Declined("it admits no normalizer but NFC")
+        raise FastEngineDeclined("it admits no normalizer but NFC")
     if steps[-1].get("add_prefix_space") or not all(map(patterns.is_admitted, steps[:-1])):
-        raise Declined(_DISAGREE)
+        raise FastEngineDeclined(_DISAGREE)
     serialized = reference.serialized()
     if serialized is None:
-        raise Declined("it admits only tokenizers with a tokenizer.json from before version 1.0")
+        raise FastEngineDeclined(
+            "it admits only tokenizers with a tokenizer.json from before version 1.0"
+        )
     spec = json.loads(serialized)
     if spec["model"].get("continuing_subword_prefix") or spec["model"].get("end_of_word_suffix"):
-        raise Declined("it admits no BPE model with word prefixes or suffixes")
+        raise FastEngineDeclined("it admits no BPE model with word prefixes or suffixes")
     spec.update(normalizer=None, post_processor=None, truncation=None, padding=None)
     return loader.from_json_str(json.dumps(spec))
 
 
 def _from_ranks(loader: Any, ranks: Ranks) -> Any:
     if ranks.pattern not in patterns.TIKTOKEN.values():
-        raise Declined(_DISAGREE)
+        raise FastEngineDeclined(_DISAGREE)
     with tempfile.TemporaryDirectory() as folder:  # fastokens reads ranks only from a file.
         path = Path(folder, "ranks")
         path.write_bytes(b"".join(b"%s %d\n" % (b64encode(t), id) for t, id in ranks.tokens))
