@@ -173,7 +173,7 @@ def limit() -> None:
     rows = []
     for engine in ENGINES:
         tok, text = ours(engine), history(SIZE)
-        bare = tok._handle.encoder()._encode
+        bare = tok._handle.encoder()._uncached.encode
         tok.encode(text)
         floors, turns = [], []
         for _ in range(200):

@@ -23,7 +23,7 @@ DECLINED = "cuts/test_patterns.py", "declined"
 REFERENCES = "references/test_references.py", "not transformers and not before and not its_own"
 GUARD = "engine/test_fast.py", "guard or cl100k or mistake"
 EDITS = "engine/test_splices.py", ""
-SHORT_WAY = "engine/test_splices.py", "short_way"
+STRIDE = "engine/test_splices.py", "stride_layout"
 SESSIONS = "sessions/test_sessions.py", "not process"
 DOORS = "test_doors.py", "as_it_stands or in_place"
 REUSE = "engine/test_reuse.py", "restarted or monotonous"
@@ -54,7 +54,7 @@ FAULTS = {
     "_cuts/normalizers.py": [
         (' or b in "<=>"', "", NORMALIZERS),
         (" or unicodedata.combining(b)", "", NORMALIZERS),
-        ("[] if {kind(a), kind(b)} & {MARK, SYMBOL} else ", "", NORMALIZERS),
+        ("[] if {kind_of(a), kind_of(b)} & {COMBINING_MARK, SYMBOL} else ", "", NORMALIZERS),
         (' or "\\u1160" <= lead <= "\\u11ff"', "", ADDED),
         ("unicodedata.normalize(form, a)[-1]", "a", ADDED),
         ("unicodedata.normalize(form, b)[0]", "b", ADDED),
@@ -86,7 +86,7 @@ FAULTS = {
         ("(_WORD, _WORD)", "(_NONE, _WORD)", PATTERNS),
         ("first=inner.first, steps=inner.steps", "steps=inner.steps", PATTERNS),
         ("first=inner.first, steps=inner.steps", "first=inner.first", PATTERNS),
-        (" and not _holds(part.first, char)", "", PATTERNS),
+        (" and not _any_may_match(part.first, char)", "", PATTERNS),
         ("    if loops:", "    if False:", PATTERNS),
         ("part if least == 1 else", "part if least else", PATTERNS),
         ("x.first | y.first if x.may_be_empty else", "x.first if x.may_be_empty else", PATTERNS),
@@ -96,10 +96,14 @@ FAULTS = {
             "x.behind if x.may_be_empty",
             (PATTERNS[0], "look_back"),
         ),
-        (" and y.always_matches) or", ") or", PATTERNS),
+        (" and y.always_matches)\n", ")\n", PATTERNS),
     ],
     "_cuts/splitters.py": [
-        ("not keeps_gaps or pattern.takes(a) or pattern.takes(b)", "True", SPLITTERS),
+        (
+            "not keeps_gaps or pattern.surely_matches_at(a) or pattern.surely_matches_at(b)",
+            "True",
+            SPLITTERS,
+        ),
         ("False if anchored and pattern.may_end_with(a) else ", "", (PATTERNS[0], "anchor")),
         ('behavior != "MergedWithPrevious" if', "True if", SPLITTERS),
         ("    if a == delimiter:", "    if False:", SPLITTERS),
@@ -108,7 +112,7 @@ FAULTS = {
         ("spells_all or (a in known and b in known)", "True", REFERENCES),
     ],
     "_cuts/rule.py": [
-        ("stages == self._stages(self.anchor, b)", "True", SPLITTERS),
+        ("stages == self._splitting_steps(self.anchor, b)", "True", SPLITTERS),
         ("stages if all(stages) else", "stages if any(stages) else", NORMALIZERS),
     ],
     "_engine/fast/guard.py": [
@@ -130,7 +134,7 @@ FAULTS = {
     "_references/tokenizers.py": [("self._has_changed = True", "pass", DOORS)],
     "_engine/pieces.py": [
         ("bytes([bool(anchor)])", "bytes(1)", EDITS),
-        ("bool(piece.known) or not piece.first", "not piece.first", EDITS),
+        ("piece.known_chars > 0 or not", "not", EDITS),
     ],
     "_references/panics.py": [('== "PanicException"', '== ""', ("references/test_panics.py", ""))],
     "_engine/engine.py": [
@@ -139,35 +143,38 @@ FAULTS = {
     ],
     "_engine/matching.py": [
         (
-            "        if not same(low, high):",
+            "        if not agree(low, high):",
             "        if False:",
             ("engine/test_reuse.py", "one-char"),
         ),
     ],
-    "_engine/growth.py": [
-        ("bisect_left(old.ends, same)", "bisect_left(old.ends, same + 1)", SHORT_WAY),
-        ("same == length == len(old.text)", "same == length", SHORT_WAY),
-        ("chunks.pop() + new[0]", "new[0] + chunks.pop()", SHORT_WAY),
+    "_engine/append.py": [
+        ("buffers[0] + new_buffers[0]", "new_buffers[0] + buffers[0]", STRIDE),
+        ("cuts.near_end(grown, 1)", "len(texts[-1])", STRIDE),
     ],
+    "_engine/splicer.py": [("prefix.end < len(old.text) or ", "", STRIDE)],
     "_engine/encoded_text.py": [
         ("min(bisect_left(ends, end)", "min(bisect_right(ends, end)", EDITS),
         ("bisect_right(ends, start)", "bisect_left(ends, start)", EDITS),
-        ("and ends[high] < end", "and ends[high] <= end", EDITS),
+        ("and ends[stop] < end", "and ends[stop] <= end", EDITS),
         (" and end + shift == len(new.text)", "", EDITS),
     ],
     "_sessions/content.py": [
         ("min(bisect_left(ends, start)", "min(bisect_right(ends, start)", EDITS),
         ("bisect_right(ends, end) + 1", "bisect_left(ends, end) + 1", EDITS),
         ("max(same - 1, 0)", "same", EDITS),
-        ("self.chunks[low] + chunks[0]", "chunks[0]", SHORT_WAY),
-        ("start <= self.front.chars", "start < self.front.chars", EDITS),
-        ("first=not (low or has_front)", "first=not low", EDITS),
+        ("start <= self.prefix.chars", "start < self.prefix.chars", EDITS),
+        ("starts_text=not (low or has_prefix)", "starts_text=not low", EDITS),
         (" + self.texts[-1][0])", ")", EDITS),
-        ("not (i or has_front)", "False", EDITS),
+        ("not (i or has_prefix)", "False", EDITS),
     ],
     "_render/values.py": [
-        ("spelled((keys, sizes, [", "spelled((sorted(keys), sizes, [", CONVERSATIONS),
-        (" or math.isnan(value)", "", trap("number")),
+        (
+            "(dumps(message | _NO_CONTENT, _MARSHAL_VERSION), text)",
+            "(dumps(dict(sorted((message | _NO_CONTENT).items())), _MARSHAL_VERSION), text)",
+            trap("strict"),
+        ),
+        (" or math.isnan(item)", "", trap("number")),
         ("kind not in _SCALARS and", "kind is set and", CONVERSATIONS),
     ],
     "_render/syntax.py": [
@@ -181,15 +188,23 @@ FAULTS = {
             "setattr(loop.target, 'name', getattr(loop.target, 'name', '')) is None and",
             trap("unpacks"),
         ),
-        ("if branch.body and (branch.elif_ or branch.else_):", "if False:", trap("scan else")),
-        ("while branch.body and isinstance", "while isinstance", trap("waits")),
+        ("elif branch.elif_ or branch.else_:", "elif False:", trap("scan else")),
+        (
+            "skips_if_true = True\n",
+            "skips_if_true, test = True, getattr(test, 'left', test)\n",
+            trap("waits"),
+        ),
         (
             "isinstance(test, nodes.And):",
             "isinstance(test, nodes.And | nodes.Or):",
             trap("scan with"),
         ),
-        (" or not _is_fixed(test.node, stored)", "", trap("flag")),
-        ('nodes.And(is_done, hook("may_stop", loop.iter, False))', "is_done", trap("lazy")),
+        (" or not _is_outer_name(test.node, local_names)", "", trap("flag")),
+        (
+            "nodes.And(is_done, call_hook(ExitHooks.may_stop, loop.iter, False))",
+            "is_done",
+            trap("lazy"),
+        ),
         (
             "elif not is_slice(loop.iter) and not range_arguments(loop.iter)",
             "elif False",
@@ -198,19 +213,19 @@ FAULTS = {
         (" and is_number(statement.node)", "", trap("scan raises")),
         ("isinstance(statement.target, nodes.Name) and ", "", trap("scan assigns")),
         ("node=nodes.Const())", "node=_)", trap("latch")),
-        ("not (if_.elif_ or if_.else_) and ", "", trap("latch")),
-        (" and _is_safe_on_a_dict(if_.test, item)", "", trap("latch")),
+        ("if branch.elif_ or branch.else_ or flag", "if flag", trap("latch")),
+        (" and _is_safe_on_a_dict(branch.test, item)", "", trap("latch")),
         ("items, True)", "items, False)", trap("latch")),
     ],
     "_render/rewrite.py": [
-        (" if defined.count(macro.name) == 1", "", trap("macros")),
+        (" if macro_names.count(macro.name) == 1", "", trap("macros")),
         ("[*loop.body, *macros])", "[*loop.body, *macros[:0]])", trap("macro")),
-        ("_Reporting(unwatched, owns_loop=False).generic_visit(macro)", "pass", trap("macro")),
         (
-            'nodes.Scope([nodes.ExprStmt(hook("enter", number, nodes.List(names)))])',
-            'nodes.ExprStmt(hook("enter", number, nodes.List(names)))',
-            trap("afterwards"),
+            "_ReadReporter(unreported_names, in_resumed_loop=False).generic_visit(macro)",
+            "pass",
+            trap("macro"),
         ),
+        ("[nodes.Scope([enter]),", "[enter,", trap("afterwards")),
         (
             "loop.test or loop.else_ or loop.recursive",
             "loop.else_ or loop.recursive",
@@ -222,45 +237,38 @@ FAULTS = {
             trap("else"),
         ),
         ("if may_outlive_iteration(loop)", "if False", trap("handed")),
-        ('{"loop", "caller"', '{"caller"', trap("named loop")),
-        ("_Reporting(self._unwatched, owns_loop=False)", "self", trap("inner")),
+        ("names & unreported_names,", "names & unreported_names - {'loop'},", trap("named loop")),
+        ("inner_reporter.visit_all", "self.visit_all", trap("inner")),
     ],
     "_render/loops.py": [
-        (
-            'self.need("prefix", ITEMS, self.index + 1)',
-            'self.need("prefix", ITEMS, self.index)',
-            trap("strict"),
-        ),
-        ("(*self._written, *(", "(*[], *(", trap("first value")),
-        ("in self._loop.unwatched)", "in ())", trap("shadowed")),
-        (" and not isinstance(owner, Undefined):", ":", trap("defined")),
-        ('self.need("whole", (name, ""))', "pass", trap("attribute")),
-        ("self._spaces[name][attribute] = value", "pass", trap("namespace")),
-        ("< len(self._spaces)", "< 0", trap("alias")),
-        ("type(value) is range and place != ITEMS", "False", trap("range")),
-        ("place: _detached(value)", "place: value", trap("saved state")),
+        ("ITEMS, index + 1)", "ITEMS, index)", trap("strict")),
+        ("self.require(Measure.UNCHANGED, (name, attribute), 1)", "pass", trap("first value")),
+        ("in self._info.unreported_names:", "in ():", trap("shadowed")),
+        (" and not is_undefined:", ":", trap("defined")),
+        ('self.require(Measure.UNCHANGED, (name, ""), 1)  #', "#", trap("attribute")),
+        ("self._namespaces[name][attribute] = value", "pass", trap("namespace")),
+        ("< len(self._namespaces)", "< 0", trap("alias")),
+        ("type(value) is range and path != ITEMS", "False", trap("range")),
+        ("path: _detached(value)", "path: value", trap("saved state")),
         ("in attributes.items()", "in sorted(attributes.items())", trap("printed")),
-        ("if at <= end)", "if at <= end + 1)", trap("last")),
+        ("if index <= first_broken)", "if index <= first_broken + 1)", trap("last")),
     ],
-    "_render/keys.py": [("Items(type(value), keys, ", "Items(list, keys, ", trap("tuple"))],
     "_render/dependencies.py": [
-        ("bisect_left(iterations, end)", "bisect_left(iterations, end - 1)", TRAPS)
-    ],
-    "_render/compared.py": [
-        ('"at least", limit + 1', '"at least", limit', trap("length")),
-        ("-(limit - 1)", "-limit", trap("length")),
-        ("limit = other - self._added", "limit = other", trap("length")),
-        ('self._bound("at most", -self._value)', "pass", trap("length")),
+        ("SequenceKey(kind, keys, ", "SequenceKey(list, keys, ", trap("tuple")),
+        ("bisect_left(iterations, end)", "bisect_left(iterations, end - 1)", TRAPS),
+        ("(limit + 1)", "(limit)", trap("length")),
+        ("(limit - 1)", "(limit)", trap("length")),
+        ("limit = other - self._offset", "limit = other", trap("length")),
+        ("self._require_at_most(self._value)", "pass", trap("length")),
     ],
     "_render/runtime.py": [
-        ('"prefix", place, index + 1', '"prefix", place, index', trap("ahead")),
-        ('self._pass.need("length at most", place, -index)', "pass", trap("ahead")),
-        ("type(index) is not int or index < 0", "type(index) is not int", trap("last item")),
-        ("type(first) is not int or first < 0", "type(first) is not int", trap("scan end")),
-        ('"length at least", place, index + 1', '"length at least", place, index', trap("scan")),
+        ("UNCHANGED_ITEMS, path, index + 1", "UNCHANGED_ITEMS, path, index", trap("ahead")),
+        ("loop.require(Measure.NEGATED_LENGTH, path, -index)", "pass", trap("ahead")),
+        (" or index < 0", "", trap("last item, scan end")),
+        ("Measure.LENGTH, path, index + 1", "Measure.LENGTH, path, index", trap("scan")),
         ("-max(first, len(items))", "-max(first, len(items)) - 1", trap("scan")),
         ("indices.start + MAX_RANGE", "indices.start + 2 * MAX_RANGE", trap("long")),
-        ('self._pass.need("dicts", place)', "pass", trap("latch")),
+        ("loop.require(Measure.ALL_DICTS, path, 1)", "pass", trap("latch")),
     ],
     "_render/sandbox.py": [
         (
@@ -278,11 +286,12 @@ FAULTS = {
         ("return callable(value) and", "return False and", trap("attribute")),
     ],
     "_render/renderer.py": [
-        (' or options.get("continue_final_message"))', ")", CONVERSATIONS),
-        ("not (sanitizes or", "not (False or", CONVERSATIONS),
-        (" and prepares_messages_apart()", "", CONVERSATIONS),
+        (' or options.get("continue_final_message"):', ":", CONVERSATIONS),
+        ("if sanitizes or", "if False or", CONVERSATIONS),
+        ("return prepares_each_message_alone()", "return True", CONVERSATIONS),
+        ("if has_iterator or", "if False or", trap("iterator")),
     ],
-    "_render/intercept.py": [("if not was_used:", "if False:", CONVERSATIONS)],
+    "_render/intercept.py": [("if not was_called:", "if False:", CONVERSATIONS)],
     "_sessions/history.py": [
         ("r.fingerprint == base.fingerprint != NO_IDS", "r.fingerprint != NO_IDS", SESSIONS),
         ("    if own is not base.latest:", "    if False:", SESSIONS),

@@ -3,6 +3,7 @@
 import ast
 import doctest
 import importlib
+from collections import Counter
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests import faults
 from tests.support.cache import ROOT
 
 INTEGRATIONS = sorted((ROOT / "integrations").rglob("*.py"))
+SOURCE = [*sorted((ROOT / "core").rglob("*.py")), *INTEGRATIONS]
 
 
 def core_imports(source):
@@ -45,26 +47,26 @@ def test_a_private_import_would_be_caught(line):
 
 
 def test_no_file_excuses_itself_from_the_rule_on_private_attributes():
-    source = [*(ROOT / "core").rglob("*.py"), *INTEGRATIONS]
-    assert [file.name for file in source if "SLF001" in file.read_text()] == []
+    assert [file.name for file in SOURCE if "SLF001" in file.read_text()] == []
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "_chat.fitting",
-        "_messages.leftovers",
-        "_messages.opaque",
-        "_render.dependencies",
-        "_engine.encoded_text",
-        "_sessions.content",
-        "_cuts.patterns",
-        "_stores.connection",
-    ],
+    "file", [file for file in SOURCE if ">>> " in file.read_text()], ids=lambda file: file.stem
 )
-def test_the_worked_examples(name):
-    results = doctest.testmod(importlib.import_module(f"tokseam.{name}"))
+def test_the_worked_examples(file):
+    parts = file.relative_to(ROOT).with_suffix("").parts[1:]
+    results = doctest.testmod(importlib.import_module(".".join(parts).removesuffix(".__init__")))
     assert results.attempted and not results.failed
+
+
+def test_no_two_classes_have_the_same_name():
+    classes = Counter(
+        node.name.lstrip("_")
+        for file in SOURCE
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in classes.items() if count > 1] == []
 
 
 def test_every_planted_fault_still_applies():

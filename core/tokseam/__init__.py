@@ -27,20 +27,7 @@ if TYPE_CHECKING:
     from tokseam._sessions.session import Session
     from tokseam._tokenizer import StatefulTokenizer
 else:
-    __getattr__, __dir__ = lazy_exports(
-        globals(),
-        ChatMap="_chat.chat_map",
-        Patch="_sessions.content",
-        Session="_sessions.session",
-        StatefulTokenizer="_tokenizer",
-        Stats="_counters",
-        TokenIds="_ids",
-        accelerate="_dropins",
-        install="_install",
-        placeholders="placeholders",
-        stats="_install",
-        uninstall="_install",
-    )
+    __getattr__, __dir__ = lazy_exports()
 
 __version__ = "0.2.0"  # The build reads the distribution's version from this line.
 

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain
 from operator import index as as_index
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from tokseam._errors import InvalidInput, InvalidType
 
@@ -143,7 +143,14 @@ def joined(left: TokenIds, right: TokenIds) -> TokenIds:
     return from_buffers([*left._buffers, *right._buffers], len(left) + len(right))
 
 
-def from_array(numbers: "array[int]") -> TokenIds:
-    ids = TokenIds.__new__(TokenIds)
-    ids._buffers, ids._length, ids._starts = (numbers.tobytes(),), len(numbers), None
-    return ids
+# What the engine gives where the caller often wants only a length or a list. An array is how a
+# short text's ids are cached, and making a `TokenIds` of it would cost as much as the lookup.
+Ids: TypeAlias = "TokenIds | array[int]"
+
+
+def as_token_ids(ids: Ids) -> TokenIds:
+    if not isinstance(ids, array):
+        return ids
+    wrapped = TokenIds.__new__(TokenIds)
+    wrapped._buffers, wrapped._length, wrapped._starts = (ids.tobytes(),), len(ids), None
+    return wrapped

@@ -8,15 +8,17 @@ from types import TracebackType
 from typing import Any, Self
 
 from tokseam import _chat
+from tokseam._base import thresholds
 from tokseam._base.checks import check_amount, check_text, check_texts, check_ttl
 from tokseam._cache.budget import Cache
 from tokseam._counters import Counters, Stats
 from tokseam._engine.engine import Engine
 from tokseam._engine.handle import EngineHandle
 from tokseam._engine.registry import EngineLease
-from tokseam._engine.stream import stream
+from tokseam._engine.stream import encode_stream
 from tokseam._engine.truncation import encode_with_limits
 from tokseam._errors import InvalidInput, InvalidType
+from tokseam._hooks.tokenizers import is_version_1
 from tokseam._ids import TokenIds
 from tokseam._options import (
     DEFAULT_MEMORY_LIMIT,
@@ -34,8 +36,6 @@ from tokseam._sessions.repository import SessionRepository
 from tokseam._sessions.session import Session
 from tokseam._stores import open_store
 from tokseam._stores.logs import SessionLogs
-
-_INLINE = 1024  # Characters that `aencode` encodes in about the time of a hop to a thread.
 
 
 class StatefulTokenizer:
@@ -109,13 +109,13 @@ class StatefulTokenizer:
     def incremental(self) -> bool:
         """Whether parts of texts are reused, and not only whole ones."""
         encoder = self._handle.encoder()
-        return encoder.reuses and encoder.cuts is not None
+        return encoder.reuses and encoder.cached.cuts is not None
 
     @property
     def engine(self) -> EngineName:
         """What encodes new text. It is the reference if the fast engine declined."""
         encoder = self._handle.encoder()
-        return "fast" if encoder.is_fast and encoder.reuses else "reference"
+        return "fast" if encoder.cached.uses_fastokens and encoder.reuses else "reference"
 
     @property
     def reference(self) -> Any:
@@ -188,7 +188,11 @@ class StatefulTokenizer:
             add_special_tokens=add_special_tokens,
             split_special_tokens=split_special_tokens,
         )
-        quick = len(text) <= (_INLINE if self.store is None else _INLINE // 2)
+        quick = len(text) <= (
+            thresholds.MAX_CHARS_ON_EVENT_LOOP
+            if self.store is None
+            else thresholds.MAX_CHARS_ON_EVENT_LOOP // 2
+        )
         return call() if quick and split_special_tokens is None else await asyncio.to_thread(call)
 
     def encode_stream(
@@ -198,7 +202,7 @@ class StatefulTokenizer:
         if not isinstance(chunks, Iterable):
             raise InvalidType(f"chunks must be an iterable of str, not {type(chunks).__name__}.")
         encoder = self._handle.encoder(split=split_special_tokens)
-        return stream(encoder, chunks, self._handle.max_chars)
+        return encode_stream(encoder, chunks, self._handle.max_chars)
 
     def decode(self, ids: Iterable[int], *, skip_special_tokens: bool = False) -> str:
         """The reference's text for the ids."""
@@ -404,7 +408,7 @@ def _unpickle(
     copies.set_scores(source, scores)
     if state is None:
         return cls(source, **options)
-    if hasattr(source, "encode_special_tokens") and not hasattr(source, "compile"):
+    if hasattr(source, "encode_special_tokens") and not is_version_1(source):
         source.encode_special_tokens = state["split"]
     if not state["is_shared"]:
         return cls(source, **options)

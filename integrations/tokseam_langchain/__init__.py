@@ -12,17 +12,7 @@ if TYPE_CHECKING:
     from tokseam_langchain.llms import TokseamLLM
     from tokseam_langchain.middleware import StableWindowMiddleware
 else:
-    __getattr__, __dir__ = lazy_exports(
-        globals(),
-        needs=("langchain_core", "langchain"),
-        CallReport="callbacks",
-        ChatTokseam="chat_models",
-        LongTextEmbeddings="embeddings",
-        StableWindowMiddleware="middleware",
-        TokseamCallbackHandler="callbacks",
-        TokseamLLM="llms",
-        wrap="_counting.wrap",
-    )
+    __getattr__, __dir__ = lazy_exports(needs=("langchain_core", "langchain"))
 
 __all__ = [
     "CallReport",

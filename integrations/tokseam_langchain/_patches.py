@@ -5,13 +5,14 @@ of counts per message, which also spares converting each message again.
 """
 
 import sys
+from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from tokseam.extension import Method, PatchPoint, installation
+from tokseam.extension import PatchPoint, installation
 
 
-def _remembering(stock: Method) -> Method:
+def _remembering(stock: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(stock)
     def get_num_tokens_from_messages(self: Any, messages: Any, *args: Any, **kwargs: Any) -> Any:
         lease = installation.lease

@@ -3,12 +3,9 @@
 from langchain_core.embeddings import Embeddings
 
 from tokseam.extension import (
-    CACHE_LIMIT,
-    MAX_EMBED_LEN,
     Embedder,
     InvalidType,
     TokenizerSource,
-    window_of,
 )
 
 
@@ -36,13 +33,13 @@ class LongTextEmbeddings(Embeddings):
         *,
         tokenizer: TokenizerSource,
         max_tokens: int | None = None,
-        max_embed_len: int = MAX_EMBED_LEN,
+        max_embed_len: int = Embedder.DEFAULT_MAX_EMBED_LEN,
         prefix: str = "",
         query_prefix: str = "",
         add_prefix: bool = True,
         model_id: str | None = None,
         batch_size: int = 32,
-        cache_limit: int = CACHE_LIMIT,
+        cache_limit: int = Embedder.DEFAULT_CACHE_LIMIT,
         show_progress: bool = False,
     ) -> None:
         if not hasattr(embeddings, "embed_documents"):
@@ -52,7 +49,7 @@ class LongTextEmbeddings(Embeddings):
         self.embeddings = embeddings
         self._embedder = Embedder(
             tokenizer,
-            max_tokens=window_of(embeddings, max_tokens),
+            max_tokens=Embedder.max_tokens_for(embeddings, max_tokens),
             max_embed_len=max_embed_len,
             prefix=prefix,
             query_prefix=query_prefix,

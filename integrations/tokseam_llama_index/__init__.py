@@ -9,12 +9,6 @@ if TYPE_CHECKING:
     from tokseam_llama_index.memory import StableWindowMemory
     from tokseam_llama_index.tokenizer import TokseamTokenizer
 else:
-    __getattr__, __dir__ = lazy_exports(
-        globals(),
-        needs=("llama_index.core", "llama-index"),
-        LongTextEmbedding="embeddings",
-        StableWindowMemory="memory",
-        TokseamTokenizer="tokenizer",
-    )
+    __getattr__, __dir__ = lazy_exports(needs=("llama_index.core", "llama-index"))
 
 __all__ = ["LongTextEmbedding", "StableWindowMemory", "TokseamTokenizer"]

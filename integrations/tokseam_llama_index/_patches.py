@@ -6,10 +6,11 @@ more than all the rest of such a call: so they are spared it.
 """
 
 import sys
+from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
-from tokseam.extension import Method, PatchPoint, for_counting, installation, is_stock_encode
+from tokseam.extension import PatchPoint, for_counting, installation, is_stock_encode
 
 
 class _Counting:
@@ -22,11 +23,10 @@ class _Counting:
         return getattr(self._memory, name)
 
 
-def _without_lists(stock: Method) -> Method:
+def _without_lists(stock: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(stock)
     def _token_count_for_messages(self: Any, messages: Any) -> Any:
-        lease = installation.lease
-        ids = for_counting(self.tokenizer_fn, lease) if lease else None
+        ids = for_counting(self.tokenizer_fn) if installation.lease else None
         return stock(_Counting(self, ids) if ids else self, messages)
 
     return _token_count_for_messages

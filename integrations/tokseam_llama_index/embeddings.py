@@ -6,12 +6,9 @@ from llama_index.core.base.embeddings.base import BaseEmbedding, Embedding
 from pydantic import Field, PrivateAttr, SerializeAsAny
 
 from tokseam.extension import (
-    CACHE_LIMIT,
-    MAX_EMBED_LEN,
     Embedder,
     InvalidType,
     TokenizerSource,
-    window_of,
 )
 
 _LARGEST_BATCH = 2048  # LlamaIndex allows no more. The wrapped model makes its own batches.
@@ -56,13 +53,13 @@ class LongTextEmbedding(BaseEmbedding):
         *,
         tokenizer: TokenizerSource,
         max_tokens: int | None = None,
-        max_embed_len: int = MAX_EMBED_LEN,
+        max_embed_len: int = Embedder.DEFAULT_MAX_EMBED_LEN,
         prefix: str = "",
         query_prefix: str = "",
         add_prefix: bool = True,
         model_id: str | None = None,
         batch_size: int = 32,
-        cache_limit: int = CACHE_LIMIT,
+        cache_limit: int = Embedder.DEFAULT_CACHE_LIMIT,
         show_progress: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -71,7 +68,7 @@ class LongTextEmbedding(BaseEmbedding):
                 f"embed_model must be a LlamaIndex BaseEmbedding, not {type(embed_model).__name__}."
             )
         options: dict[str, Any] = {
-            "max_tokens": window_of(embed_model, max_tokens),
+            "max_tokens": Embedder.max_tokens_for(embed_model, max_tokens),
             "max_embed_len": max_embed_len,
             "prefix": prefix,
             "query_prefix": query_prefix,

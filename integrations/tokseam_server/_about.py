@@ -15,7 +15,7 @@ _LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length
 _TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 
-def window_of(tok: StatefulTokenizer, settings: ServiceSettings) -> int | None:
+def context_length_of(tok: StatefulTokenizer, settings: ServiceSettings) -> int | None:
     """The context length: the operator's, or as in vLLM the model's, or else the tokenizer's."""
     if settings.max_model_len:
         return settings.max_model_len

@@ -47,7 +47,7 @@ def build(
     app.add_middleware(TimingMiddleware, metrics=metrics)
     _errors.install(app)
     app.include_router(_sessions.routes(tok, settings))
-    window = _about.window_of(tok, settings)
+    window = _about.context_length_of(tok, settings)
     app.include_router(_tokens.routes(tok, settings, window))
     app.include_router(_about.routes(tok, settings, window))
     app.include_router(_embeddings.routes(embedder, settings.model_names[1:]))

@@ -12,10 +12,8 @@ import typer
 from tokseam import InvalidInput, TokseamError
 from tokseam.extension import (
     DEFAULT_MEMORY_LIMIT,
-    MODEL_HELP,
-    EngineOption,
+    EngineName,
     Options,
-    complain,
     read_text,
     require,
 )
@@ -33,7 +31,12 @@ _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 def serve(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)],
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL", help="The tokenizer to serve, as `tokseam check` takes it."
+        ),
+    ],
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
     workers: Annotated[int, typer.Option(min=1, help="Processes to run.")] = 1,
@@ -53,7 +56,7 @@ def serve(
     max_stretch: Annotated[
         int | None, typer.Option(min=2**14, help="Characters in a row with no place to cut them.")
     ] = None,
-    engine: EngineOption = "reference",
+    engine: Annotated[EngineName, typer.Option(help="What encodes new text.")] = "reference",
     verify: Annotated[
         float, typer.Option(min=0, max=1, help="The share of calls to check against the reference.")
     ] = 0.0,
@@ -109,7 +112,8 @@ def serve(
         "settings": vars(settings),
     }
     if host not in _LOOPBACK and api_key is None:
-        complain(f"Whoever can reach {host} can read and change every session. Set --api-key.")
+        warning = f"Whoever can reach {host} can read and change every session. Set --api-key."
+        typer.echo(f"tokseam: {warning}", err=True)
     listen = {"host": host, "port": port, "workers": workers, "access_log": False}
     listen["timeout_graceful_shutdown"] = _GRACE
     if workers == 1:

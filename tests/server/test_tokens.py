@@ -157,7 +157,8 @@ def test_metrics_count_mismatches_and_fallbacks(serve, monkeypatch):
     encoding = zoo.tiktoken("r50k_base")
     tok = StatefulTokenizer(encoding, verify=1.0)
     client = serve(tok)
-    monkeypatch.setattr(tok._handle.encoder(special=True), "_encode_short", lambda _: array("I"))
+    uncached = tok._handle.encoder(special=True)._uncached
+    monkeypatch.setattr(uncached, "encode_to_arrays", lambda _: [array("I")])
     for _ in range(2):
         assert tokens(client, prompt="one two") == encoding.encode("one two")
     assert metric(client, "tokseam_mismatches_total") == 1

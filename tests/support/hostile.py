@@ -6,9 +6,9 @@ from pathlib import Path
 from random import Random
 from unittest import mock
 
-from tokseam._engine import layout
+from tokseam._base import thresholds
 
-TINY = layout.Sizes(least=3, gap=6, most=30, short=4, context=2)
+TINY = thresholds.PieceSizes(min_chars=3, hint_gap=6, max_chars=30, short_chars=4, key_chars=2)
 _SEAMS = (Path(__file__).parents[1] / "data/seams.jsonl").read_bytes().splitlines()
 _PARTS = [part for line in _SEAMS for part in json.loads(line)["parts"]]
 ATOMS = [
@@ -29,7 +29,7 @@ ATOMS = [
 @contextmanager
 def tiny_segments():
     """Tokenizers cut every few characters for as long as this lasts."""
-    with mock.patch.object(layout, "SIZES", TINY):
+    with mock.patch.object(thresholds, "PIECE_SIZES", TINY):
         yield
 
 

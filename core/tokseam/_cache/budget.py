@@ -4,7 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from tokseam._base.forks import hold_during_forks
 
@@ -14,6 +14,7 @@ _PER_ENTRY = 300  # Bytes that the table itself spends on an entry and its key.
 LOCK = threading.RLock()
 hold_during_forks(lambda: LOCK, innermost=True)
 
+T = TypeVar("T")
 Key = tuple[object, Hashable]  # Whose the entry is, and which of theirs.
 
 
@@ -34,6 +35,7 @@ class Cache:
         # so one that an exception cuts short leads to a recount.
         self._sums: tuple[int, int] | object = (0, 0)
         self._has_evicted = False
+        self._singletons: dict[object, object] = {}
 
     @property
     def held(self) -> int:
@@ -78,6 +80,12 @@ class Cache:
         """Discard an entry whose bytes others may share."""
         self._has_evicted |= key in self._entries
         self.discard(key)
+
+    def singleton(self, make: Callable[["Cache"], T]) -> T:
+        """Returns this cache's one `make(cache)`, which all the cache's users then share."""
+        if make not in self._singletons:
+            self._singletons.setdefault(make, make(self))
+        return cast(T, self._singletons[make])
 
     def items_of(self, owner: object) -> list[tuple[Hashable, Any]]:
         entries = list(self._entries.items())

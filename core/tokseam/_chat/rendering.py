@@ -16,10 +16,12 @@ from tokseam._errors import InvalidInput, InvalidType, TokseamError
 from tokseam._hooks import transformers as hooks
 from tokseam._hooks.stock import stock_of, warn
 from tokseam._ids import TokenIds
+from tokseam._monitor.verify import Verifier
 from tokseam._render.intercept import interceptor_of
+from tokseam._render.renderer import ChatCall, Renderer
 
 if TYPE_CHECKING:
-    from tokseam._render.program import Program
+    from tokseam._render.sandbox import Sandbox
 
 Messages = Sequence[Mapping[str, Any]]
 # Options that shape the ids after rendering, each with the value at which it does nothing.
@@ -42,7 +44,7 @@ class NoSuchText(InvalidInput):
 class RenderedChat(NamedTuple):
     text: str
     ids: TokenIds
-    program: "Program | None"  # None if transformers' own code does not render it.
+    sandbox: "Sandbox | None"  # None if transformers' own code does not render it.
     variables: dict[str, Any]
     sources: list[Sources] | None  # With `normalize`, for each message that the template sees.
 
@@ -94,8 +96,8 @@ def render_for_map(handle: EngineHandle, messages: Messages, /, **options: Any) 
     with _explained(options):
         chat = _ChatArguments(handle, messages, **options)
         text = _exact_text(handle, chat)
-        program, variables = chat.program_and_variables()
-    return RenderedChat(text, _encode_text(handle, text), program, variables, chat.sources)
+        sandbox, variables = chat.sandbox_and_variables()
+    return RenderedChat(text, _encode_text(handle, text), sandbox, variables, chat.sources)
 
 
 def rendering_route(handle: EngineHandle, template: str | None) -> tuple[str, str] | None:
@@ -103,7 +105,7 @@ def rendering_route(handle: EngineHandle, template: str | None) -> tuple[str, st
     source = handle.reference.source
     if template is None and not getattr(source, "chat_template", None):
         return None
-    from tokseam._render.diagnose import route_of
+    from tokseam._render.diagnose import template_route
 
     tokenizer = _able_to_render(source)
     if hooks.overrides_chat_template(tokenizer):
@@ -113,7 +115,7 @@ def rendering_route(handle: EngineHandle, template: str | None) -> tuple[str, st
     ends = {f"{name}_token": getattr(tokenizer, f"{name}_token") or "" for name in ("bos", "eos")}
     apply = partial(_stock_apply, tokenizer, **ends)
     with _explained({"normalize": True}):
-        return route_of(apply, tokenizer.get_chat_template(template, [{}]))
+        return template_route(apply, tokenizer.get_chat_template(template, [{}]))
 
 
 def shows_tools(source: Any, template: str | None) -> bool:
@@ -212,24 +214,28 @@ class _ChatArguments:
 
     def text(self) -> str:
         """The plain text. Sanitizing changes only how a text is encoded."""
-        return self._text_of(self._messages, self._handle.options.verify, self._handle.counters)
+        return self._text_of(self._messages, self._handle.verifier, self._handle.counters)
 
-    def _text_of(self, messages: list[Any], verify: float, counters: Counters) -> str:
+    def _text_of(self, messages: list[Any], verifier: Verifier, counters: Counters) -> str:
         engine, tokenizer = self._handle.engine, self.tokenizer
         options = {**self._options, "tokenize": False}
         if hooks.overrides_chat_template(tokenizer):
             return str(tokenizer.apply_chat_template(messages, **options))
         if not engine.reuses:
             return str(self._stock(messages, **options))
-        renderer = engine.renderer
-        return str(renderer.apply(tokenizer, self._stock, messages, options, verify, counters))
+        renderer = Renderer.of(engine.cache)
+        if self._handle.lease is not None:
+            self._handle.lease.using(renderer)
+        call = ChatCall(tokenizer, self._stock, messages, options)
+        return str(renderer.apply(call, verifier, counters))
 
     def _warn_of_losses(self, adapted: Normalized) -> None:
         """Warns of what the template never writes, and then of what it leaves out this time."""
         for kind in adapted.losses:
             warn(f"The chat template has no place for {kind}, so the prompt lacks that.")
         # The copy is no call of the user's, so it is neither verified nor counted.
-        render_copy = partial(self._text_of, verify=0, counters=Counters())
+        unused = Counters()
+        render_copy = partial(self._text_of, verifier=Verifier(0, unused), counters=unused)
         try:
             rendered = render_copy(adapted.marked.messages)
         except Exception:  # If the template refuses the real messages too, their render says why.
@@ -243,7 +249,7 @@ class _ChatArguments:
         if adapted.marked.loses_a_field(rendered, self._options["chat_template"], render_copy):
             warn(f"The chat template has no place for {OTHER_FIELDS}, so the prompt lacks that.")
 
-    def program_and_variables(self) -> "tuple[Program | None, dict[str, Any]]":
+    def sandbox_and_variables(self) -> "tuple[Sandbox | None, dict[str, Any]]":
         """The template, and what transformers hands it."""
         interceptor = (
             None
@@ -252,7 +258,9 @@ class _ChatArguments:
         )
         options = {**self._options, "tokenize": False}
         variables = interceptor and interceptor.variables(self._stock, self._messages, options)
-        return (interceptor.program, variables) if interceptor and variables else (None, {})
+        return (
+            (interceptor.template.sandbox, variables) if interceptor and variables else (None, {})
+        )
 
     def own_ids(self) -> TokenIds:
         """The ids from the tokenizer's own `apply_chat_template`."""

@@ -119,9 +119,9 @@ def count(
 
 
 def _count_text(tok: StatefulTokenizer, chunks: Iterator[str], *, special: bool) -> Count:
-    if tok.incremental and handle_of(tok).reference.frame is not None:
-        frame = tok.count("", add_special_tokens=special)
-        return Count("text", frame + sum(map(len, tok.encode_stream(chunks))))
+    if tok.incremental and handle_of(tok).reference.special_ids is not None:
+        special_ids = tok.count("", add_special_tokens=special)
+        return Count("text", special_ids + sum(map(len, tok.encode_stream(chunks))))
     return Count("text", tok.count(_whole(tok, chunks), add_special_tokens=special))
 
 

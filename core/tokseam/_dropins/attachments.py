@@ -1,9 +1,14 @@
-"""What one client keeps for each of a library's objects."""
+"""The one table of what tokseam keeps for each tokenizer object that it serves.
+
+An object gets into the table in one of two ways. `accelerate` attaches its drop-in at once, with a
+lease of that drop-in's own. Under `install`, any other object is attached on its first call, with
+the installation's lease. A replaced method finds either kind in the same single step.
+"""
 
 import logging
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any, Generic, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from tokseam._base.attached import Attached
 from tokseam._counters import Counters
@@ -12,21 +17,54 @@ from tokseam._engine.registry import EngineLease
 T = TypeVar("T")
 
 
-class Attachments(Generic[T]):
-    """The objects that a drop-in, or `install`, serves. With no client it serves none."""
+class Attachment:
+    """What is kept for one tokenizer object. Each library has a subclass.
 
-    def __init__(self, lease: EngineLease | None = None) -> None:
-        self.lease = lease
-        self._attached: Attached[T] = Attached()
+    It must not refer to the object, which it would keep alive.
+    """
 
-    def serve(self, lease: EngineLease | None) -> None:
-        """Start anew, for another client."""
+    def __init__(self, owner: Any, lease: EngineLease) -> None:
         self.lease = lease
-        self._attached.clear()
+
+    def is_current(self, owner: Any) -> bool:
+        """Tells whether this still describes the object, whose insides an app may have replaced."""
+        return True
+
+    @classmethod
+    def of(cls, owner: object) -> Self | None:
+        """Returns the object's attachment, made now if need be. None if no lease serves it."""
+        attachment = table.get(owner)
+        if attachment is not None and attachment.is_current(owner):
+            return cast(Self, attachment)
+        lease = _installed_lease if attachment is None else attachment.lease
+        return None if lease is None else attach(owner, cls(owner, lease))
+
+
+AnyAttachment = TypeVar("AnyAttachment", bound=Attachment)
+
+table: Attached[Attachment] = Attached()
+_installed_lease: EngineLease | None = None
+
+
+def attach(owner: object, attachment: AnyAttachment) -> AnyAttachment:
+    table.set(owner, attachment)
+    return attachment
+
+
+def serve_all(lease: EngineLease | None) -> None:
+    """Serves every object that has no lease of its own under this one. None ends that."""
+    global _installed_lease
+    previous, _installed_lease = _installed_lease, lease
+    for key, (_, attachment) in list(table.entries.items()):
+        if attachment.lease is previous:
+            table.entries.pop(key, None)
 
 
 def built_or_none(build: Callable[[], T]) -> T | None:
-    """The app would have run without an engine, so it must run if none can be built."""
+    """Calls `build`, and logs its error in place of raising it.
+
+    The app would have run without an engine, so it must also run if none can be built.
+    """
     try:
         return build()
     except Exception as error:
@@ -37,7 +75,7 @@ def built_or_none(build: Callable[[], T]) -> T | None:
 def counted(
     counters: Counters, text: object, call: Callable[..., T], /, *args: Any, **kwargs: Any
 ) -> T:
-    """Make a call that is left to the library, and count its text as encoded."""
+    """Makes a call that is left to the library, and counts its text as encoded."""
     started = perf_counter()
     result = call(*args, **kwargs)
     chars = chars_in(text)
@@ -46,6 +84,7 @@ def counted(
 
 
 def chars_in(text: object) -> int:
+    """Returns the characters in a text, or in a batch of texts or of pairs."""
     if isinstance(text, list | tuple):
         return sum(map(chars_in, text))
     return len(text) if isinstance(text, str) else 0

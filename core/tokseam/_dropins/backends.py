@@ -2,12 +2,13 @@
 
 from typing import Any, NamedTuple
 
+from tokseam._base import thresholds
 from tokseam._base.threads import cached_property
 from tokseam._dropins import policy
 from tokseam._engine.registry import EngineLease
 from tokseam._hooks import transformers as hooks
 from tokseam._hooks.stock import warn
-from tokseam._ids import ID_BYTES, TokenIds, from_array
+from tokseam._ids import ID_BYTES, TokenIds, as_token_ids
 from tokseam._references import signatures
 from tokseam._references.tokenizers import TokenizersReference, copy_of
 
@@ -61,8 +62,9 @@ class BackendState:
         encoder = self.handle.encoder(split=split)
         if len(texts) > 1:
             return encoder.encode_batch(texts)
-        is_message = len(texts[0]) <= policy.MESSAGE
-        return [from_array(encoder.recall(texts[0])) if is_message else encoder.encode(texts[0])]
+        if len(texts[0]) <= thresholds.MAX_MESSAGE_CHARS:
+            return [as_token_ids(encoder.encode_memoized(texts[0]))]
+        return [encoder.encode(texts[0])]
 
     def tokens(self, ids: TokenIds) -> list[str] | None:
         """None if one of the tokens is spelled as in the text, and not as in the vocabulary."""

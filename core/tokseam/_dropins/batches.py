@@ -14,7 +14,7 @@ from transformers.tokenization_utils_base import BatchEncoding, PaddingStrategy,
 from tokseam._base.threads import cached_property
 from tokseam._dropins.attachments import counted
 from tokseam._dropins.backends import COLUMNS, BackendState, RowLayout
-from tokseam._engine.truncation import is_plain, padded_length, truncated
+from tokseam._engine.truncation import can_truncate, padded_length, truncated
 from tokseam._hooks import transformers as hooks
 from tokseam._ids import TokenIds
 
@@ -166,7 +166,7 @@ def prepare(
     layout = state.layouts[special]
     with caller.guard():
         truncation, padding = _apply_settings(tokenizer, options, split=split)
-    if not is_plain(truncation, layout.added):
+    if not can_truncate(truncation, layout.added):
         return None
     try:
         rows = [truncated(ids, truncation, layout.added) for ids in state.ids(texts, split=split)]

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
+from tokseam._base import thresholds
 from tokseam._dropins import policy
 from tokseam._hooks.tiktoken import is_encoding
-from tokseam._ids import TokenIds, from_array
+from tokseam._ids import TokenIds, as_token_ids
 from tokseam._tokenizer import StatefulTokenizer, handle_of
 
 
@@ -16,14 +17,13 @@ def bare_encoder(tokenizer: StatefulTokenizer) -> Callable[[str], TokenIds]:
     if handle.lease is None or not is_encoding(tokenizer.reference):
         return general
     encoder = handle.encoder()
-    recall, message = encoder.recall, policy.MESSAGE
+    encode_memoized, max_message_chars = encoder.encode_memoized, thresholds.MAX_MESSAGE_CHARS
 
-    def ids(text: str) -> TokenIds:
+    def encode(text: str) -> TokenIds:
         if type(text) is not str:
             return general(text)
-        if len(text) <= message:
-            return from_array(recall(text))
-        found = policy.ids_over_tiktoken(encoder, text)
-        return found if isinstance(found, TokenIds) else from_array(found)
+        if len(text) <= max_message_chars:
+            return as_token_ids(encode_memoized(text))
+        return as_token_ids(policy.ids_over_tiktoken(encoder, text))
 
-    return ids
+    return encode

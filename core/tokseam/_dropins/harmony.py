@@ -8,21 +8,21 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
-from tokseam._dropins.attachments import Attachments, built_or_none, counted
+from tokseam._dropins.attachments import Attachment, built_or_none, counted
 from tokseam._engine.registry import EngineLease
 from tokseam._hooks import harmony as hooks
 from tokseam._hooks.stock import Method, stock_of, warn
-from tokseam._monitor.verify import is_due, report_mismatch
 
 if TYPE_CHECKING:
     from tokseam._dropins.harmony_messages import MessageIds
 
 
-class AttachedHarmony:
+class AttachedHarmony(Attachment):
     """One encoding, with the ids of its messages. With none, it only counts."""
 
     def __init__(self, encoding: object, lease: EngineLease) -> None:
-        self.lease, self.core = lease, hooks.core_of(encoding)
+        super().__init__(encoding, lease)
+        self.core = hooks.core_of(encoding)
         self.messages: MessageIds | None = None
         if lease.options.engine == "fast":
             warn(
@@ -31,17 +31,29 @@ class AttachedHarmony:
         if not lease.is_disabled:
             self.messages = built_or_none(self._bind)
 
-    def answer(self, stock: Callable[[], list[int]], joined: Callable[["MessageIds"], Any]) -> Any:
-        messages, counters = self.messages, self.lease.counters
-        ids = messages and joined(messages)
-        if messages is None or not ids:
-            return counted(counters, None, stock)
-        if is_due(self.lease.options.verify) and (right := stock()) != ids:
-            self.messages = None
+    @property
+    def reuses(self) -> bool:
+        return self.messages is not None
+
+    def stop_reuse(self) -> None:
+        messages, self.messages = self.messages, None
+        if messages is not None:
             messages.forget()
-            report_mismatch(counters, f"The {len(right):,} ids of a Harmony conversation")
-            return right
-        return ids
+
+    def is_current(self, owner: object) -> bool:
+        return self.core is hooks.core_of(owner)
+
+    def answer(self, stock: Callable[[], list[int]], joined: Callable[["MessageIds"], Any]) -> Any:
+        """Returns the ids that `joined` makes of the known messages, or else Harmony's own."""
+        messages, verifier = self.messages, self.lease.verifier
+        ids = None if messages is None else joined(messages)
+        if not ids:
+            return counted(self.lease.counters, None, stock)
+        if not verifier.is_due():
+            return ids
+        expected = stock()
+        verifier.check(ids, expected, self, f"The {len(expected):,} ids of a Harmony conversation")
+        return expected
 
     def _bind(self) -> "MessageIds | None":
         from tokseam._dropins.harmony_messages import MessageIds
@@ -52,23 +64,10 @@ class AttachedHarmony:
         return None
 
 
-class HarmonyEncodings(Attachments[AttachedHarmony]):
-    def of(self, encoding: object) -> AttachedHarmony | None:
-        if sys.is_finalizing():  # Nothing can be imported any more.
-            return None
-        attached, lease = self._attached.get(encoding), self.lease
-        if attached is not None and attached.core is hooks.core_of(encoding):
-            return attached
-        return self._attached.set(encoding, AttachedHarmony(encoding, lease)) if lease else None
-
-
-Lookup = Callable[[Any], AttachedHarmony | None]
-
-
-def render_conversation(stock: Method, lookup: Lookup) -> Method:
+def render_conversation(stock: Method) -> Method:
     @wraps(stock)
     def render(self: Any, conversation: Any, config: Any = None) -> Any:
-        whole, attached = partial(stock, self, conversation, config), lookup(self)
+        whole, attached = partial(stock, self, conversation, config), AttachedHarmony.of(self)
         return (
             attached.answer(whole, lambda m: m.join(conversation, config)) if attached else whole()
         )
@@ -76,20 +75,23 @@ def render_conversation(stock: Method, lookup: Lookup) -> Method:
     return render
 
 
-def render_for_completion(stock: Method, lookup: Lookup) -> Method:
+def render_for_completion(stock: Method) -> Method:
     @wraps(stock)
     def render(self: Any, conversation: Any, next_turn_role: Any, config: Any = None) -> Any:
-        whole, attached = partial(stock, self, conversation, next_turn_role, config), lookup(self)
+        whole, attached = (
+            partial(stock, self, conversation, next_turn_role, config),
+            AttachedHarmony.of(self),
+        )
         joined = partial(_for_completion, stock, self, conversation, next_turn_role, config)
         return attached.answer(whole, joined) if attached else whole()
 
     return render
 
 
-def render_for_training(stock: Method, lookup: Lookup) -> Method:
+def render_for_training(stock: Method) -> Method:
     @wraps(stock)
     def render(self: Any, conversation: Any, config: Any = None) -> Any:
-        whole, attached = partial(stock, self, conversation, config), lookup(self)
+        whole, attached = partial(stock, self, conversation, config), AttachedHarmony.of(self)
         joined = partial(_for_training, stock, self, conversation, config)
         return attached.answer(whole, joined) if attached else whole()
 

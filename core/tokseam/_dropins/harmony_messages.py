@@ -18,7 +18,7 @@ from tokseam._cache.memo import Memo
 from tokseam._cache.tiered import TieredCache
 from tokseam._counters import Counters
 from tokseam._cuts import RULES
-from tokseam._engine.registry import EngineLease, cache, open_shared_store, shared_memo
+from tokseam._engine.registry import EngineLease, cache, shared_memo
 from tokseam._hooks import harmony as hooks
 from tokseam._ids import pack
 from tokseam._options import Options
@@ -45,7 +45,7 @@ class MessageIds:
             memo = lease.using(shared_memo((self._salt, options.store), _weigh))
         else:
             memo = Memo(cache, _weigh, object(), math.inf if lease else 0)
-        self._cache = TieredCache(memo, open_shared_store(options.store), self._counters)
+        self._cache = TieredCache(memo, lease.store() if lease else None, self._counters)
         # Harmony wraps a preloaded text in a message, so the first that holds each is pinned.
         self._unpinned = {json.dumps(text)[1:-1] for text in options.preload}
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
-from tokseam._base.attached import Attached
 from tokseam._dropins import harmony, tiktoken, transformers
+from tokseam._dropins.attachments import attach, table
 from tokseam._dropins.transformers import AttachedTokenizer
 from tokseam._engine.registry import EngineLease
 from tokseam._hooks import harmony as harmony_hooks
@@ -16,25 +16,21 @@ from tokseam._monitor.meter import watched
 from tokseam._options import Options
 
 _STOCK = "_tokseam_stock"  # On a drop-in's class: the class that it stands in for.
-_ORIGINAL, _HARMONY = "_tokseam_original", "_tokseam_harmony"
-_Methods = Mapping[str, tuple[Callable[[Method, Any], Method], str]]
-# Not on the drop-ins themselves, whose attributes transformers compares and saves.
-_tokenizers: Attached[AttachedTokenizer] = Attached()
+_ORIGINAL = "_tokseam_original"  # On a tiktoken drop-in: the encoding that it is pickled as.
+_Methods = Mapping[str, tuple[Callable[[Method], Method], str]]
 
 
 def accelerate_encoding(encoding: Any, options: Options) -> Any:
     original = vars(encoding).get(_ORIGINAL, encoding)
     dropin = _new(_subclass(_stock_class(original), _encoding_base()), vars(original))
-    vars(dropin).update({_ORIGINAL: original, tiktoken.OWN: EngineLease(options)})
-    tiktoken.attached_to(dropin, _no_lease)
+    vars(dropin)[_ORIGINAL] = original
+    attach(dropin, tiktoken.AttachedEncoding(dropin, EngineLease(options)))
     return dropin
 
 
 def accelerate_harmony(encoding: Any, options: Options) -> Any:
-    encodings = harmony.HarmonyEncodings(EngineLease(options))
     dropin = _new(_subclass(_stock_class(encoding), _harmony_base()), vars(encoding))
-    vars(dropin)[_HARMONY] = encodings
-    encodings.of(dropin)
+    attach(dropin, harmony.AttachedHarmony(dropin, EngineLease(options)))
     return dropin
 
 
@@ -59,7 +55,7 @@ def accelerate_pretrained(tokenizer: Any, options: Options) -> Any:
 
 def restore(cls: type, state: dict[str, Any], options: Options) -> Any:
     """A transformers drop-in from a pickle. It binds an engine only once a text repeats."""
-    return _pretrained_dropin(cls, state, AttachedTokenizer(EngineLease(options), guarded=True))
+    return _pretrained_dropin(cls, state, EngineLease(options))
 
 
 def class_identity(cls: type) -> dict[str, Any]:
@@ -73,25 +69,25 @@ def _copy(tokenizer: Any, lease: EngineLease, memo: dict[int, Any]) -> Any:
     known = signatures.known_fingerprint(hooks.backend_of(tokenizer))
     memo.update(hooks.shared_with_copies(tokenizer))
     state = copies.deepcopy(vars(tokenizer), tokenizer, memo)
-    attached = AttachedTokenizer(lease, guarded=True)
-    dropin = _pretrained_dropin(_stock_class(tokenizer), state, attached)
+    dropin = _pretrained_dropin(_stock_class(tokenizer), state, lease)
     original, copy = hooks.backend_of(tokenizer), hooks.backend_of(dropin)
     if signatures.signature_of(copy) == signatures.signature_of(original):
         signatures.note_fingerprint(copy, known)
     return dropin
 
 
-def _pretrained_dropin(cls: type, state: dict[str, Any], attached: AttachedTokenizer) -> Any:
+def _pretrained_dropin(cls: type, state: dict[str, Any], lease: EngineLease) -> Any:
     dropin = _new(_subclass(cls, _pretrained_base()), state)
-    _tokenizers.set(dropin, attached)
+    attach(dropin, AttachedTokenizer(dropin, lease, guarded=True))
     return dropin
 
 
 def _attached_to(dropin: object) -> AttachedTokenizer:
-    attached = _tokenizers.get(dropin)
-    return attached or _tokenizers.set(
-        dropin, AttachedTokenizer(EngineLease(Options()), guarded=True)
-    )
+    """Returns a transformers drop-in's attachment. One made by hand gets the defaults."""
+    attached = AttachedTokenizer.of(dropin)
+    if attached is None:
+        attached = attach(dropin, AttachedTokenizer(dropin, EngineLease(Options()), guarded=True))
+    return attached
 
 
 def _new(cls: type, state: Mapping[str, Any]) -> Any:
@@ -116,22 +112,22 @@ def _subclass(cls: type, base: type) -> type:
     return type(cls.__name__, bases, class_identity(cls) | new)
 
 
-def _base(library: type, methods: _Methods, lookup: Any, **others: Any) -> type:
+def _base(library: type, methods: _Methods, **others: Any) -> type:
     """A subclass of the library's class, with each method that has the parameters we expect."""
     replaced = {}
     for name, (wrap, parameters) in methods.items():
         stock: Any = getattr(library, name, None)
         if parameters_of(stock) == parameters:
-            replaced[name] = watched(replacing(stock_of(stock), wrap(stock_of(stock), lookup)))
+            replaced[name] = watched(replacing(stock_of(stock), wrap(stock_of(stock))))
     return type("Accelerated", (library,), replaced | others)
 
 
-def _no_lease(encoding: object) -> None:
-    return None
-
-
 def _shallow_copy(self: Any, memo: object = None) -> Any:
-    return _new(type(self), vars(self))
+    """Copies a drop-in. The copy shares its insides, and so shares its attachment too."""
+    twin, attachment = _new(type(self), vars(self)), table.get(self)
+    if attachment is not None:
+        attach(twin, attachment)
+    return twin
 
 
 @cache
@@ -139,19 +135,18 @@ def _encoding_base() -> type:
     from tiktoken import Encoding
 
     def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
-        return accelerate_encoding, (vars(self)[_ORIGINAL], vars(self)[tiktoken.OWN].options)
+        attachment = table.get(self)
+        options = Options() if attachment is None else attachment.lease.options
+        return accelerate_encoding, (vars(self)[_ORIGINAL], options)
 
     copying = {"__reduce_ex__": reduce, "__copy__": _shallow_copy, "__deepcopy__": _shallow_copy}
-    return _base(Encoding, tiktoken.METHODS, _no_lease, **copying)
+    return _base(Encoding, tiktoken.METHODS, **copying)
 
 
 @cache
 def _harmony_base() -> type:
-    def lookup(dropin: Any) -> Any:
-        return vars(dropin)[_HARMONY].of(dropin)
-
     library = sys.modules[harmony_hooks.MODULE].HarmonyEncoding
-    return _base(library, harmony.METHODS, lookup, __copy__=_shallow_copy)
+    return _base(library, harmony.METHODS, __copy__=_shallow_copy)
 
 
 @cache
@@ -169,14 +164,12 @@ def _pretrained_base() -> type:
 
     def shallow_copy(self: Any) -> Any:
         """It shares the backend, and so must share the turns that calls take on it."""
-        return _pretrained_dropin(_stock_class(self), vars(self), _attached_to(self))
+        twin = _new(_subclass(_stock_class(self), _pretrained_base()), vars(self))
+        attach(twin, _attached_to(self))
+        return twin
 
     copying = {"__reduce_ex__": reduce, "__copy__": shallow_copy, "__deepcopy__": deep_copy}
     methods = transformers.methods_of(hooks.major_version())
     stock = stock_of(hooks.backend_class().apply_chat_template)
-    chat = {
-        "apply_chat_template": replacing(
-            stock, transformers.apply_chat_template(stock, _attached_to)
-        )
-    }
-    return _base(hooks.backend_class(), methods, _attached_to, **copying, **chat)
+    chat = {"apply_chat_template": replacing(stock, transformers.apply_chat_template(stock))}
+    return _base(hooks.backend_class(), methods, **copying, **chat)

@@ -8,13 +8,13 @@ from time import perf_counter
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
-from tokseam._base.attached import Attached
+from tokseam._base import thresholds
 from tokseam._dropins import policy
-from tokseam._dropins.attachments import built_or_none, counted
+from tokseam._dropins.attachments import Attachment, built_or_none, counted, table
 from tokseam._engine.registry import EngineLease
 from tokseam._hooks import tiktoken as hooks
 from tokseam._hooks.stock import Method, origin_of, stock_of, warn
-from tokseam._ids import TokenIds, to_bytes
+from tokseam._ids import Ids, to_bytes
 from tokseam._monitor.meter import watched
 
 if TYPE_CHECKING:
@@ -23,15 +23,14 @@ if TYPE_CHECKING:
     from tokseam._engine.encoder import Encoder
     from tokseam._engine.handle import EngineHandle
 
-OWN = "_tokseam_client"  # The attribute in which a drop-in from `accelerate` has its own client.
 _NOTHING: set[str] = set()
-_FEW = 16  # Special tokens. Looking for each of more would cost more than encoding.
 
 
-class AttachedEncoding:
+class AttachedEncoding(Attachment):
     """One encoding on its engine. With no engine, it only counts."""
 
     def __init__(self, encoding: "Encoding", lease: EngineLease) -> None:
+        super().__init__(encoding, lease)
         self.core, self.counters = getattr(encoding, hooks.CORE, None), lease.counters
         self.opening = ""  # A text without this holds no special token.
         self.encoder: Any = None  # For texts that hold none, or in which all are allowed.
@@ -40,9 +39,10 @@ class AttachedEncoding:
         if not lease.is_disabled:
             built_or_none(partial(self._bind, encoding, lease))
 
-    def ids(
-        self, encoding: "Encoding", text: Any, allowed: Any, disallowed: Any
-    ) -> "array[int] | TokenIds | None":
+    def is_current(self, owner: "Encoding") -> bool:
+        return self.core is getattr(owner, hooks.CORE, None)
+
+    def ids(self, encoding: "Encoding", text: Any, allowed: Any, disallowed: Any) -> "Ids | None":
         """Takes `encode`'s arguments. None where tiktoken should answer, or raise, itself."""
         encoder = self._encoder_for(encoding, text, allowed, disallowed)
         try:
@@ -50,7 +50,7 @@ class AttachedEncoding:
         except ValueError:
             return None
 
-    def as_list(self, ids: "array[int] | TokenIds") -> list[int]:
+    def as_list(self, ids: Ids) -> list[int]:
         """For a long text, this takes most of a call's time."""
         started = perf_counter()
         numbers = ids.tolist()
@@ -84,7 +84,9 @@ class AttachedEncoding:
             return handle.encoder() if disallowed == "all" or not disallowed else None
         if not allowed and not disallowed:
             return handle.encoder(split=True)
-        holds_none = len(special) <= _FEW and not any(token in text for token in special)
+        holds_none = len(special) <= thresholds.MAX_SPECIAL_TOKENS_TO_SEARCH and not any(
+            token in text for token in special
+        )
         return handle.encoder() if holds_none else None
 
     def _are_usual(self, allowed: Any, disallowed: Any) -> bool:
@@ -100,37 +102,21 @@ class AttachedEncoding:
         return is_collection and self._special.issuperset(disallowed)
 
 
-Lookup = Callable[["Encoding"], EngineLease | None]
-# One table serves `install` and every drop-in, so that a word's call finds its entry in one step.
-_attached: Attached[AttachedEncoding] = Attached()
-
-
-def attached_to(encoding: "Encoding", client_of: Lookup) -> AttachedEncoding | None:
-    """What is kept for the encoding, made now if there is a client to make it for."""
+def _attachment_of(encoding: "Encoding") -> AttachedEncoding | None:
     if sys.is_finalizing():  # An app's `__del__` may encode when nothing can be imported any more.
         return None
-    attached = _attached.get(encoding)
-    if attached is not None and attached.core is getattr(encoding, hooks.CORE, None):
-        return attached
-    lease = vars(encoding).get(OWN) or client_of(encoding)
-    return _attached.set(encoding, AttachedEncoding(encoding, lease)) if lease else None
+    return AttachedEncoding.of(encoding)
 
 
-def detach_all(lease: EngineLease) -> None:
-    for key, (_, attached) in list(_attached.entries.items()):
-        if attached.counters is lease.counters:
-            _attached.entries.pop(key, None)
-
-
-def encode(stock: Method, lookup: Lookup) -> Method:
+def encode(stock: Method) -> Method:
     """`Encoding.encode`. Splitters call it for each word, so the common case is spelled out."""
-    entry_of, message, core = _attached.entries.get, policy.MESSAGE, hooks.CORE
+    entry_of, message, core = table.entries.get, thresholds.MAX_MESSAGE_CHARS, hooks.CORE
 
     @wraps(stock)
     def encode(
         self: Any, text: Any, *, allowed_special: Any = _NOTHING, disallowed_special: Any = "all"
     ) -> Any:
-        entry = entry_of(id(self))
+        entry: Any = entry_of(id(self))
         if (
             entry is not None
             and type(text) is str
@@ -140,8 +126,8 @@ def encode(stock: Method, lookup: Lookup) -> Method:
             and entry[1].opening not in text
             and entry[1].core is getattr(self, core)
         ):
-            return entry[1].encoder.recall(text).tolist()
-        attached = attached_to(self, lookup)
+            return entry[1].encoder.encode_memoized(text).tolist()
+        attached = _attachment_of(self)
         ids = attached.ids(self, text, allowed_special, disallowed_special) if attached else None
         if attached is not None and ids is not None:
             return attached.as_list(ids)
@@ -151,10 +137,10 @@ def encode(stock: Method, lookup: Lookup) -> Method:
     return encode
 
 
-def encode_ordinary(stock: Method, lookup: Lookup) -> Method:
+def encode_ordinary(stock: Method) -> Method:
     @wraps(stock)
     def encode_ordinary(self: Any, text: Any) -> Any:
-        attached = attached_to(self, lookup)
+        attached = _attachment_of(self)
         ids = attached.ids(self, text, _NOTHING, ()) if attached else None
         if attached is not None and ids is not None:
             return attached.as_list(ids)
@@ -163,12 +149,12 @@ def encode_ordinary(stock: Method, lookup: Lookup) -> Method:
     return encode_ordinary
 
 
-def encode_to_numpy(stock: Method, lookup: Lookup) -> Method:
+def encode_to_numpy(stock: Method) -> Method:
     @wraps(stock)
     def encode_to_numpy(
         self: Any, text: Any, *, allowed_special: Any = _NOTHING, disallowed_special: Any = "all"
     ) -> Any:
-        attached = attached_to(self, lookup)
+        attached = _attachment_of(self)
         # Unlike the other two, this method raises on a lone surrogate, which the engine mends.
         if attached is not None and type(text) is str and text and _is_utf8(text):
             ids = attached.ids(self, text, allowed_special, disallowed_special)
@@ -206,7 +192,7 @@ METHODS = {
 }
 
 
-def for_counting(tokenize: Any, lease: EngineLease) -> Callable[[str], Sequence[int]] | None:
+def for_counting(tokenize: Any) -> Callable[[str], Sequence[int]] | None:
     """`tokenize` without building lists, if it is an encoding's `encode` or a partial of that."""
     method, options = tokenize, {"allowed_special": _NOTHING, "disallowed_special": "all"}
     if (
@@ -217,7 +203,7 @@ def for_counting(tokenize: Any, lease: EngineLease) -> Callable[[str], Sequence[
         method, options = tokenize.func, options | tokenize.keywords
     if not is_stock_encode(method):
         return None
-    attached = attached_to(method.__self__, lambda _: lease)
+    attached = _attachment_of(method.__self__)
     if attached is None:
         return None
 

@@ -9,13 +9,15 @@ from functools import partial, wraps
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from tokseam._base import thresholds
 from tokseam._base.threads import ProcessLock
 from tokseam._dropins import policy
-from tokseam._dropins.attachments import Attachments, built_or_none, chars_in, counted
-from tokseam._engine.registry import EngineLease, shared_renderer
+from tokseam._dropins.attachments import Attachment, built_or_none, chars_in, counted
+from tokseam._engine import registry
+from tokseam._engine.registry import EngineLease
 from tokseam._hooks import transformers as hooks
 from tokseam._hooks.stock import Method, origin_of
-from tokseam._monitor.verify import is_due, report_mismatch
+from tokseam._render.renderer import ChatCall, Renderer
 
 if TYPE_CHECKING:
     from tokseam._dropins.backends import BackendState
@@ -31,15 +33,15 @@ _NOT_OURS = (
 _NOT_ONE_LIST = ("text_pair", "return_overflowing_tokens")
 
 
-class AttachedTokenizer:
+class AttachedTokenizer(Attachment):
     """Decides, for one tokenizer, which calls are worth an engine, and binds one when they are.
 
     Binding takes a fingerprint, which costs about a quarter of what loading the tokenizer did.
     With `guarded`, calls that use the settings on the backend take turns.
     """
 
-    def __init__(self, lease: EngineLease, *, guarded: bool) -> None:
-        self.lease = lease
+    def __init__(self, tokenizer: object, lease: EngineLease, *, guarded: bool = False) -> None:
+        super().__init__(tokenizer, lease)
         self.guard: Callable[[], AbstractContextManager[Any]] = (
             ProcessLock() if guarded else nullcontext
         )
@@ -62,7 +64,7 @@ class AttachedTokenizer:
             self._binding_in = None
         # A tokenizer that keeps changing must not be fingerprinted on every call.
         self._repeated_chars = 0
-        self._bind_after = policy.REPAYS_BUILDING if self.state else math.inf
+        self._bind_after = thresholds.REPEATED_CHARS_TO_REPAY_SETUP if self.state else math.inf
         return self.state
 
     def state_for(
@@ -72,10 +74,10 @@ class AttachedTokenizer:
         state, chars = self.state, sum(map(len, texts))
         if self._penalty:
             self._penalty -= 1
-        is_too_short = chars < (state.shortest if state else policy.SHORTEST)
-        if is_too_short or self._penalty > policy.MAX_PENALTY:
+        is_too_short = chars < (state.shortest if state else thresholds.MIN_CHARS_FOR_TRANSFORMERS)
+        if is_too_short or self._penalty > thresholds.MAX_OFFSETS_PENALTY:
             return None
-        is_quicker = len(texts) == 1 and chars >= policy.QUICKER_FROM
+        is_quicker = len(texts) == 1 and chars >= thresholds.MIN_CHARS_TO_BEAT_TRANSFORMERS
         needs_evidence = state is None or not (is_quicker or self._is_eager)
         repeated = (
             sum(map(len, filter(policy.resembles_earlier_text, texts))) if needs_evidence else 0
@@ -90,7 +92,9 @@ class AttachedTokenizer:
         return state if self.state and state.can_answer else None
 
     def note_encoded_twice(self) -> None:
-        self._penalty = min(self._penalty, policy.MAX_PENALTY) + policy.PENALTY
+        self._penalty = (
+            min(self._penalty, thresholds.MAX_OFFSETS_PENALTY) + thresholds.OFFSETS_PENALTY
+        )
 
     def _is_repaid(self, tokenizer: hooks.PretrainedTokenizer, repeated: int) -> bool:
         self._repeated_chars += repeated
@@ -109,28 +113,17 @@ class AttachedTokenizer:
             return state_of(tokenizer, self.lease)
 
 
-class Tokenizers(Attachments[AttachedTokenizer]):
-    def of(self, tokenizer: hooks.PretrainedTokenizer) -> AttachedTokenizer | None:
-        attached, lease = self._attached.get(tokenizer), self.lease
-        if attached is None and lease is not None:
-            return self._attached.set(tokenizer, AttachedTokenizer(lease, guarded=False))
-        return attached
-
-
-Lookup = Callable[[Any], AttachedTokenizer | None]
-
-
-def encode(stock: Method, lookup: Lookup) -> Method:
+def encode(stock: Method) -> Method:
     """The method behind `__call__`, `encode` and `apply_chat_template`."""
 
     @wraps(stock)
     def encode(self: Any, text: Any, *args: Any, **options: Any) -> Any:
-        attached = lookup(self)
+        attached = AttachedTokenizer.of(self)
         if attached is None:
             return stock(self, text, *args, **options)
-        is_word = type(text) is str and len(text) < policy.SHORTEST
+        is_word = type(text) is str and len(text) < thresholds.MIN_CHARS_FOR_TRANSFORMERS
         call = None if is_word or args else _prepare(self, attached, text, options)
-        if call is not None and not is_due(attached.lease.options.verify):
+        if call is not None and not attached.lease.verifier.is_due():
             batch = call.batch_encoding()
             if batch is not None:
                 return batch
@@ -141,15 +134,15 @@ def encode(stock: Method, lookup: Lookup) -> Method:
             chars = len(text) if is_word else chars_in(text)
             attached.lease.counters.count(chars, chars, started)
         else:
-            _compare(attached, call, call.id_lists(), [each.ids for each in right.encodings])
+            _verify(attached, call, call.id_lists(), [each.ids for each in right.encodings])
         return right
 
     return encode
 
 
-def encode_batch(stock: Method, lookup: Lookup) -> Method:
+def encode_batch(stock: Method) -> Method:
     """`encode` for version 4, whose method takes only batches and refuses unknown options."""
-    ours, known = encode(stock, lookup), set(hooks.OPTIONS.split())
+    ours, known = encode(stock), set(hooks.OPTIONS.split())
 
     @wraps(stock)
     def encode_batch(self: Any, batch_text_or_text_pairs: Any, *args: Any, **options: Any) -> Any:
@@ -163,7 +156,7 @@ def encode_batch(stock: Method, lookup: Lookup) -> Method:
     return encode_batch
 
 
-def encode_as_batch(stock: Method, lookup: Lookup) -> Method:
+def encode_as_batch(stock: Method) -> Method:
     """Version 4's method for one text. Its own would have the text's offsets worked out."""
 
     @wraps(stock)
@@ -177,44 +170,51 @@ def encode_as_batch(stock: Method, lookup: Lookup) -> Method:
     return encode
 
 
-def tokenize(stock: Method, lookup: Lookup) -> Method:
+def tokenize(stock: Method) -> Method:
     """`tokenize`, whose `Encoding` would otherwise be worked out in full."""
 
     @wraps(stock)
     def tokenize(self: Any, text: Any, *args: Any, **options: Any) -> Any:
-        is_plain = type(text) is str and len(text) >= policy.SHORTEST and not args and not options
-        attached = lookup(self) if is_plain else None
+        is_plain = (
+            type(text) is str
+            and len(text) >= thresholds.MIN_CHARS_FOR_TRANSFORMERS
+            and not args
+            and not options
+        )
+        attached = AttachedTokenizer.of(self) if is_plain else None
         # Until there is an engine, `encode` alone must see the text, or it would seem to repeat.
         if attached is None or attached.state is None or not hooks.tokenizes_as_stock(self):
             return stock(self, text, *args, **options)
         call = _prepare(self, attached, text, {"add_special_tokens": False})
         tokens = call and call.tokens()
-        if tokens is not None and not is_due(attached.lease.options.verify):
+        if tokens is not None and not attached.lease.verifier.is_due():
             return tokens
         with attached.guard():
             if call is None or tokens is None:
                 return counted(attached.lease.counters, text, hooks.stock_tokens, self, text)
             right = hooks.stock_tokens(self, text)
-        _compare(attached, call, tokens, right)
+        _verify(attached, call, tokens, right)
         return right
 
     return tokenize
 
 
-def apply_chat_template(stock: Method, lookup: Lookup) -> Method:
+def apply_chat_template(stock: Method) -> Method:
     """Only transformers' own method may be handed just the new messages of a conversation."""
     if origin_of(stock) != ".".join(hooks.CHAT):
         return stock
 
     @wraps(stock)
     def apply_chat_template(self: Any, *args: Any, **options: Any) -> Any:
-        attached = lookup(self) if len(args) + ("conversation" in options) == 1 else None
+        attached = (
+            AttachedTokenizer.of(self) if len(args) + ("conversation" in options) == 1 else None
+        )
         if attached is None or attached.lease.is_disabled or sys.is_finalizing():
             return stock(self, *args, **options)
         messages, lease = args[0] if args else options.pop("conversation"), attached.lease
-        return lease.using(shared_renderer()).apply(
-            self, partial(stock, self), messages, options, lease.options.verify, lease.counters
-        )
+        renderer = lease.using(Renderer.of(registry.cache))
+        call = ChatCall(self, partial(stock, self), messages, options)
+        return renderer.apply(call, lease.verifier, lease.counters)
 
     return apply_chat_template
 
@@ -236,7 +236,7 @@ def read_state(stock: Method) -> Method:
 
 def methods_of(
     major_version: hooks.MajorVersion,
-) -> dict[str, tuple[Callable[[Method, Lookup], Method], str]]:
+) -> dict[str, tuple[Callable[[Method], Method], str]]:
     """Each method's replacement, and the parameters that it is written for."""
     ours = {hooks.ENCODE: encode, "tokenize": tokenize}
     if major_version is hooks.V4:
@@ -265,9 +265,9 @@ def _prepare(
     return prepare(tokenizer, attached, state, texts, options, batched=type(text) is not str)
 
 
-def _compare(attached: AttachedTokenizer, call: "PreparedCall", ours: Any, right: Any) -> None:
-    """`verify`, against the live tokenizer: so it also finds a change that no signature shows."""
-    if ours != right:
-        call.state.handle.engine.stop_reuse()
-        chars = sum(map(len, call.texts))
-        report_mismatch(attached.lease.counters, f"The ids of a text of {chars:,} characters")
+def _verify(
+    attached: AttachedTokenizer, call: "PreparedCall", ours: object, expected: object
+) -> None:
+    """Checks against the live tokenizer, and so also finds a change that no signature shows."""
+    subject = f"The ids of a text of {sum(map(len, call.texts)):,} characters"
+    attached.lease.verifier.check(ours, expected, call.state.handle.engine, subject)

@@ -1,5 +1,5 @@
 """One vector for a text of any length, from a model with a fixed window."""
 
-from tokseam._embeddings.embedder import CACHE_LIMIT, MAX_EMBED_LEN, Embedder, window_of
+from tokseam._embeddings.embedder import Embedder
 
-__all__ = ["CACHE_LIMIT", "MAX_EMBED_LEN", "Embedder", "window_of"]
+__all__ = ["Embedder"]

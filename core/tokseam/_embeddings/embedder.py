@@ -18,8 +18,6 @@ from tokseam._hooks.sentence_transformers import max_seq_length_of
 from tokseam._resolver import TokenizerSource, resolve
 from tokseam._tokenizer import handle_of
 
-MAX_EMBED_LEN = 3_072_000
-CACHE_LIMIT = 128 * 2**20
 _USUAL_WINDOW = 512
 _COUNTED_WHOLE = 2**24  # Characters. A longer text may be refused on the count of its head.
 
@@ -37,18 +35,21 @@ class _ModelCall:
 class Embedder:
     """The options are those of `tokseam_langchain.LongTextEmbeddings`. Safe under threads."""
 
+    DEFAULT_MAX_EMBED_LEN = 3_072_000
+    DEFAULT_CACHE_LIMIT = 128 * 2**20
+
     def __init__(
         self,
         tokenizer: TokenizerSource,
         *,
         max_tokens: int,
-        max_embed_len: int = MAX_EMBED_LEN,
+        max_embed_len: int = DEFAULT_MAX_EMBED_LEN,
         prefix: str = "",
         query_prefix: str = "",
         add_prefix: bool = True,
         model_id: str | None = None,
         batch_size: int = 32,
-        cache_limit: int = CACHE_LIMIT,
+        cache_limit: int = DEFAULT_CACHE_LIMIT,
         show_progress: bool = False,
     ) -> None:
         check_integer("max_tokens", max_tokens, 1)
@@ -66,6 +67,25 @@ class Embedder:
         self._cache = ChunkVectors(tokenizer, model_id, cache_limit)
         self._max_embed_len, self._batch_size = max_embed_len, batch_size
         self._add_prefix, self._show_progress = add_prefix, show_progress
+
+    @staticmethod
+    def max_tokens_for(model: object, max_tokens: int | None) -> int:
+        """The `max_tokens` to use for a framework's model, which may hold a SentenceTransformer.
+
+        That truncates at a length of its own, often below the one that its tokenizer states.
+        """
+        window = max_seq_length_of(model)
+        if max_tokens is None:
+            return window or _USUAL_WINDOW
+        check_integer("max_tokens", max_tokens, 1)
+        if window and max_tokens > window:
+            warnings.warn(
+                f"max_tokens is {max_tokens}, but the model truncates its input at {window} "
+                f"tokens. Pass max_tokens={window}, or it will not see all of each chunk.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        return max_tokens
 
     def embed(
         self, texts: Iterable[str], model: Callable[[list[str]], Vectors], *, query: bool = False
@@ -151,25 +171,6 @@ class Embedder:
 
     def _count(self, text: str) -> int:
         return self.tokenizer.count(text, add_special_tokens=False)
-
-
-def window_of(model: object, max_tokens: int | None) -> int:
-    """The `max_tokens` to use for a framework's model, which may hold a SentenceTransformer.
-
-    That truncates at a length of its own, often below the one that its tokenizer states.
-    """
-    window = max_seq_length_of(model)
-    if max_tokens is None:
-        return window or _USUAL_WINDOW
-    check_integer("max_tokens", max_tokens, 1)
-    if window and max_tokens > window:
-        warnings.warn(
-            f"max_tokens is {max_tokens}, but the model truncates its input at {window} tokens. "
-            f"Pass max_tokens={window}, or it will not see all of each chunk.",
-            RuntimeWarning,
-            stacklevel=3,
-        )
-    return max_tokens
 
 
 @contextmanager

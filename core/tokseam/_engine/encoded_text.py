@@ -1,71 +1,64 @@
 """A text with the ids of its pieces, and how a new one is spliced together from older ones.
 
-Why a splice is exact: a cut is judged by the two characters beside it and by nothing else, and the
-ids of the text between two cuts depend on that text alone. So a piece keeps its ids in any text
-that holds the piece together with one more character on each side. `reusable_pieces` picks those.
+Why a splice is exact:
+
+1. A cut is judged by the two characters beside it and by nothing else. So it is a cut in every
+   text that has those two characters side by side.
+2. The ids of the text between two cuts depend on that text alone.
+3. So a piece keeps its ids in any text that holds the piece together with one more character on
+   each side. `reusable_pieces` picks exactly those pieces.
+
+The end of a text is no cut, since more text may follow. So a text ends in a *tail*: the piece after
+its last cut, which is usually part of a word. The piece before the tail has the right ids, but is
+often too short to keep as it is, and grows with the text. Those two pieces are *provisional*, and
+all before them are *final*.
 """
 
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
+from tokseam._base.thresholds import PieceSizes
 from tokseam._cuts.rule import Cuts
-from tokseam._engine.layout import Sizes, boundaries
+from tokseam._engine.layout import Layout, cuts_by_content, cuts_by_stride
 from tokseam._engine.pieces import Piece
 
 
 @dataclass(slots=True, eq=False)
 class EncodedText:
-    """A text, cut into pieces, with the ids of each. Once built it never changes."""
+    """A text, cut into pieces, with the ids of each. Once it is built, it never changes."""
 
     text: str
     ends: "array[int]"  # Where each piece ends in the text.
-    chunks: list[bytes]  # The packed ids of each piece.
-    closed: int = 0  # How many of the pieces no more text can change. The rest are loose.
-    size: int = 0  # Bytes in all the chunks,
-    filed: int = 0  # and in those that the segment cache holds too.
+    buffers: list[bytes]  # The ids of each piece.
+    final_count: int = 0  # How many of the pieces are final.
+    id_bytes: int = 0  # The bytes in all the buffers.
+    shared_bytes: int = 0  # How many of those the segment cache holds too, roughly.
 
-    def size_of(self, low: int, high: int) -> int:
-        """Bytes in a range of the chunks, at the cost of that range or of the rest."""
-        if 2 * (high - low) <= len(self.chunks):
-            return sum(map(len, self.chunks[low:high]))
-        return self.size - sum(map(len, self.chunks[:low] + self.chunks[high:]))
-
-
-NOTHING = EncodedText("", array("q"), [])
+    def id_bytes_of(self, first: int, stop: int) -> int:
+        """Returns the bytes in `buffers[first:stop]`, by adding up those or the fewer others."""
+        if 2 * (stop - first) <= len(self.buffers):
+            return sum(map(len, self.buffers[first:stop]))
+        return self.id_bytes - sum(map(len, self.buffers[:first] + self.buffers[stop:]))
 
 
-@dataclass(slots=True, eq=False)
-class Recent:
-    """A remembered text. One that continues it takes its place here, and so in the indexes."""
-
-    encoded: EncodedText = NOTHING
-    is_pinned: bool = False
-    keys: list[int] = field(default_factory=list)
-    landmarks: list[int] = field(default_factory=list)
-    marked: tuple[int, int] = (0, 0)  # The stretch that has landmarks.
-    offset: int = 0  # How far the text has moved since it was first remembered.
-    astray: int = 0  # Characters whose landmarks are no longer where the index says.
-
-
-class Match(NamedTuple):
-    """`old.text[start:end]` stands in a new text, `shift` characters further on."""
-
-    old: EncodedText
-    start: int
-    end: int
-    shift: int
+NO_TEXT = EncodedText("", array("q"), [])
 
 
 def reusable_pieces(
-    ends: Sequence[int], closed: int, start: int, end: int, *, starts_both: bool, ends_both: bool
+    ends: Sequence[int],
+    final_count: int,
+    start: int,
+    end: int,
+    *,
+    starts_both: bool,
+    ends_both: bool,
 ) -> tuple[int, int]:
-    """The range of an old text's pieces that keep their ids where `text[start:end]` recurs.
+    """Returns the range of an old text's pieces that keep their ids where `text[start:end]` recurs.
 
     A piece does if the match also holds the character before it and the one after it, since its
-    two cuts depend on those. Take three closed segments and two loose pieces:
+    two cuts depend on those. Take three final pieces and two provisional ones:
 
         piece     0      1       2         3       4
         text    "One| small| example| follows| now"
@@ -83,7 +76,7 @@ def reusable_pieces(
     (2, 2)
 
     Where the match starts both texts, or ends both, there is no cut on that side to depend on.
-    Only in the second case are loose pieces taken, as they must stay the last of their text:
+    Only in the second case are provisional pieces taken, as they must stay the last of their text:
 
     >>> reusable_pieces(ends, 3, 0, 29, starts_both=True, ends_both=False)
     (0, 3)
@@ -91,103 +84,155 @@ def reusable_pieces(
     (2, 5)
     """
     # The piece that holds `start` lacks its left neighbour, so the one after it is the first.
-    low = 0 if starts_both else bisect_right(ends, start) + 1
+    first = 0 if starts_both else bisect_right(ends, start) + 1
     # A piece that ends before `end` has its right neighbour.
-    high = len(ends) if ends_both else min(bisect_left(ends, end), closed)
-    return low, high
+    stop = len(ends) if ends_both else min(bisect_left(ends, end), final_count)
+    return first, stop
 
 
 class EncodedTextBuilder:
-    """Lays a text out from left to right, and lists the pieces whose ids are still `wanted`."""
+    """Divides a new text into pieces from left to right, and takes over the old pieces that it can.
 
-    def __init__(self, text: str, cuts: Cuts | None, sizes: Sizes, *, first: bool = True) -> None:
-        self.wanted: list[Piece] = []
+    Call `reuse` for each part that an older text has too, and then `finish`. `missing` then lists
+    the pieces whose ids are not known, and `build` takes those ids.
+
+    Args:
+        cuts: The tokenizer's cut rule. None if it has no safe cuts: the text is then one piece.
+        starts_text: False if this text is only a part of a longer one, and follows a cut there.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        cuts: Cuts | None,
+        sizes: PieceSizes,
+        layout: Layout,
+        *,
+        starts_text: bool = True,
+    ) -> None:
+        self.missing: list[Piece] = []
+        self._missing_indices: list[int] = []  # Which piece of the text each missing one is.
         self._new = EncodedText(text, array("q"), [])
-        self._places: list[int] = []  # Which piece of the text each wanted one is.
-        self._cuts, self._sizes, self._first = cuts, sizes, first
-        self._at = 0  # How far the text is laid out. It is always a cut, or an end of the text.
-        self._known = 0, b""
+        self._cuts = None if layout is Layout.ONE_PIECE else cuts
+        self._sizes = sizes
+        self._is_by_stride = layout is Layout.BY_STRIDE
+        self._starts_text = starts_text
+        self._position = 0  # How far the text is divided. This is a cut, or an end of the text.
+        self._shared_until = 0  # Where the last part that an older text has too ends.
+        self._known_chars = 0  # See `begin_next_piece_with`.
+        self._known_ids = b""
 
-    def know(self, chars: int, ids: bytes) -> None:
-        """Say that the next `chars` characters end at a cut, and have these ids."""
-        self._known = chars, ids
+    def reuse(self, old: EncodedText, start: int, end: int, shift: int) -> None:
+        """Takes over pieces of `old.text[start:end]`, which the new text has `shift` further on.
 
-    def reuse(self, match: Match) -> None:
-        """Take over an old text's pieces. Matches come from left to right, and do not overlap."""
-        old, start, end, shift = match
+        Calls must come from left to right, and their parts must not overlap in the new text.
+        """
         new, ends = self._new, old.ends
-        starts_both = start == 0 and shift == 0 and self._at == 0
+        starts_both = start == 0 and shift == 0 and self._position == 0
         ends_both = end == len(old.text) and end + shift == len(new.text)
-        low, high = reusable_pieces(
-            ends, old.closed, start, end, starts_both=starts_both, ends_both=ends_both
+        first, stop = reusable_pieces(
+            ends, old.final_count, start, end, starts_both=starts_both, ends_both=ends_both
         )
-        if low > min(high, old.closed):
+        if first > min(stop, old.final_count):
             return
-        if low:  # Lay out what lies between our last piece and the first that is taken.
-            self.close(ends[low - 1] + shift)
-        new.ends += _shifted(ends[low:high], shift) if shift else ends[low:high]
-        new.chunks += old.chunks[low:high]
-        size = old.size_of(low, high)
-        new.size, new.filed = new.size + size, new.filed + max(size - (old.size - old.filed), 0)
-        loose_taken = max(high - old.closed, 0)
-        new.closed = len(new.ends) - loose_taken
-        self._at = new.ends[-1] if new.ends else 0
-        # The loose piece before the old tail may yet grow into a segment. If the match holds its
-        # right neighbour, its cut stands, and its ids are known as the start of that segment.
-        is_next = high == old.closed == len(ends) - 2
-        if is_next and ends[high] < end:
-            self.know(ends[high] + shift - self._at, old.chunks[high])
+        if first > 0:  # There is new text between our last piece and the first that is taken.
+            self.divide_until(ends[first - 1] + shift)
+        self._take_pieces(old, first, stop, shift)
+        self._shared_until = end + shift
 
-    def close(self, cut: int) -> None:
-        """Lay out the text up to a cut, as closed segments."""
-        if self._at < cut:
-            for end in (*self._boundaries(cut), cut):
-                self._add(end, keep=True)
-            self._new.closed = len(self._new.ends)
+        # The old provisional piece before the tail cannot be taken as it is, as it may yet grow.
+        # But if the match holds its right neighbour, its cut stands, and so do its ids.
+        is_provisional_piece_next = stop == old.final_count == len(ends) - 2
+        if is_provisional_piece_next and ends[stop] < end:
+            self.begin_next_piece_with(ends[stop] + shift - self._position, old.buffers[stop])
 
-    def finish(self, *, keep_loose: bool) -> None:
-        """Lay out the rest: closed segments, a loose piece up to the last cut, and the tail."""
-        new = self._new
-        length = len(new.text)
-        if self._at == length:
+    def begin_next_piece_with(self, chars: int, ids: bytes) -> None:
+        """Notes that the next `chars` characters end at a cut, and have these ids."""
+        self._known_chars, self._known_ids = chars, ids
+
+    def divide_until(self, cut: int) -> None:
+        """Divides the text up to a cut into final pieces."""
+        if self._position < cut:
+            self._add_final_pieces([*self._choose_cuts(cut), cut])
+
+    def finish(self, *, cache_provisional: bool) -> None:
+        """Divides the rest of the text into final pieces and the two provisional ones.
+
+        Caching the provisional pieces is of use only if the text may be seen again as it is.
+        """
+        text = self._new.text
+        if self._position == len(text):
             return
-        for end in self._boundaries(length):
-            self._add(end, keep=True)
-        new.closed = len(new.ends)
-        last = self._cuts.near_end(new.text, self._at + 1) if self._cuts else None
-        if last is not None:
-            self._add(last, keep=keep_loose)
-        self._add(length, keep=keep_loose)
+        self._add_final_pieces(self._choose_cuts(len(text)))
+        is_cached = cache_provisional and not self._is_by_stride
+        last_cut = self._cuts.near_end(text, self._position + 1) if self._cuts else None
+        if last_cut is not None:
+            self._add_piece(last_cut, is_cached=is_cached)
+        self._add_piece(len(text), is_cached=is_cached)
 
-    def build(self, chunks: list[bytes]) -> EncodedText:
-        """Complete the text with the ids of the wanted pieces."""
+    def build(self, buffers: list[bytes]) -> EncodedText:
+        """Completes the text with the ids of the `missing` pieces."""
         new = self._new
-        for place, piece, chunk in zip(self._places, self.wanted, chunks, strict=True):
-            new.chunks[place] = chunk
-            new.size += len(chunk)
-            new.filed += len(chunk) if piece.keep else 0
+        for index, piece, ids in zip(self._missing_indices, self.missing, buffers, strict=True):
+            new.buffers[index] = ids
+            new.id_bytes += len(ids)
+            if piece.is_cached:
+                new.shared_bytes += len(ids)
         return new
 
-    def _boundaries(self, end: int) -> list[int]:
-        if self._cuts is None:
-            return []
-        return boundaries(self._cuts, self._sizes, self._new.text, self._at, end, self._known[0])
+    def _take_pieces(self, old: EncodedText, first: int, stop: int, shift: int) -> None:
+        new = self._new
+        new.ends += _shifted(old.ends[first:stop], shift)
+        new.buffers += old.buffers[first:stop]
+        provisional_count = max(stop - old.final_count, 0)
+        new.final_count = len(new.ends) - provisional_count
+        if new.ends:
+            self._position = new.ends[-1]
 
-    def _add(self, end: int, *, keep: bool) -> None:
-        new, start = self._new, self._at
-        known, ids = self._known if self._known[0] <= end - start else (0, b"")
-        if known == end - start:
-            new.size += len(ids)
+        taken_bytes = old.id_bytes_of(first, stop)
+        new.id_bytes += taken_bytes
+        # We do not know which of the old pieces are shared, so assume that as few are as can be.
+        new.shared_bytes += max(taken_bytes - (old.id_bytes - old.shared_bytes), 0)
+
+    def _choose_cuts(self, end: int) -> list[int]:
+        """Returns the cuts at which to divide the text between the current position and `end`."""
+        cuts, sizes, text, start = self._cuts, self._sizes, self._new.text, self._position
+        if cuts is None:
+            return []
+        if self._is_by_stride:
+            return cuts_by_stride(cuts, sizes, text, start, end, shared_until=self._shared_until)
+        return cuts_by_content(cuts, sizes, text, start, end, skip=self._known_chars)
+
+    def _add_final_pieces(self, ends: list[int]) -> None:
+        for end in ends:
+            self._add_piece(end, is_cached=not self._is_by_stride)
+        self._new.final_count = len(self._new.ends)
+
+    def _add_piece(self, end: int, *, is_cached: bool) -> None:
+        """Adds the piece from the current position to `end`, with such ids as are known."""
+        new, start = self._new, self._position
+        known_chars, known_ids = self._known_chars, self._known_ids
+        self._known_chars, self._known_ids = 0, b""
+        if (
+            known_chars > end - start
+        ):  # The piece ends inside the known part, whose ids are of no use.
+            known_chars, known_ids = 0, b""
+
+        if known_chars == end - start:
+            new.id_bytes += len(known_ids)
         else:
-            self._places.append(len(new.ends))
-            first = self._first and not start
-            self.wanted.append(Piece(new.text[start:end], first, keep, known, ids))
+            starts_text = self._starts_text and start == 0
+            piece = Piece(new.text[start:end], starts_text, is_cached, known_chars, known_ids)
+            self.missing.append(piece)
+            self._missing_indices.append(len(new.ends))
         new.ends.append(end)
-        new.chunks.append(ids)
-        self._at, self._known = end, (0, b"")
+        new.buffers.append(known_ids)  # For a missing piece, `build` replaces this.
+        self._position = end
 
 
 def _shifted(ends: "array[int]", shift: int) -> "array[int]":
-    import numpy as np
+    if shift == 0:
+        return ends
+    import numpy as np  # It is imported here, so that an app whose texts only grow never loads it.
 
     return array("q", (np.frombuffer(ends, np.int64) + shift).tobytes())

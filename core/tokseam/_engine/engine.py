@@ -1,26 +1,27 @@
-"""What all the references with one fingerprint share: their route, their cuts, and cached ids."""
+"""What all the tokenizers with one fingerprint share: their cut rule, and the known ids."""
 
 from array import array
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from tokseam._base import thresholds
 from tokseam._base.digest import digest
 from tokseam._cache.budget import Cache
 from tokseam._cache.memo import Memo
 from tokseam._cache.tiered import bytes_in
 from tokseam._cuts import RULES, find_cuts
 from tokseam._cuts.rule import Cuts, NoSafeCuts
-from tokseam._engine import layout
 from tokseam._engine.fast.engine import FastEngine, FastEngineDeclined
-from tokseam._engine.recent_texts import RecentTexts
+from tokseam._engine.recent_texts import NoRecentTexts, RecentTexts
+from tokseam._engine.strategy import Speed, choose_strategy
 from tokseam._references.base import Pipeline, Reference
-from tokseam._render import Renderer
 
 if TYPE_CHECKING:
     from tokseam._stores.contract import Store
 
 
 class Route(NamedTuple):
-    """How much is reused for a tokenizer, and why."""
+    """How much is reused for a tokenizer, and why. `StatefulTokenizer.route` shows it."""
 
     kind: str
     reason: str
@@ -29,23 +30,15 @@ class Route(NamedTuple):
         return f"{self.kind}: {self.reason}"
 
 
-class KnownIds(NamedTuple):
-    """All that is cached for one way of calling the references."""
-
-    fingerprint: bytes  # The engine's, with that way of calling.
-    cuts: Cuts | None
-    sizes: layout.Sizes
-    short_texts: "Memo[str, array[int]]"
-    segments: Memo[bytes, bytes]
-    recent_texts: RecentTexts | None
-    preloaded: set[str]
-
-
 class Engine:
-    """Holds what is known about one fingerprint.
+    """Holds what is known about one fingerprint, which is a digest of all that decides ids.
 
-    It keeps no reference, and so no vocabulary: new text is encoded by the caller's own, through
+    It keeps no reference, and so no vocabulary: each user encodes new text with its own, through
     an `Encoder`. An engine can therefore outlive the tokenizers that filled it.
+
+    Args:
+        fast: Whether the user asked for `engine="fast"`.
+        disabled: Whether `TOKSEAM_DISABLE` is set.
     """
 
     def __init__(
@@ -57,55 +50,47 @@ class Engine:
         fast: bool,
         disabled: bool,
     ) -> None:
-        self.cache, self.store = cache, store
-        self.owner = object()  # Names this engine's entries in the cache.
+        self.cache = cache
+        self.store = store
+        self.owner = object()  # This marks the engine's entries in the cache.
         self.reuses = reference.is_repeatable and not disabled
-        self.renderer = Renderer(cache)
         self.cuts: Cuts | None = None
         self.fast: FastEngine | None = None
         self.fast_declined = ""  # Why the fast engine was asked for and does not serve.
-        # It names ids that outlive the process, so it covers the rules that made them.
+        # This names ids that outlive the process, so it covers the rules that made them too.
         self.fingerprint = digest(reference.fingerprint, f"rules {RULES}")
-        self._known: dict[tuple[bool, bool], KnownIds] = {}
-        pipeline = reference.pipeline() if self.reuses else None
+        self._cached_ids: dict[tuple[bool, bool], CachedIds] = {}
         if disabled:
             self.route = Route("no reuse", "TOKSEAM_DISABLE is set")
             return
-        self.route = self._analyse(reference, pipeline)
+        pipeline = reference.pipeline() if self.reuses else None
+        self.route = self._find_cuts(reference, pipeline)
         if fast:
-            self._load_fast(reference, pipeline)
+            self._load_fast_engine(reference, pipeline)
 
-    def known_ids(self, *, split: bool, special: bool) -> KnownIds:
-        """With `special`, the ids hold special tokens, so only whole texts can be reused."""
-        known = self._known.get((split, special))
-        if known is None:
-            cuts, sizes = None if special else self.cuts, layout.SIZES
-            known = KnownIds(
-                digest(self.fingerprint, f"{split} {special}"),
-                cuts,
-                sizes,
-                Memo(self.cache, bytes_in, self.owner),
-                Memo(self.cache, bytes_in, self.owner),
-                RecentTexts(sizes, self.cache, self.owner) if cuts else None,
-                set(),
-            )
-            known = self._known.setdefault((split, special), known)
-        return known
+    def cached_ids(self, reference: Reference, *, split: bool, special: bool) -> "CachedIds":
+        """Returns the caches for one way of calling the reference, which are made on first use."""
+        cached = self._cached_ids.get((split, special))
+        if cached is None:
+            new = CachedIds(self, reference, split=split, special=special)
+            cached = self._cached_ids.setdefault((split, special), new)
+        return cached
 
     def forget(self) -> None:
-        """Drop all that is cached in memory."""
+        """Drops all that is cached in memory."""
         self.cache.discard_all(self.owner)
-        self.renderer.clear()
-        for known in list(self._known.values()):
-            known.short_texts.clear()
-            known.segments.clear()
+        for cached in list(self._cached_ids.values()):
+            cached.whole_texts.clear()
+            cached.segments.clear()
 
     def stop_reuse(self) -> None:
-        """Trust nothing any more, since `verify` has found a wrong result."""
-        self.reuses, self.route = False, Route("no reuse", "verify found a mismatch")
+        """Trusts nothing any more, since `verify` has found a wrong result."""
+        self.reuses = False
+        self.route = Route("no reuse", "verify found a mismatch")
         self.forget()
 
-    def _analyse(self, reference: Reference, pipeline: Pipeline | None) -> Route:
+    def _find_cuts(self, reference: Reference, pipeline: Pipeline | None) -> Route:
+        """Sets `cuts` if the tokenizer has safe ones, and says what follows for reuse."""
         if not self.reuses:
             return Route("no reuse", reference.obstacle or "its model samples the ids at random")
         if pipeline is None:
@@ -116,10 +101,61 @@ class Engine:
             return Route("whole-text reuse", str(why))
         return Route("incremental", f"its {pipeline.model_type} pipeline has safe cuts")
 
-    def _load_fast(self, reference: Reference, pipeline: Pipeline | None) -> None:
+    def _load_fast_engine(self, reference: Reference, pipeline: Pipeline | None) -> None:
+        if pipeline is None or self.cuts is None:
+            self.fast_declined = "it admits only tokenizers with safe cuts"
+            return
         try:
-            if pipeline is None or self.cuts is None:
-                raise FastEngineDeclined("it admits only tokenizers with safe cuts")
             self.fast = FastEngine(reference, pipeline)
         except FastEngineDeclined as why:
             self.fast_declined = str(why)
+
+
+class CachedIds:
+    """An engine's three caches for one way of calling the reference, and the strategy for them.
+
+    Args:
+        split: The value of `split_special_tokens`.
+        special: Whether the ids hold special tokens. Then only whole texts can be reused.
+    """
+
+    def __init__(self, engine: Engine, reference: Reference, *, split: bool, special: bool) -> None:
+        self.fingerprint = digest(engine.fingerprint, f"{split} {special}")
+        self.cuts = None if special else engine.cuts
+        self.sizes = thresholds.PIECE_SIZES
+        self.uses_fastokens = (
+            engine.fast is not None
+            and self.cuts is not None
+            and engine.fast.agrees(reference, split=split)
+        )
+
+        # Short texts and messages, by their text.
+        self.whole_texts: Memo[str, array[int]] = Memo(engine.cache, bytes_in, engine.owner)
+        # Pieces of long texts, by digest.
+        self.segments: Memo[bytes, bytes] = Memo(engine.cache, bytes_in, engine.owner)
+        # Long texts with all their pieces, found by comparing text.
+        self.recent_texts: RecentTexts | NoRecentTexts = NoRecentTexts()
+        if self.cuts is not None:
+            self.recent_texts = RecentTexts(self.sizes, engine.cache, engine.owner)
+        self.preloaded: set[str] = set()
+
+        store = engine.store
+        self._choose_strategy = partial(
+            choose_strategy,
+            _speed_of(reference, uses_fastokens=self.uses_fastokens),
+            short_chars=self.sizes.short_chars,
+            store_lookup_chars=store.lookup_ms * reference.chars_per_ms if store else None,
+            needs_anchor=self.cuts is not None and bool(self.cuts.anchor),
+        )
+        self.strategy = self._choose_strategy(has_preloads=False)
+
+    def note_preloaded(self, text: str) -> None:
+        """Records that a text has been preloaded, which is the one thing to change the strategy."""
+        self.preloaded.add(text)
+        self.strategy = self._choose_strategy(has_preloads=True)
+
+
+def _speed_of(reference: Reference, *, uses_fastokens: bool) -> Speed:
+    if uses_fastokens:
+        return Speed.FASTEST
+    return Speed.QUICK if reference.is_cheap else Speed.SLOW

@@ -1,42 +1,69 @@
-"""Where a text is cut into pieces.
+"""Chooses the cuts at which new text is divided into pieces.
 
-A text is a row of closed segments and then at most two loose pieces: one up to its last cut, and
-the tail after that. More text never moves a closed segment's end, and changes only the tail's ids.
+A text has a safe cut every few characters, and any choice among them gives the same ids. The
+choice decides only how likely a piece is to be met again, and what it costs to make.
 """
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from enum import Enum, auto
 
+from tokseam._base.thresholds import PieceSizes
 from tokseam._cuts.hints import boundary_hints
 from tokseam._cuts.rule import Cuts
 
 
-@dataclass(frozen=True)
-class Sizes:
-    """In characters. They decide how much work is done, and never which ids come out."""
+class Layout(Enum):
+    """The ways to divide new text into pieces."""
 
-    least: int = 256  # A segment is at least this long,
-    gap: int = 768  # then runs about this far to a mark,
-    most: int = 4096  # or this far in all, and ends at the next cut.
-    short: int = 512  # A text up to this long is remembered whole.
-    context: int = 64  # So many stand for a place in a text, in an index. It is a power of two.
+    # Content-defined chunking. The text itself decides where a piece ends, so a document is cut
+    # in the same places wherever it turns up. Such a piece is a *segment*, and is cached by digest.
+    BY_CONTENT = auto()
+    # A cut every few thousand characters. Nothing is hashed or cached by digest, so such a piece
+    # is found again only as a part of a recent text.
+    BY_STRIDE = auto()
+    # No cut at all. The whole text is one segment.
+    ONE_PIECE = auto()
 
 
-SIZES = Sizes()
+def cuts_by_content(
+    cuts: Cuts, sizes: PieceSizes, text: str, start: int, end: int, *, skip: int
+) -> list[int]:
+    """Returns the cuts between `start` and `end`, each the first after a boundary hint.
 
-
-def boundaries(cuts: Cuts, sizes: Sizes, text: str, start: int, end: int, seen: int) -> list[int]:
-    """The ends of the segments that close between `start` and `end`: none in the first `seen`."""
-    found: list[int] = []
-    if end - start <= sizes.least:
-        return found
-    hints = boundary_hints(text, start + max(sizes.least, seen), end, sizes.gap)
+    The first `skip` characters have been searched for hints before, and hold none that counts.
+    """
+    chosen: list[int] = []
+    if end - start <= sizes.min_chars:
+        return chosen
+    hints = boundary_hints(text, start + max(sizes.min_chars, skip), end, sizes.hint_gap)
     hints.append(end)
-    while start + sizes.least < end:
-        hint = min(hints[bisect_left(hints, start + sizes.least)], start + sizes.most)
-        cut = cuts.after(text, hint, end) if hint < end else None
+    while start + sizes.min_chars < end:
+        next_hint = hints[bisect_left(hints, start + sizes.min_chars)]
+        goal = min(next_hint, start + sizes.max_chars)
+        cut = cuts.after(text, goal, end) if goal < end else None
         if cut is None:
             break
-        found.append(cut)
+        chosen.append(cut)
         start = cut
-    return found
+    return chosen
+
+
+def cuts_by_stride(
+    cuts: Cuts, sizes: PieceSizes, text: str, start: int, end: int, *, shared_until: int
+) -> list[int]:
+    """Returns the cuts between `start` and `end`, about `sizes.max_chars` apart.
+
+    The text parts from an older one at `shared_until`. A third text may well part there too, as
+    at the end of a system prompt, so one cut is put just before that place.
+    """
+    chosen: list[int] = []
+    parting = shared_until - sizes.key_chars if shared_until - start > sizes.min_chars else end
+    while True:
+        goal = start + sizes.max_chars
+        if start < parting < goal:
+            goal = parting
+        cut = cuts.after(text, goal, end) if goal < end - sizes.key_chars else None
+        if cut is None:
+            return chosen
+        chosen.append(cut)
+        start = cut

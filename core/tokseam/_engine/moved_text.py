@@ -1,116 +1,161 @@
-"""Finds the stretches of a text that stand anywhere in a recent one.
+"""Finds the parts of a text that stand anywhere in a recent one, as after the front was dropped.
 
-A landmark is the text before a mark. Marks move with the text around them, so a stretch that two
-texts share has the same landmarks in both. They only suggest: comparing the texts decides.
+The index holds a key for each boundary hint in a recent text: a hash of the 64 characters before
+it. The text itself decides where its hints are, so a passage has the same keys wherever it moves.
+A key only suggests where to look. Comparing the two texts decides, so a stale key does no harm.
 """
 
 from collections.abc import Iterator
 
+from tokseam._base.thresholds import PieceSizes
 from tokseam._cache.budget import LOCK
 from tokseam._cuts.hints import boundary_hints
-from tokseam._engine import matching
-from tokseam._engine.encoded_text import Match, Recent
-from tokseam._engine.layout import Sizes
+from tokseam._engine.matching import (
+    RecentText,
+    TextMatch,
+    common_prefix_length,
+    common_suffix_length,
+)
 
-CHARS_PER_BYTE = 8  # Characters of text for each byte that its landmarks take.
-_NEWEST = 24  # A text that nothing is known to resemble has landmarks in its last so many windows.
+CHARS_PER_INDEX_BYTE = 8  # The index takes about one byte for so many characters of text.
+# At first only the end of a text is indexed, this many windows of it. That is the part that a
+# history keeps when it is trimmed. The rest is indexed once a new text is known to resemble it.
+_WINDOWS_INDEXED_AT_FIRST = 24
+_MAX_WINDOWS_AT_ONCE = 8
 
 
-class Landmarks:
-    """An index that is filled only when a search needs it, so a text that just grows pays none."""
+class MovedTextIndex:
+    """An index that is filled only when a search needs it, so a growing text pays nothing."""
 
-    def __init__(self, sizes: Sizes) -> None:
-        self._context, self._gap, self._window = sizes.context, 2 * sizes.gap, sizes.most
-        self.shortest = 2 * sizes.most  # No shorter stretch repays a search.
-        self._places: dict[int, tuple[Recent, int]] = {}  # Positions are less the text's `offset`.
-        self._waiting: dict[Recent, None] = {}
+    def __init__(self, sizes: PieceSizes) -> None:
+        self._key_chars = sizes.key_chars
+        self._hint_gap = 2 * sizes.hint_gap  # Every other hint of the segments is enough.
+        self._window = sizes.max_chars  # A search hashes this much text at a time.
+        self._min_match_chars = sizes.max_chars // 2  # Less is quicker to encode than to splice.
+        self.min_text_chars = 2 * sizes.max_chars  # A shorter text does not repay a search.
+        # Each key's entry, and its position there less the entry's `shift`. So when a whole text
+        # moves, one number changes, and not all of its keys.
+        self._positions: dict[int, tuple[RecentText, int]] = {}
+        self._to_index: dict[RecentText, None] = {}  # This is an ordered set.
 
-    def note(self, recent: Recent) -> None:
-        """Say that the text is new, or has changed."""
-        if len(recent.encoded.text) > self.shortest:
-            self._waiting[recent] = None
+    # Keeping up with the recent texts
 
-    def follow(self, recent: Recent, last: Match) -> None:
-        """Move a text's landmarks to where its successor has them, going by their last match."""
-        _, start, end, shift = last
-        low, high = recent.marked
-        recent.astray += len(recent.encoded.text) - (end - start)
-        recent.marked = max(low, start) + shift, min(high, end) + shift
-        recent.offset += shift
-        if recent.astray > len(recent.encoded.text) // 4:
-            self.forget(recent)
+    def note_change(self, entry: RecentText) -> None:
+        """Notes that the entry is new or changed, and must be indexed before the next search."""
+        if len(entry.encoded.text) > self.min_text_chars:
+            self._to_index[entry] = None
 
-    def forget(self, recent: Recent) -> None:
-        self._waiting.pop(recent, None)
-        for key in recent.landmarks:
-            if self._places.get(key, (None,))[0] is recent:
-                self._places.pop(key, None)
-        recent.landmarks, recent.marked, recent.astray = [], (0, 0), 0
+    def note_shift(self, last_match: TextMatch) -> None:
+        """Moves an entry's keys to where its next text has them, going by their last match."""
+        entry, _, start, end, shift = last_match
+        low, high = entry.indexed_range
+        entry.stale_chars += len(entry.encoded.text) - (end - start)
+        entry.indexed_range = max(low, start) + shift, min(high, end) + shift
+        entry.shift += shift
+        if entry.stale_chars > len(entry.encoded.text) // 4:
+            self.forget(entry)
+
+    def forget(self, entry: RecentText) -> None:
+        """Removes the entry's keys. If it is still in use, it is indexed afresh when it changes."""
+        self._to_index.pop(entry, None)
+        for key in entry.position_keys:
+            indexed = self._positions.get(key)
+            if indexed is not None and indexed[0] is entry:
+                self._positions.pop(key, None)
+        entry.position_keys = []
+        entry.indexed_range = (0, 0)
+        entry.stale_chars = 0
+
+    # Searching
 
     def search(
-        self, text: str, floor: int, akin: Recent | None, *, thorough: bool
-    ) -> list[tuple[Recent, Match]]:
-        """The matches after `floor`, from right to left. `akin` shares the text's beginning.
+        self, text: str, start: int, likely: RecentText | None, *, everywhere: bool
+    ) -> list[TextMatch]:
+        """Returns the matches in `text[start:]`, from right to left.
 
-        Unless it is `thorough`, it looks less closely the further it gets from the last match.
+        It moves a window backward through the text. After a match it goes on from that match's
+        start. After a miss it skips ever further, unless it is to look `everywhere`.
+
+        Args:
+            likely: An entry that the text is known to resemble, as the two begin alike.
         """
-        with LOCK:
-            while self._waiting:
-                recent, _ = self._waiting.popitem()
-                newest = len(recent.encoded.text) - _NEWEST * self._window
-                self._index(recent, 0 if thorough else newest)
-        found: list[tuple[Recent, Match]] = []
-        high = ceiling = len(text)
-        window = self._window
-        while ceiling - floor > self._window and high > floor and (self._places or akin):
-            low = max(floor, high - window)
-            if hit := self._match(text, low, high, floor, ceiling):
-                found.append(hit)
-                akin, window = hit[0], self._window
-                high = ceiling = hit[1].start + hit[1].shift
-            elif akin and akin.marked[0] > 0:
-                with LOCK:
-                    self._index(akin, 0)
-                akin = None
-            elif thorough:
-                high, window = low, min(2 * window, 8 * self._window)
+        self._index_changed_entries(completely=everywhere)
+        matches: list[TextMatch] = []
+        end = len(text)  # The text from here on is matched already.
+        high, width = end, self._window  # The window ends at `high`.
+        while end - start > self._window and high > start and (self._positions or likely):
+            low = max(start, high - width)
+            match = self._match_in_window(text, low, high, start, end)
+            if match is not None:
+                matches.append(match)
+                likely, width = match.entry, self._window
+                high = end = match.start + match.shift
+            elif likely is not None and likely.indexed_range[0] > 0:
+                with LOCK:  # Index the rest of that entry, and try the same window again.
+                    self._index(likely, 0)
+                likely = None
+            elif everywhere:
+                high, width = low, min(2 * width, _MAX_WINDOWS_AT_ONCE * self._window)
             else:
-                high = low - (ceiling - high) // 4
-        return found
+                high = low - (end - high) // 4
+        return matches
 
-    def _match(
-        self, text: str, low: int, high: int, floor: int, ceiling: int
-    ) -> tuple[Recent, Match] | None:
-        half = self._window // 2
-        for key, mark in reversed(list(self._landmarks(text, low, high))):
-            if place := self._places.get(key):
-                recent = place[0]
-                old, at = recent.encoded, place[1] + recent.offset
-                # Measuring a match, and splicing it in, costs as much as encoding a short one.
-                if not any(
-                    0 <= at + step <= len(old.text) - half
-                    and floor <= mark + step <= ceiling - half
-                    and text.startswith(old.text[at + step : at + step + half], mark + step)
-                    for step in (0, -half)
-                ):
-                    continue
-                back = matching.backward(old.text, at, text, mark, mark - floor)
-                ahead = matching.forward(old.text, at, text, mark, ceiling - mark)
-                if back + ahead >= half:
-                    return recent, Match(old, at - back, at + ahead, mark - at)
+    def _match_in_window(
+        self, text: str, low: int, high: int, start: int, end: int
+    ) -> TextMatch | None:
+        """Returns a match around a key in `text[low:high]`, inside `text[start:end]`."""
+        for key, position in reversed(list(self._keys_in(text, low, high))):
+            indexed = self._positions.get(key)
+            if indexed is None:
+                continue
+            entry = indexed[0]
+            old, old_position = entry.encoded, indexed[1] + entry.shift
+            if not self._is_promising(old.text, old_position, text, position, start, end):
+                continue
+            before = common_suffix_length(old.text, old_position, text, position, position - start)
+            after = common_prefix_length(old.text, old_position, text, position, end - position)
+            if before + after >= self._min_match_chars:
+                shift = position - old_position
+                return TextMatch(entry, old, old_position - before, old_position + after, shift)
         return None
 
-    def _index(self, recent: Recent, start: int) -> None:
-        """Give the text landmarks from `start` on, where it has none."""
-        text, (low, high), start = recent.encoded.text, recent.marked, max(start, 0)
-        if high <= max(low, start):
-            low = high = start
-        recent.marked = min(low, start), len(text)
-        for stretch in (start, low), (high, len(text)):
-            for key, mark in self._landmarks(text, *stretch):
-                recent.landmarks.append(key)
-                self._places[key] = recent, mark - recent.offset
+    def _is_promising(
+        self, old: str, old_position: int, text: str, position: int, start: int, end: int
+    ) -> bool:
+        """Tells whether the texts agree for long enough just after the key, or just before it.
 
-    def _landmarks(self, text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
-        for mark in boundary_hints(text, max(start, self._context), end, self._gap):
-            yield hash(text[mark - self._context : mark]), mark
+        That is much quicker to ask than how far exactly they agree.
+        """
+        chars = self._min_match_chars
+        for offset in (0, -chars):
+            old_start, new_start = old_position + offset, position + offset
+            is_inside = 0 <= old_start <= len(old) - chars and start <= new_start <= end - chars
+            if is_inside and text.startswith(old[old_start : old_start + chars], new_start):
+                return True
+        return False
+
+    # Indexing
+
+    def _index_changed_entries(self, *, completely: bool) -> None:
+        with LOCK:
+            while self._to_index:
+                entry, _ = self._to_index.popitem()
+                newest = len(entry.encoded.text) - _WINDOWS_INDEXED_AT_FIRST * self._window
+                self._index(entry, 0 if completely else max(newest, 0))
+
+    def _index(self, entry: RecentText, start: int) -> None:
+        """Adds keys for the entry's text from `start` on, where it has none yet."""
+        text = entry.encoded.text
+        low, high = entry.indexed_range
+        if high <= max(low, start):  # Nothing from `start` on is indexed.
+            low = high = start
+        entry.indexed_range = min(low, start), len(text)
+        for gap_start, gap_end in (start, low), (high, len(text)):
+            for key, position in self._keys_in(text, gap_start, gap_end):
+                entry.position_keys.append(key)
+                self._positions[key] = entry, position - entry.shift
+
+    def _keys_in(self, text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """Yields each key between `start` and `end`, with its position."""
+        for position in boundary_hints(text, max(start, self._key_chars), end, self._hint_gap):
+            yield hash(text[position - self._key_chars : position]), position

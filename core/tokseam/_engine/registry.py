@@ -1,9 +1,8 @@
 """What the whole process shares: its engines and stores, their one budget, and its totals.
 
-Every way into tokseam but an explicit `StatefulTokenizer` is a `EngineLease` of this module.
+Every way into tokseam but an explicit `StatefulTokenizer` holds an `EngineLease` on them.
 """
 
-import functools
 import os
 import sys
 import weakref
@@ -12,17 +11,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tokseam._cache.budget import LOCK, Cache
 from tokseam._cache.memo import K, Memo, V
+from tokseam._cache.tiered import TieredCache
 from tokseam._counters import Counters, Stats, stats_of, total
+from tokseam._monitor.verify import Verifier
 from tokseam._options import DEFAULT_MEMORY_LIMIT, Options, is_disabled
 
 if TYPE_CHECKING:
     from tokseam._engine.engine import Engine
     from tokseam._engine.handle import EngineHandle
     from tokseam._references.base import Reference
-    from tokseam._render import Renderer
     from tokseam._stores.contract import Store
 
-Shared = TypeVar("Shared", bound="Engine | Memo[Any, Any] | Renderer")
+Shared = TypeVar("Shared")
 _ENGINE_BYTES = 256 * 1024  # An engine's cut rule, and the verdicts that it remembers.
 
 cache = Cache(DEFAULT_MEMORY_LIMIT)
@@ -41,6 +41,7 @@ class EngineLease:
 
     def __init__(self, options: Options) -> None:
         self.options, self.counters = options, _ledger.open(self, Counters())
+        self.verifier = Verifier(options.verify, self.counters)
         self.is_disabled = is_disabled()
         self._store: Store | None = None
         self.used: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -82,6 +83,10 @@ class EngineLease:
         self._store = self._store or open_shared_store(self.options.store)
         return self._store
 
+    def tiered_cache(self, memo: Memo[K, bytes], *, stored: bool = True) -> TieredCache[K]:
+        """Returns a shared memo with our store behind it, if its values may be `stored`."""
+        return TieredCache(self.using(memo), self.store() if stored else None, self.counters)
+
     def close(self) -> None:
         """Give up our limit, and drop the engines and cached text that no other client uses."""
         with LOCK:
@@ -94,10 +99,9 @@ class EngineLease:
                     engine.forget()
                     if cache.get(_slot_of(engine)) is engine:
                         cache.discard(_slot_of(engine))
-            for memo in unused.intersection(_memos.values()):
-                memo.clear()
-            if shared_renderer() in unused:
-                shared_renderer().clear()
+                    unused.remove(engine)
+            for shared in unused:  # What remains are memos and the renderer.
+                shared.clear()
 
 
 class _Ledger:
@@ -148,14 +152,6 @@ def shared_memo(name: Hashable, weigh: Callable[[K, V], int]) -> Memo[K, V]:
     Each client that reads it must say so, with `EngineLease.using`.
     """
     return _memos.get(name) or _memos.setdefault(name, Memo(cache, weigh, object()))
-
-
-@functools.cache
-def shared_renderer() -> "Renderer":
-    """The drop-ins' one renderer. Rendering needs no engine, and they may not have one yet."""
-    from tokseam._render import Renderer
-
-    return Renderer(cache)
 
 
 def open_shared_store(location: str | None) -> "Store | None":

@@ -7,7 +7,7 @@ from typing import Any
 
 from tokseam._base.threads import ProcessLock
 from tokseam._dropins import harmony, policy, tiktoken, transformers
-from tokseam._dropins.attachments import counted
+from tokseam._dropins.attachments import counted, serve_all
 from tokseam._engine.registry import EngineLease
 from tokseam._hooks import harmony as harmony_hooks
 from tokseam._hooks import tiktoken as tiktoken_hooks
@@ -27,8 +27,6 @@ class Installation:
 
     def __init__(self) -> None:
         self.lease: EngineLease | None = None
-        self._tokenizers = transformers.Tokenizers()
-        self._harmony = harmony.HarmonyEncodings()
         self._patcher: Patcher | None = None
         self._rebinds: list[Callable[[], None]] = []
         self._lock = ProcessLock()
@@ -64,7 +62,6 @@ class Installation:
             while self._rebinds:
                 self._rebinds.pop()()
             if lease is not None:
-                tiktoken.detach_all(lease)
                 lease.close()
                 policy.forget_texts()
 
@@ -75,13 +72,12 @@ class Installation:
 
     def _serve(self, lease: EngineLease | None) -> None:
         self.lease = lease
-        for attachments in (self._tokenizers, self._harmony):
-            attachments.serve(lease)
+        serve_all(lease)
 
     def _points(self) -> Iterator[PatchPoint]:
         for name, point in zip(
             tiktoken.METHODS,
-            _each(tiktoken_hooks.MODULE, "Encoding", tiktoken.METHODS, lambda _: self.lease),
+            _each(tiktoken_hooks.MODULE, "Encoding", tiktoken.METHODS),
             strict=True,
         ):
             yield point._replace(applies=partial(tiktoken_hooks.has_method, name))
@@ -93,16 +89,16 @@ class Installation:
             tiktoken.initialize,
             is_watched=False,
         )
-        yield from _each(harmony_hooks.MODULE, "HarmonyEncoding", harmony.METHODS, self._harmony.of)
+        yield from _each(harmony_hooks.MODULE, "HarmonyEncoding", harmony.METHODS)
         yield PatchPoint(
             "tokenizers", "Tokenizer.__setstate__", None, transformers.read_state, is_watched=False
         )
-        chat = partial(transformers.apply_chat_template, lookup=self._tokenizers.of)
+        chat = transformers.apply_chat_template
         yield PatchPoint(*transformers_hooks.CHAT, None, chat, is_watched=False)
         for major_version in (transformers_hooks.V4, transformers_hooks.V5):
             methods = transformers.methods_of(major_version)
             points = [
-                *_each(major_version.module, major_version.cls, methods, self._tokenizers.of),
+                *_each(major_version.module, major_version.cls, methods),
                 # Tokenizers in Python gain nothing, but a report must not say that none ran.
                 PatchPoint(
                     *major_version.python_tokenize, "text", self._counting, only_for_report=True
@@ -120,10 +116,10 @@ class Installation:
 
 
 def _each(
-    module: str, cls: str, methods: Mapping[str, tuple[Callable[..., Method], str]], lookup: object
+    module: str, cls: str, methods: Mapping[str, tuple[Callable[..., Method], str]]
 ) -> Iterator[PatchPoint]:
     for name, (wrap, parameters) in methods.items():
-        yield PatchPoint(module, f"{cls}.{name}", parameters, partial(wrap, lookup=lookup))
+        yield PatchPoint(module, f"{cls}.{name}", parameters, wrap)
 
 
 installation = Installation()

@@ -6,6 +6,7 @@ from typing import Any
 from tokseam._base.checks import is_instance
 from tokseam._errors import InvalidType
 from tokseam._hooks.tiktoken import is_encoding
+from tokseam._hooks.tokenizers import is_version_1
 from tokseam._hooks.transformers import is_tokenizer
 from tokseam._references.base import Reference
 
@@ -25,7 +26,7 @@ def reference_for(tokenizer: Any, *, borrow: bool) -> Reference:
 
         return transformers.reference_for(tokenizer, borrow=borrow)
     if is_instance(tokenizer, "tokenizers", "Tokenizer"):
-        if hasattr(tokenizer, "compile"):
+        if is_version_1(tokenizer):
             from tokseam._references.tokenizers1 import Tokenizers1Reference
 
             return Tokenizers1Reference(tokenizer)

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tokseam._ids import ID_BYTES
+from tokseam._ids import ID_BYTES, TokenIds, from_buffers, joined
 from tokseam._references.panics import panics_as_errors
 
+# A function that takes texts, and returns a buffer of ids for each.
+Encode = Callable[[Sequence[str]], list[bytes]]
 EncodeShort = Callable[[str], "array[int]"]
 
 
@@ -48,6 +50,18 @@ class SpecialIds:
 
     before: bytes = b""
     after: bytes = b""
+
+    @property
+    def count(self) -> int:
+        return len(self.before + self.after) // ID_BYTES
+
+    def around(self, ids: TokenIds) -> TokenIds:
+        """Returns a text's own ids with these before and after them."""
+        if self.before:
+            ids = joined(from_buffers([self.before]), ids)
+        if self.after:
+            ids = joined(ids, from_buffers([self.after]))
+        return ids
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import copy
 import json
 from typing import Any, TypeVar
 
+from tokseam._hooks.tokenizers import is_version_1
 from tokseam._hooks.transformers import backend_of
 
 T = TypeVar("T")
@@ -40,7 +41,7 @@ def deepcopy(value: T, tokenizer: object, memo: dict[int, Any] | None = None) ->
 def scores_of(tokenizer: object) -> Scores:
     backend = _backend(tokenizer)
     model: Any = getattr(backend, "model", None)
-    is_exposed = type(model).__name__ == "Unigram" and not hasattr(backend, "compile")
+    is_exposed = type(model).__name__ == "Unigram" and not is_version_1(backend)
     return json.loads(model.__getstate__()) if is_exposed and not is_sampled(model) else None
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import tiktoken
 
+from tokseam._base import thresholds
 from tokseam._base.attached import Attached
 from tokseam._base.digest import digest
 from tokseam._base.threads import map_texts
@@ -17,9 +18,7 @@ from tokseam._hooks.stock import stock_of
 from tokseam._ids import pack
 from tokseam._references import base
 
-_CHARS_PER_THREAD = 50_000  # For fewer, starting a thread costs more than it saves.
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
-_BUFFER_FROM = 200  # Characters. Below it, a list of ids is cheaper than a buffer.
 _NONE: set[str] = set()  # The core takes a set faster than a frozenset.
 
 
@@ -72,7 +71,9 @@ class TiktokenReference(base.Reference):
         return base.Pipeline(added, [], [split], "byte-level BPE")
 
     def encode(self, texts: Sequence[str], *, split: bool, special: bool = False) -> list[bytes]:
-        return map_texts(partial(self._buffer, split=split), texts, _CHARS_PER_THREAD)
+        return map_texts(
+            partial(self._buffer, split=split), texts, thresholds.TIKTOKEN_CHARS_PER_THREAD
+        )
 
     def short_encoder(self, *, split: bool, special: bool) -> base.EncodeShort:
         core, opening = self._core, self._opening
@@ -80,7 +81,7 @@ class TiktokenReference(base.Reference):
         def encode(text: str) -> "array[int]":
             if opening is None or opening not in text:
                 try:
-                    if len(text) < _BUFFER_FROM:
+                    if len(text) < thresholds.MIN_CHARS_FOR_TIKTOKEN_BUFFER:
                         return array("I", core.encode(text, _NONE))
                     return array("I", bytes(core.encode_to_tiktoken_buffer(text, _NONE)))
                 except UnicodeEncodeError:
@@ -116,7 +117,7 @@ class TiktokenReference(base.Reference):
         may_hold_one = not split and self._opening is not None and self._opening in text
         allowed = self._special if may_hold_one else _NONE
         try:
-            if len(text) >= _BUFFER_FROM:
+            if len(text) >= thresholds.MIN_CHARS_FOR_TIKTOKEN_BUFFER:
                 return bytes(self._core.encode_to_tiktoken_buffer(text, allowed))
             return pack(self._core.encode(text, allowed))
         except UnicodeEncodeError:  # tiktoken joins surrogate pairs and replaces lone ones.

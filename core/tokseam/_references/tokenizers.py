@@ -8,6 +8,7 @@ from typing import Any
 
 from tokenizers import Tokenizer, models
 
+from tokseam._base import thresholds
 from tokseam._base.threads import map_texts
 from tokseam._errors import InvalidInput
 from tokseam._ids import pack
@@ -18,9 +19,7 @@ UNCOPYABLE = "it cannot be copied exactly, as happens when a part of it is writt
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 _FLAGS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 _TEMPLATES = {"TemplateProcessing", "BertProcessing", "RobertaProcessing", "ByteLevel"}
-_CHARS_PER_THREAD = 4000
 _MOST_AT_ONCE = 2**20  # Characters in a call. Its results take a hundred bytes for each token.
-_FEW_CHARS = 1500
 _OFF = ("", "off", "false", "f", "no", "n", "0")
 
 
@@ -81,10 +80,14 @@ class TokenizersReference(base.Reference):
     def encode(self, texts: Sequence[str], *, split: bool, special: bool = False) -> list[bytes]:
         tokenizer = self._copy(split=split)
         # Waking the library's threads takes as long as encoding a few hundred characters.
-        if len(texts) < 2 or (sum(map(len, texts)) > _FEW_CHARS and not _pool_may_be_dead()):
+        if len(texts) < 2 or (
+            sum(map(len, texts)) > thresholds.MIN_CHARS_FOR_THREAD_POOL and not _pool_may_be_dead()
+        ):
             return _encode(tokenizer, texts, special=special)
         return map_texts(
-            lambda text: _encode(tokenizer, [text], special=special)[0], texts, _CHARS_PER_THREAD
+            lambda text: _encode(tokenizer, [text], special=special)[0],
+            texts,
+            thresholds.TOKENIZERS_CHARS_PER_THREAD,
         )
 
     def encode_with_limits(

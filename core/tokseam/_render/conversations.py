@@ -1,4 +1,4 @@
-"""Finds, with no session id, what an earlier render of much the same messages has left."""
+"""Finds what the last render of a conversation has left, though the caller gives no session id."""
 
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -6,109 +6,129 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tokseam._cache.budget import Cache
 from tokseam._cache.memo import Memo
 from tokseam._render.values import (
-    Spelling,
-    copy_of,
-    outline_of,
+    MessageKey,
+    message_from,
+    message_keys,
     shared_length,
     size_if_plain,
-    spellings_of,
 )
 
 if TYPE_CHECKING:
-    from tokseam._render.loops import Trace
+    from tokseam._render.loops import LoopRecord
 
-_STRIDE = 4  # Waypoints lie at multiples of its powers.
-_REWOUND = (
-    8  # A conversation that differs from a known one before its last so many messages is new.
-)
-_BLOCK = 32
-_PER_MESSAGE = 200
+_INDEX_STRIDE = 4  # Index keys lie at multiples of its powers: 4, 16, 64 and so on.
+# A conversation that parts from a known one earlier than so many messages before its end is taken
+# for a fork. It gets an entry of its own, and does not replace the known one.
+_MAX_REWOUND_MESSAGES = 8
+_BYTES_PER_MESSAGE = 200
+_BYTES_PER_INDEX_KEY = 50
 
 
 class Conversation(NamedTuple):
-    """Nothing here is changed once it is kept. All lists but `outlines` go by message."""
+    """What one render leaves for the next. Once it is cached, nothing in it changes."""
 
-    outlines: list[object]  # For each block of messages, which spares a look at each.
-    spellings: list[Spelling]  # Of the messages as they were given.
+    # The four lists have an item for each message.
+    keys: list[MessageKey]  # These are of the messages as they were given.
     sizes: list[int]
-    prepared: list[Any]  # Our own copies, as the template sees them.
-    keys: list[object]  # Each stands for one prepared message.
-    traces: "dict[int, Trace]"
+    prepared: list[Any]  # These are our own copies, in the form that the template sees.
+    # Each of these objects stands for one prepared message. It is passed on for as long as the
+    # message stays the same, so that a loop can compare messages by identity.
+    identities: list[object]
+    loops: "dict[int, LoopRecord]"  # By the number of the top-level loop.
 
 
 class Turn(NamedTuple):
-    """A conversation whose last messages are still to be prepared."""
+    """A known conversation, and the messages at its end that are new or have changed."""
 
-    name: object
-    known: Conversation
-    new: list[Any]  # Copies of those messages. There is at least one.
+    conversation_id: object
+    known: (
+        Conversation  # Its `prepared` list lacks the new messages, and its other lists have them.
+    )
+    new_messages: list[Any]  # These are copies. There is always at least one.
 
 
-_NOTHING = Conversation([], [], [], [], [], {})
+_NO_CONVERSATION = Conversation([], [], [], [], {})
 
 
 class Conversations:
-    """A waypoint is a position and the two messages before it. It leads to a conversation's name.
+    """Keeps conversations in the cache, and an index that leads from messages to their entry.
 
-    Waypoints only suggest where to look: every message is then compared.
+    An index key is a hash of a position and the two messages before it. It only suggests where to
+    look: every message is then compared. A `scope` keeps apart what must never be mixed, such as
+    the conversations under two templates.
     """
 
     def __init__(self, cache: Cache) -> None:
-        self._cache, self._owner = cache, object()
-        self._names: Memo[int, object] = Memo(cache, lambda *_: 50, self._owner)
+        self._cache = cache
+        self._owner = object()  # This marks our entries in the cache.
+        self._index: Memo[int, object] = Memo(cache, lambda *_: _BYTES_PER_INDEX_KEY, self._owner)
 
     def find(self, scope: Hashable, messages: list[Any]) -> Turn | None:
-        """None at first sight. Raises `ValueError` if the messages are not plain dicts."""
-        waypoints = [
-            hash((scope, at, *spellings_of(messages[at - 2 : at]))) for at in _waypoints(messages)
+        """Returns the messages as a turn of a known conversation, or None at first sight.
+
+        At first sight only the index is filled, so a conversation that is rendered once costs
+        next to nothing. It raises `ValueError` if the messages are not plain dicts.
+        """
+        index_keys = [
+            hash((scope, position, *message_keys(messages[position - 2 : position])))
+            for position in _index_positions(len(messages))
         ]
-        name = next(filter(None, map(self._names.get, waypoints)), None)
-        turn = self._compared(scope, name, messages) if name else None
-        name = turn.name if turn else object()
-        for waypoint in waypoints:
-            if self._names.young.get(waypoint) is not name:
-                self._names.put(waypoint, name)
+        found = next(filter(None, map(self._index.get, index_keys)), None)
+        turn = None if found is None else self._compare(scope, found, messages)
+        conversation_id = turn.conversation_id if turn else object()
+        for key in index_keys:
+            if self._index.young.get(key) is not conversation_id:
+                self._index.put(key, conversation_id)
         return turn
 
-    def keep(self, scope: Hashable, name: object, conversation: Conversation) -> None:
-        size = sum(conversation.sizes) + sum(each.size() for each in conversation.traces.values())
-        self._cache.put((self._owner, (scope, name)), conversation, size)
+    def keep(self, scope: Hashable, conversation_id: object, conversation: Conversation) -> None:
+        size = sum(conversation.sizes) + sum(loop.size() for loop in conversation.loops.values())
+        self._cache.put((self._owner, (scope, conversation_id)), conversation, size)
 
     def clear(self) -> None:
         self._cache.discard_all(self._owner)
 
-    def _compared(self, scope: Hashable, name: object, messages: list[Any]) -> Turn:
-        old: Conversation = self._cache.get((self._owner, (scope, name))) or _NOTHING
-        outlines, at = [], 0
-        for outline in old.outlines:
-            if at + _BLOCK >= len(messages) or outline != outline_of(messages[at : at + _BLOCK]):
-                break
-            outlines.append(outline)
-            at += _BLOCK
-        rest = spellings_of(messages[at:])
-        same = at + shared_length(old.spellings[at:], rest[:-1])
-        spellings, sizes = old.spellings[:same] + rest[same - at :], old.sizes[:same]
-        new = list(map(copy_of, spellings[same:]))
-        for message, spelling in zip(new, spellings[same:], strict=True):
-            size = size_if_plain(message)
-            if size is None or type(message) is not dict:
-                raise ValueError("A message is not a plain dict.")
-            sizes.append(size + 2 * len(spelling[0]) + _PER_MESSAGE)
-        for end in range(at + _BLOCK, len(messages), _BLOCK):
-            outlines.append(outline_of(list(map(copy_of, spellings[end - _BLOCK : end]))))
-        last = len(old.spellings) - 1
-        is_edited = old.spellings[last:] == spellings[last : last + 1]
-        is_its_own = same > last - _REWOUND or is_edited
-        keys = [*old.keys[:same], *(object() for _ in new)]
-        known = Conversation(outlines, spellings, sizes, old.prepared[:same], keys, old.traces)
-        return Turn(name if is_its_own else object(), known, new)
+    def _compare(self, scope: Hashable, conversation_id: object, messages: list[Any]) -> Turn:
+        """Compares the messages with those of the entry, and copies the ones that are new."""
+        old = self._cache.get((self._owner, (scope, conversation_id))) or _NO_CONVERSATION
+        keys = message_keys(messages)
+        # The last message always counts as new, as transformers refuses an empty conversation.
+        same = shared_length(old.keys, keys[:-1])
+        keys[:same] = old.keys[:same]  # So the old keys and the old copies hold one text, not two.
+
+        new_messages = list(map(message_from, keys[same:]))
+        sizes = old.sizes[:same] + list(map(_size_of, new_messages, keys[same:]))
+        identities = old.identities[:same] + [object() for _ in new_messages]
+        known = Conversation(keys, sizes, old.prepared[:same], identities, old.loops)
+
+        last = len(old.keys) - 1
+        has_grown_or_rewound = same > last - _MAX_REWOUND_MESSAGES
+        is_edited_in_the_middle = old.keys[last:] == keys[last : last + 1]
+        if has_grown_or_rewound or is_edited_in_the_middle:
+            return Turn(conversation_id, known, new_messages)
+        return Turn(object(), known, new_messages)
 
 
-def _waypoints(messages: list[Any]) -> list[int]:
-    """From the end back to the middle: the last two multiples of each stride."""
-    found, stride, size = set(), _STRIDE, len(messages)
-    while stride <= size:
-        last = size - size % stride
-        found |= {last, last - stride}
-        stride *= _STRIDE
-    return sorted((at for at in found if 2 * at > size), reverse=True)
+def _size_of(message: object, key: MessageKey) -> int:
+    size = size_if_plain(message)
+    if size is None or type(message) is not dict:
+        raise ValueError("A message is not a plain dict.")
+    return size + 2 * len(key[0]) + _BYTES_PER_MESSAGE
+
+
+def _index_positions(length: int) -> list[int]:
+    """Returns the last two multiples of each stride, from the end back to the middle.
+
+    A conversation that has grown by a few messages shares the near ones with its last render, and
+    one that has grown by many shares the far ones.
+
+    >>> _index_positions(150)
+    [148, 144, 128]
+    """
+    positions = set()
+    stride = _INDEX_STRIDE
+    while stride <= length:
+        last = length - length % stride
+        positions |= {last, last - stride}
+        stride *= _INDEX_STRIDE
+    return sorted((position for position in positions if 2 * position > length), reverse=True)

@@ -1,61 +1,68 @@
-"""Says how much of a template a turn runs, and why, by trying one."""
+"""Says how much of a template runs on each turn, and why, for `tokseam check`."""
 
 from contextlib import suppress
 from typing import Any
 
-from tokseam._render.dependencies import Need
-from tokseam._render.intercept import Apply, interceptor_of
-from tokseam._render.loops import ITEMS
-from tokseam._render.program import Program
-from tokseam._render.runtime import Run
+from tokseam._render.dependencies import ITEMS, Dependency
+from tokseam._render.intercept import ApplyChatTemplate, interceptor_of
+from tokseam._render.rewrite import Analysis
+from tokseam._render.runtime import ResumingHooks
 
-_MESSAGES, _FEW = 61, 12
+# The trial renders a conversation without its last few messages, and then with them.
+_MESSAGE_COUNT = 61
+_NEW_MESSAGE_COUNT = 4
+_MAX_ITERATIONS = 12  # A loop that runs more than this for those messages is not incremental.
+
 _FUNCTION = {"name": "f", "arguments": {"a": "b"}}
-_ROUND: list[dict[str, Any]] = [
+_WITH_TOOLS: list[dict[str, Any]] = [
     {"role": "user", "content": "a"},
     {"role": "assistant", "content": "", "tool_calls": [{"id": "a" * 9, "function": _FUNCTION}]},
     {"role": "tool", "content": "b", "tool_call_id": "a" * 9},
     {"role": "assistant", "content": "c"},
 ]
-_IN_PARTS = [{**m, "content": [{"type": "text", "text": m["content"]}]} for m in _ROUND[::3]]
+_PLAIN = [_WITH_TOOLS[0], _WITH_TOOLS[-1]]
+_IN_PARTS = [{**each, "content": [{"type": "text", "text": each["content"]}]} for each in _PLAIN]
 
 
-def route_of(apply: Apply, source: str) -> tuple[str, str]:
-    """One of "incremental", "partly incremental" and "in full", and the reason."""
+def template_route(stock: ApplyChatTemplate, source: str) -> tuple[str, str]:
+    """Returns one of "incremental", "partly incremental" and "in full", and the reason."""
     interceptor = interceptor_of(source)
     if interceptor is None:
         return "in full", "this version of transformers is not known"
-    program = interceptor.program
-    for messages in (_ROUND, _ROUND[::3], _IN_PARTS):
+    template = interceptor.template
+    options = {"add_generation_prompt": True}
+    for exchange in (_WITH_TOOLS, _PLAIN, _IN_PARTS):
+        if template.sandbox.obstacle:
+            break
+        repeated = (exchange * _MESSAGE_COUNT)[:_MESSAGE_COUNT]
+        messages = [{**message, "n": number} for number, message in enumerate(repeated)]
         with suppress(Exception):  # Few templates take every form.
-            numbered = [{**m, "n": n} for n, m in enumerate(messages * _MESSAGES)]
-            chats = numbered[: _MESSAGES - 4], numbered[:_MESSAGES]
-            options = {"add_generation_prompt": True}
-            first, second = (interceptor.variables(apply, chat, options) for chat in chats)
-            if not program.obstacle:
-                traces = program.resume(first, [], {})[1].traces
-                return _route(program, program.resume(second, [], traces)[1])
-    return "in full", program.obstacle or "it refuses the trial's conversations"
+            before = interceptor.variables(stock, messages[:-_NEW_MESSAGE_COUNT], options)
+            after = interceptor.variables(stock, messages, options)
+            _, first_render = template.resume(before, [], {})
+            _, second_render = template.resume(after, [], first_render.records)
+            return _route_of(template.analysis, second_render)
+    return "in full", template.sandbox.obstacle or "it refuses the trial's conversations"
 
 
-def _route(program: Program, run: Run) -> tuple[str, str]:
-    loops, reasons = program.plan.loops, list(program.plan.obstacles)
-    reasons += [
-        f"the loop on line {loops[number].line} {_cause(run.unmet.get(number))}"
-        for number, iterations in run.iterations.items()
-        if iterations > _FEW
-    ]
-    resumed = [n for n, trace in run.traces.items() if run.iterations[n] < len(trace.outputs)]
-    if not resumed:
+def _route_of(analysis: Analysis, render: ResumingHooks) -> tuple[str, str]:
+    counts = render.iteration_counts
+    reasons = list(analysis.obstacles)
+    for number, count in counts.items():
+        if count > _MAX_ITERATIONS:
+            cause = _cause_of_rerun(render.broken.get(number))
+            reasons.append(f"the loop on line {analysis.loops[number].line} {cause}")
+    has_skipped = any(counts[number] < len(each.outputs) for number, each in render.records.items())
+    if not has_skipped:
         return "in full", "; ".join(reasons) or "it has no top-level loop over the messages"
     if reasons:
         return "partly incremental", "; ".join(reasons)
-    return "incremental", f"four new messages took {run.iterations.total()} iterations"
+    return "incremental", f"four new messages took {counts.total()} iterations"
 
 
-def _cause(need: Need | None) -> str:
-    if need is None:
+def _cause_of_rerun(broken: Dependency | None) -> str:
+    if broken is None:
         return "has items or a state that cannot be kept"
-    if need.place == ITEMS:
+    if broken.path == ITEMS:
         return "runs over items that change with each turn"
-    return f"reads {'.'.join(filter(None, need.place))}, which changes with each turn"
+    return f"reads {'.'.join(filter(None, broken.path))}, which changes with each turn"

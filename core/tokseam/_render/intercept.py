@@ -1,4 +1,9 @@
-"""Has transformers do all of `apply_chat_template` but the render itself."""
+"""Lets transformers do all of `apply_chat_template` but run the template.
+
+transformers prepares the messages and tools before it renders, and trims or tokenizes the text
+afterwards. Those steps differ between its versions, so tokseam does not copy them. It replaces only
+the `render` method of the compiled template, and only for the length of its own call.
+"""
 
 import threading
 from collections.abc import Callable
@@ -8,15 +13,20 @@ from typing import TYPE_CHECKING, Any
 
 from tokseam._base.threads import cached_property
 from tokseam._hooks.transformers import compiled_template
-from tokseam._render.values import spelled
+from tokseam._render.values import serialized
 
 if TYPE_CHECKING:
-    from tokseam._render.program import Program
+    from jinja2 import Template
 
-Apply = Callable[..., Any]  # A tokenizer's own `apply_chat_template`.
-Render = Callable[[dict[str, Any]], str]  # From a template's variables to its text.
+    from tokseam._render.rewrite import RewrittenTemplate
+
+# transformers' own `apply_chat_template`, bound to a tokenizer.
+ApplyChatTemplate = Callable[..., Any]
+# A function that takes a template's variables, and returns its text.
+RenderFunction = Callable[[dict[str, Any]], str]
+
 _CALL = {"id": "a", "type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}
-_TRIAL: list[dict[str, Any]] = [
+_MESSAGES_OF_EACH_KIND: list[dict[str, Any]] = [
     {"role": "system", "content": "a"},
     {"role": "user", "content": "b"},
     {"role": "user", "content": [{"type": "text", "text": "c"}]},
@@ -26,68 +36,97 @@ _TRIAL: list[dict[str, Any]] = [
 ]
 
 
-class NotIntercepted(Exception):
-    """transformers has not come to our render, or our render has given up."""
+class NotRendered(Exception):
+    """tokseam has not rendered the conversation, so transformers must do the whole call."""
 
 
 class Interceptor:
-    """Stands in for the `render` of one compiled template. Others' calls go straight through."""
+    """Stands in for the `render` method of one compiled template.
 
-    def __init__(self, source: str, compiled: Any) -> None:
-        self.source, self._compiled, self.stock = source, compiled, compiled.render
-        self._waiting = threading.local()
+    It sends a call to our render function if this thread has one waiting, which is then used up.
+    Every other call, as from the app's own code or another thread, goes straight through.
+    """
+
+    def __init__(self, source: str, compiled: "Template") -> None:
+        self.source = source
+        self._compiled = compiled
+        self._stock_render = compiled.render
+        self._thread = threading.local()  # Its `render` is the function that is waiting.
 
     @cached_property
-    def program(self) -> "Program":
-        from tokseam._render.program import Program
+    def template(self) -> "RewrittenTemplate":
+        from tokseam._render.rewrite import RewrittenTemplate  # This imports Jinja.
 
-        return Program(self.source, self._compiled)
+        return RewrittenTemplate(self.source, self._compiled)
 
-    def __call__(self, *args: Any, **variables: Any) -> Any:
-        render = vars(self._waiting).pop("render", None) if not args else None
-        return render(variables) if render else self.stock(*args, **variables)
+    def __call__(self, *args: Any, **variables: Any) -> str:
+        render: RenderFunction | None = None if args else vars(self._thread).pop("render", None)
+        if render is None:
+            return self._stock_render(*args, **variables)
+        return render(variables)
 
-    def apply(self, apply: Apply, messages: Any, options: dict[str, Any], render: Render) -> Any:
-        """Raises `NotIntercepted` in place of any result or error that `render` had no part in."""
-        waiting = vars(self._waiting)
-        outer, waiting["render"] = waiting.get("render"), render
+    def apply(
+        self,
+        stock: ApplyChatTemplate,
+        messages: object,
+        options: dict[str, Any],
+        render: RenderFunction,
+    ) -> Any:
+        """Calls transformers, with `render` in the place of the template's own.
+
+        If transformers returns or raises without having called `render`, this raises
+        `NotRendered`. Its answer would be of no use, as it may have got only the new messages.
+        """
+        waiting = vars(self._thread)
+        outer = waiting.get("render")  # A signal handler may start a call in the middle of another.
+        waiting["render"] = render
         try:
-            result = apply(messages, **{**options, "chat_template": self.source})
+            result = stock(messages, **{**options, "chat_template": self.source})
         except Exception:
             if waiting.get("render") is not render:
                 raise
         finally:
-            was_used, waiting["render"] = waiting.get("render") is not render, outer
-        if not was_used:
-            raise NotIntercepted
+            was_called = waiting.get("render") is not render
+            waiting["render"] = outer
+        if not was_called:
+            raise NotRendered
         return result
 
-    def variables(self, apply: Apply, messages: Any, options: dict[str, Any]) -> dict[str, Any]:
-        """What transformers hands the template. It is empty if that cannot be seen."""
-        found: dict[str, Any] = {}
+    def variables(
+        self, stock: ApplyChatTemplate, messages: object, options: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Returns what transformers would hand the template, or nothing if that cannot be seen."""
+        captured: dict[str, Any] = {}
 
-        def note(variables: dict[str, Any]) -> str:
-            found.update(variables)
-            raise NotIntercepted
+        def capture(variables: dict[str, Any]) -> str:
+            captured.update(variables)
+            raise NotRendered
 
-        with suppress(NotIntercepted):
-            self.apply(apply, messages, options, note)
-        return found
+        with suppress(NotRendered):
+            self.apply(stock, messages, options, capture)
+        return captured
 
 
 def interceptor_of(source: str) -> Interceptor | None:
-    """It lasts as long as transformers keeps the compiled template. Raises as that does."""
+    """Returns the template's interceptor, or None under an unknown version of transformers.
+
+    It lasts as long as transformers keeps the compiled template. A template that does not compile
+    raises transformers' error.
+    """
     compiled = compiled_template(source)
     if compiled is None:
         return None
-    found: Interceptor = vars(compiled).get("render") or Interceptor(source, compiled)
-    compiled.render = found
-    return found
+    interceptor: Interceptor = vars(compiled).get("render") or Interceptor(source, compiled)
+    compiled.render = interceptor
+    return interceptor
 
 
 @cache
-def prepares_messages_apart() -> bool:
-    """Whether transformers prepares a message alike, whatever stands before and after it."""
+def prepares_each_message_alone() -> bool:
+    """Tries whether transformers prepares a message alike, whatever stands before and after it.
+
+    If so, it need be given only a conversation's new messages. That holds in every known version.
+    """
     from transformers import PreTrainedTokenizerBase
 
     def prepared(messages: list[Any]) -> Any:
@@ -96,7 +135,10 @@ def prepares_messages_apart() -> bool:
         return interceptor.variables(tokenizer.apply_chat_template, messages, {})["messages"]
 
     try:
-        apart = [each for message in _TRIAL for each in prepared([message])]
-        return len(apart) == len(_TRIAL) and spelled(prepared(_TRIAL)) == spelled(apart)
+        together = prepared(_MESSAGES_OF_EACH_KIND)
+        alone = [each for message in _MESSAGES_OF_EACH_KIND for each in prepared([message])]
+        return len(alone) == len(_MESSAGES_OF_EACH_KIND) and serialized(together) == serialized(
+            alone
+        )
     except Exception:  # An unknown version may raise anything.
         return False

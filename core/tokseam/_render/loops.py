@@ -1,6 +1,5 @@
-"""Runs one top-level loop from its first iteration whose inputs have changed."""
+"""Runs one top-level loop from its first iteration whose dependencies no longer hold."""
 
-import marshal
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,185 +8,268 @@ from jinja2.runtime import Undefined
 from jinja2.utils import Namespace
 
 from tokseam._hooks.jinja import attributes_of
-from tokseam._render.dependencies import Kind, Need, Needs, Place
-from tokseam._render.keys import Items, Keys
-from tokseam._render.rewrite import Loop
-from tokseam._render.values import shared_length, size_if_plain, spelled
+from tokseam._render.dependencies import (
+    ITEMS,
+    Dependencies,
+    Dependency,
+    Measure,
+    SequenceKey,
+    ValueKeys,
+    VariablePath,
+)
+from tokseam._render.values import deep_copy, shared_length, size_if_plain
 
-ITEMS: Place = ("<items>", "")  # What the loop runs over. No variable can have this name.
-_STATE_BYTES = 2**18  # A template that piles the history up in a namespace is not followed.
-_PER_RISE, _PER_KEY = 80, 500
-_ABSENT = Undefined()
+# No larger state is saved. A template that piles the history up in a namespace would otherwise
+# have it copied again and again.
+_MAX_STATE_BYTES = 2**18
+_BYTES_PER_REQUIREMENT = 80
+_BYTES_PER_OBJECT = 500
+_UNDEFINED = Undefined()
+_BROKEN = -math.inf  # No iteration requires so little, so every one that has the dependency reruns.
 
 
-class State(NamedTuple):
-    """The attributes that a loop may assign, as they were before one iteration."""
+class LoopInfo(NamedTuple):
+    """What the template's syntax says about one top-level loop."""
 
-    values: dict[Place, Any]
-    size: int
+    line: int
+    names: list[str]  # Every variable that the loop, or any macro, may read from outside.
+    unreported_names: set[str]  # Those among them whose reads have no hook.
+    assigned_attributes: set[str]  # The namespace attributes that it, or any macro, may assign.
 
 
-class Trace(NamedTuple):
-    """What one pass through a loop leaves for the next. It is never changed."""
+class SavedState(NamedTuple):
+    """The namespace attributes that a loop may assign, as they were before one iteration."""
 
-    outputs: list[str]  # Of each iteration that was followed by another, or by the end.
+    values: dict[VariablePath, object]
+    size: int  # In bytes.
+
+
+class LoopRecord(NamedTuple):
+    """What one render of a loop leaves for the next. It is never changed."""
+
+    outputs: list[str]  # The text of each iteration, but for one that ended in a `break`.
     output_bytes: int
-    states: dict[int, State]  # Before some of them.
-    needs: Needs
-    keys: dict[Place, Any]  # Of the inputs that the needs are about.
+    states: dict[int, SavedState]  # By iteration. Only some iterations have one.
+    dependencies: Dependencies
+    keys: dict[VariablePath, Any]  # The key of each variable that must be unchanged.
 
     def size(self) -> int:
-        size = self.output_bytes
-        size += sum(state.size for state in self.states.values()) + _PER_RISE * self.needs.count()
-        keys = self.keys.values()
-        return size + sum(_PER_KEY + (k.size if type(k) is Items else k.__sizeof__()) for k in keys)
+        """Estimates the bytes that the record holds."""
+        size = self.output_bytes + sum(state.size for state in self.states.values())
+        size += _BYTES_PER_REQUIREMENT * self.dependencies.entry_count()
+        for key in self.keys.values():
+            size += _BYTES_PER_OBJECT + (key.size if type(key) is SequenceKey else key.__sizeof__())
+        return size
 
 
-class Pass:
-    """One pass through a loop.
+class LoopExecution:
+    """One top-level loop in one render. It supplies the loop's items, and records what happens.
 
     Args:
-        inputs: The value of each of the loop's names as it begins. Only namespaces can change.
-        chunks: The template's output so far, which grows as the loop's body runs.
+        variables: The value of each of `info.names` as the loop begins. Of these, only
+            namespaces can change while it runs.
+        items: What the loop runs over.
+        output: The template's output so far, which grows as the loop's body runs.
     """
 
     def __init__(
-        self, loop: Loop, inputs: dict[str, Any], items: Any, keys: Keys, chunks: list[str]
+        self,
+        info: LoopInfo,
+        variables: dict[str, Any],
+        items: Sequence[Any],
+        keys: ValueKeys,
+        output: list[str],
     ) -> None:
-        self.items, self.index = items, 0
-        self.unmet: Need | None = None  # What kept it from starting later.
-        self._loop, self._keys, self._chunks = loop, keys, chunks
-        self._inputs = inputs | {ITEMS[0]: items}
-        self._spaces = {n: attributes_of(v) for n, v in inputs.items() if isinstance(v, Namespace)}
-        self._at_first = {name: dict(space) for name, space in self._spaces.items()}
-        self._written = [(name, attribute) for name in self._spaces for attribute in loop.written]
+        self.items = items
+        self.index = 0  # The iteration that is running.
+        self.broken: Dependency | None = None  # What kept the loop from starting later.
+        self._info = info
+        self._keys = keys
+        self._output = output
+        self._variables = variables | {ITEMS[0]: items}
+        # Each namespace's own dict of attributes, which changes, and a copy from before the loop.
+        self._namespaces = {
+            name: attributes_of(value)
+            for name, value in variables.items()
+            if isinstance(value, Namespace)
+        }
+        self._initial_namespaces = {name: dict(each) for name, each in self._namespaces.items()}
+        # These become the loop's record.
         self._outputs: list[str] = []
-        self._bytes = 0
-        self._states: dict[int, State] = {}
-        self._needs = Needs()
+        self._output_bytes = 0
+        self._states: dict[int, SavedState] = {}
+        self._dependencies = Dependencies()
 
-    def iterate(self, last: Trace | None) -> Iterator[Any]:
-        """Write what still holds of the last pass, and give the items that remain."""
-        has_aliases = len(set(map(id, self._spaces.values()))) < len(self._spaces)
-        start = self._resume(last) if last and not has_aliases else 0
-        for place in (*self._written, *((name, "") for name in self._loop.unwatched)):
-            self.need("whole", place)
-        chunks, items = self._chunks, self.items
-        for self.index in range(start, len(items)):
-            self.need("prefix", ITEMS, self.index + 1)
-            mark = len(chunks)
-            yield items[self.index]
-            self._outputs.append("".join(chunks[mark:]))
-            self._bytes += _bytes_in(self._outputs[-1:])
-            if _keeps_state(self.index + 1, len(items)) and not has_aliases:
-                self._save(self.index + 1)
-
-    def trace(self) -> Trace:
-        places = {need.place for need in self._needs if need.kind in ("whole", "prefix")}
-        if len(self._outputs) + 2 < len(self.items):  # The rest lies past a `break`.
-            self._inputs[ITEMS[0]] = self.items[: len(self._outputs) + 2]
-        return Trace(
-            self._outputs, self._bytes, self._states, self._needs, {p: self._key(p) for p in places}
-        )
-
-    def need(self, kind: Kind, place: Place, amount: float = 1) -> None:
-        self._needs.note(self.index, Need(kind, place), amount)
-
-    def place_of(self, name: str, attribute: str, owner: Any) -> Place | None:
-        """The input that `name` or `name.attribute` has just given, if there is one left to note.
-
-        A name that holds another object than the input is an inner scope's. One that holds the
-        same object may be too, and then a need is noted that was not there.
-        """
-        if owner is not self._inputs[name] and not isinstance(owner, Undefined):
-            return None
-        if attribute and (name not in self._spaces or isinstance(owner, Undefined)):
-            self.need("whole", (name, ""))
-            return None
-        return None if attribute in self._loop.written else (name, attribute)
-
-    def _resume(self, last: Trace) -> int:
-        end, self.unmet = last.needs.first_unmet(
-            lambda need: self._supply(need, last), len(last.outputs)
-        )
-        start = max((at for at in last.states if at <= end), default=0)
-        if start:
-            for (name, attribute), value in last.states[start].values.items():
-                self._spaces[name][attribute] = value
-            total = len(self.items)
-            kept = (at for at in last.states if at <= start and _keeps_state(at, total))
-            self._states = {at: last.states[at] for at in kept}
-            self._outputs, self._needs = last.outputs[:start], last.needs.before(start)
-            self._bytes = last.output_bytes - _bytes_in(last.outputs[start:])
-            self._chunks += self._outputs
+    def iterate(self, last: LoopRecord | None) -> Iterator[Any]:
+        """Writes what is still valid of the last render's output, and yields the other items."""
+        # If one namespace has two names, a write through one changes what the other reads.
+        has_aliases = len(set(map(id, self._namespaces.values()))) < len(self._namespaces)
+        start = 0
+        if last is not None and not has_aliases:
+            start = self._resume(last)
         self.index = start
+
+        # Reads of these are not reported, so every iteration depends on how they began.
+        for name in self._namespaces:
+            for attribute in self._info.assigned_attributes:
+                self.require(Measure.UNCHANGED, (name, attribute), 1)
+        for name in self._info.unreported_names:
+            self.require(Measure.UNCHANGED, (name, ""), 1)
+
+        output, items = self._output, self.items
+        for index in range(start, len(items)):
+            self.index = index
+            self.require(Measure.UNCHANGED_ITEMS, ITEMS, index + 1)
+            output_start = len(output)
+            yield items[index]  # The loop's body runs here.
+            self._outputs.append("".join(output[output_start:]))
+            self._output_bytes += _bytes_in(self._outputs[-1:])
+            if _is_state_kept(index + 1, len(items)) and not has_aliases:
+                self._save_state(index + 1)
+
+    def require(self, measure: Measure, path: VariablePath, amount: float) -> None:
+        """Records a dependency of the iteration that is running."""
+        self._dependencies.require(self.index, Dependency(measure, path), amount)
+
+    def needs_dependency(self, path: VariablePath, variable: object) -> bool:
+        """Tells whether the caller must record a dependency for a read of `path`.
+
+        Args:
+            variable: What the path's name held when the template read it.
+        """
+        name, attribute = path
+        is_undefined = isinstance(variable, Undefined)  # Jinja makes a new one for each read.
+        # A name that holds another object than at the start is a local variable. One that holds the
+        # same object may be local too, and then we only record a dependency too many.
+        if variable is not self._variables[name] and not is_undefined:
+            return False
+        if attribute and (name not in self._namespaces or is_undefined):
+            self.require(Measure.UNCHANGED, (name, ""), 1)  # Only namespaces go by attribute.
+            return False
+        return attribute not in self._info.assigned_attributes  # Those are part of the state.
+
+    def record(self) -> LoopRecord:
+        """Returns what the next render needs to resume this loop."""
+        # After a `break`, no iteration can have read more than the next item, so drop the rest.
+        items_read = len(self._outputs) + 2
+        if items_read < len(self.items):
+            self._variables[ITEMS[0]] = self.items[:items_read]
+        keys = {
+            dependency.path: self._key_of(dependency.path)
+            for dependency in self._dependencies
+            if dependency.measure in (Measure.UNCHANGED, Measure.UNCHANGED_ITEMS)
+        }
+        return LoopRecord(self._outputs, self._output_bytes, self._states, self._dependencies, keys)
+
+    def _resume(self, last: LoopRecord) -> int:
+        """Takes over the iterations that can be skipped, and returns the first that must run."""
+        first_broken, self.broken = last.dependencies.first_broken(
+            lambda dependency: self._current_amount(dependency, last), len(last.outputs)
+        )
+        start = max((index for index in last.states if index <= first_broken), default=0)
+        if start == 0:
+            return 0
+
+        for (name, attribute), value in last.states[start].values.items():
+            self._namespaces[name][attribute] = value
+        self._states = {
+            index: state
+            for index, state in last.states.items()
+            if index <= start and _is_state_kept(index, len(self.items))
+        }
+        self._dependencies = last.dependencies.before(start)
+        self._outputs = last.outputs[:start]
+        self._output_bytes = last.output_bytes - _bytes_in(last.outputs[start:])
+        self._output += self._outputs
         return start
 
-    def _save(self, at: int) -> None:
-        # In the namespaces' own order, which shows when a template prints one.
+    def _save_state(self, index: int) -> None:
+        """Saves the state before an iteration, if it is plain data and not too large."""
+        # This keeps the namespaces' own order, which shows when a template prints one.
         values = {
             (name, attribute): value
-            for name, attributes in self._spaces.items()
+            for name, attributes in self._namespaces.items()
             for attribute, value in attributes.items()
-            if attribute in self._loop.written
+            if attribute in self._info.assigned_attributes
         }
         defined = [value for value in values.values() if type(value) is not Undefined]
-        if (size := size_if_plain(defined, _STATE_BYTES)) is not None:
-            copies = {place: _detached(value) for place, value in values.items()}
-            self._states[at] = State(copies, size + _PER_KEY)
+        size = size_if_plain(defined, _MAX_STATE_BYTES)
+        if size is not None:
+            copies = {path: _detached(value) for path, value in values.items()}
+            self._states[index] = SavedState(copies, size + _BYTES_PER_OBJECT)
 
-    def _supply(self, need: Need, last: Trace) -> float:
-        kind, place = need
-        if kind == "whole":
-            return float(self._key(place) == last.keys[place])
-        value = self._value(place)
-        if kind in ("at least", "at most"):
-            return -math.inf if type(value) is not int else value if kind == "at least" else -value
-        if type(value) is not list and place != ITEMS:
-            return -math.inf
-        if kind == "prefix":
-            old = last.keys[place].keys
-            return shared_length(
-                old, self._keys.of(value[: len(old)] if 2 * len(old) < len(value) else value).keys
-            )
-        if kind == "dicts":
+    def _current_amount(self, dependency: Dependency, last: LoopRecord) -> float:
+        """Takes the dependency's measure of its variable, as that is in this render."""
+        measure, path = dependency
+        if measure is Measure.UNCHANGED:
+            return float(self._key_of(path) == last.keys[path])
+
+        value = self._initial_value(path)
+        if measure in (Measure.VALUE, Measure.NEGATED_VALUE):
+            if type(value) is not int:
+                return _BROKEN
+            return value if measure is Measure.VALUE else -value
+
+        if type(value) is not list and path != ITEMS:
+            return _BROKEN
+        if measure is Measure.UNCHANGED_ITEMS:
+            old_keys = last.keys[path].item_keys
+            if 2 * len(old_keys) < len(value):  # Spare making keys for all the rest.
+                value = value[: len(old_keys)]
+            return shared_length(old_keys, self._keys.of_sequence(value).item_keys)
+        if measure is Measure.ALL_DICTS:
             return float(are_dicts(value))
-        return len(value) if kind == "length at least" else -len(value)
+        return len(value) if measure is Measure.LENGTH else -len(value)
 
-    def _value(self, place: Place) -> Any:
-        name, attribute = place
+    def _initial_value(self, path: VariablePath) -> Any:
+        """Returns what the path held as the loop began."""
+        name, attribute = path
         if not attribute:
-            return self._inputs[name]
-        return self._at_first[name].get(attribute, _ABSENT) if name in self._at_first else object()
+            return self._variables[name]
+        if name not in self._initial_namespaces:
+            return object()  # It was a namespace in the last render. This equals nothing.
+        return self._initial_namespaces[name].get(attribute, _UNDEFINED)
 
-    def _key(self, place: Place) -> Any:
-        name, attribute = place
-        if attribute and name in self._at_first and attribute not in self._at_first[name]:
+    def _key_of(self, path: VariablePath) -> object:
+        """Returns a key for what the path held as the loop began."""
+        name, attribute = path
+        namespace = self._initial_namespaces.get(name)
+        if namespace is not None and not attribute:
+            return self._keys.of_sequence((namespace,))._replace(kind=Namespace)
+        if namespace is not None and attribute not in namespace:
             return "absent"
-        if not attribute and name in self._at_first:
-            return self._keys.of(("namespace", self._at_first[name]))._replace(kind=Namespace)
-        value = self._value(place)
-        # A range can be written out, which shows more than its items.
-        return repr(value) if type(value) is range and place != ITEMS else self._keys.of(value)
+        value = self._initial_value(path)
+        if type(value) is range and path != ITEMS:
+            return repr(value)  # A template can print a range, which shows more than its items.
+        return self._keys.of(value)
 
 
-def _detached(value: Any) -> Any:
+def are_dicts(items: Sequence[object]) -> bool:
+    return set(map(type, items)) <= {dict}
+
+
+def _detached(value: object) -> object:
     """Returns a value that shares nothing with the caller's tools, which may change later."""
     if type(value) is Undefined:  # It refers to the object that lacked an attribute.
-        return _ABSENT
+        return _UNDEFINED
     if type(value) in (dict, list, tuple):
-        return marshal.loads(spelled(value))
+        return deep_copy(value)
     return value
-
-
-def are_dicts(items: Sequence[Any]) -> bool:
-    return set(map(type, items)) <= {dict}
 
 
 def _bytes_in(outputs: list[str]) -> int:
     return sum(output.__sizeof__() + 8 for output in outputs)
 
 
-def _keeps_state(at: int, total: int) -> bool:
-    """For each of the last eight iterations, and then for four in each doubling of the distance."""
-    return not at % (1 << max((total - at).bit_length() - 3, 0))
+def _is_state_kept(index: int, length: int) -> bool:
+    """Tells whether to keep the state before this iteration, in a loop of `length` iterations.
+
+    Most changes are near the end. So states are kept for each of the last eight iterations, and
+    then ever more thinly: four for each doubling of the distance from the end.
+
+    >>> [index for index in range(1, 65) if _is_state_kept(index, 64)]
+    [8, 16, 24, 32, 36, 40, 44, 48, 50, 52, 54, 56, 57, 58, 59, 60, 61, 62, 63, 64]
+    """
+    distance = length - index
+    spacing = 1 << max(distance.bit_length() - 3, 0)
+    return index % spacing == 0

@@ -1,163 +1,182 @@
-"""`apply_chat_template`, with only the new messages prepared and only the new iterations run."""
+"""Does `apply_chat_template`, with only the new messages prepared and the new iterations run."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from tokseam._base.thresholds import MIN_MESSAGES_TO_RESUME
 from tokseam._cache.budget import Cache
 from tokseam._counters import Counters
-from tokseam._monitor.verify import is_due, report_mismatch
-from tokseam._render.allocator import expect_growth
+from tokseam._hooks.transformers import PretrainedTokenizer
+from tokseam._monitor.verify import Verifier
 from tokseam._render.conversations import Conversations, Turn
 from tokseam._render.intercept import (
-    Apply,
+    ApplyChatTemplate,
     Interceptor,
-    NotIntercepted,
+    NotRendered,
     interceptor_of,
-    prepares_messages_apart,
+    prepares_each_message_alone,
 )
-from tokseam._render.values import size_if_plain, spellings_of
+from tokseam._render.values import message_keys, size_if_plain
 
-SHORTEST = 12  # Messages. Fewer would not repay compiling the template again.
-_VARIABLE_BYTES = 2**26  # Tools, documents and the like. The limit also ends a walk in a circle.
+# The limit on tools, documents and other variables. It also ends the walk through circular data.
+_MAX_VARIABLE_BYTES = 2**26
+
+
+class ChatCall(NamedTuple):
+    """One call to `apply_chat_template`."""
+
+    tokenizer: PretrainedTokenizer
+    stock: ApplyChatTemplate  # This must be transformers' own code, with no one's patch on it.
+    messages: Any
+    options: dict[str, Any]
+
+    def run_stock(self) -> Any:
+        return self.stock(self.messages, **self.options)
 
 
 class Renderer:
-    """Remembers renders in one cache. It is safe under threads."""
+    """Remembers renders in a cache, and resumes them. It is safe under threads."""
 
     def __init__(self, cache: Cache) -> None:
+        self.reuses = True
         self._conversations = Conversations(cache)
-        self._reuses = True
 
-    def apply(
-        self,
-        tokenizer: Any,
-        stock: Apply,
-        messages: Any,
-        options: dict[str, Any],
-        verify: float,
-        counters: Counters,
-    ) -> Any:
-        """What `stock(messages, **options)` gives or raises. It must be transformers' own code."""
-        if not self._reuses or not _is_worth_resuming(messages, options):
-            return stock(messages, **options)
-        with suppress(NotIntercepted):
-            interceptor = _interceptor_for(tokenizer, options)
-            if is_due(verify):
-                return self._verified(interceptor, tokenizer, stock, messages, options, counters)
-            return self._intercepted(interceptor, tokenizer, stock, messages, options)
+    @classmethod
+    def of(cls, cache: Cache) -> "Renderer":
+        """Returns the cache's one renderer, which everything that uses that cache shares."""
+        return cache.singleton(cls)
+
+    def apply(self, call: ChatCall, verifier: Verifier, counters: Counters) -> Any:
+        """Returns, or raises, what transformers does for the call."""
+        if not self.reuses or not _is_worth_resuming(call):
+            return call.run_stock()
+        with suppress(NotRendered):
+            interceptor = _interceptor_for(call)
+            if verifier.is_due():
+                return self._verified(call, interceptor, verifier)
+            return self._intercepted(call, interceptor)
         # Nothing of the caller's has been changed or used up, so transformers can start afresh.
-        result = stock(messages, **options)
+        result = call.run_stock()
         counters.fallbacks += 1  # Only now, as a template that raises by itself is no fallback.
         return result
 
     def clear(self) -> None:
         self._conversations.clear()
 
-    def _verified(
-        self,
-        interceptor: Interceptor,
-        tokenizer: Any,
-        stock: Apply,
-        messages: list[Any],
-        options: dict[str, Any],
-        counters: Counters,
-    ) -> Any:
-        """Returns transformers' result, and stops all reuse if our text differs from its text."""
-        as_text = {k: v for k, v in options.items() if k != "sanitize_control_tokens"}
-        as_text["tokenize"] = False
+    def stop_reuse(self) -> None:
+        """Leaves every later render to transformers, since `verify` has found a wrong text."""
+        self.reuses = False
+        self.clear()
+
+    def _verified(self, call: ChatCall, interceptor: Interceptor, verifier: Verifier) -> Any:
+        """Returns transformers' result, and checks our text against its text."""
+        options = call.options | {"tokenize": False}
+        options.pop("sanitize_control_tokens", None)  # transformers allows it only for ids.
+        call_for_text = call._replace(options=options)
         try:
-            ours = self._intercepted(interceptor, tokenizer, stock, messages, as_text)
-        except NotIntercepted:
+            ours = self._intercepted(call_for_text, interceptor)
+        except NotRendered:
             raise
         except Exception:  # To raise where transformers does not is a mismatch too.
             ours = None
-        result = stock(messages, **options)
-        right = result if options == as_text else stock(messages, **as_text)
-        # A template that writes the time may differ from itself.
-        if ours != right == stock(messages, **as_text):
-            self._reuses = False
-            report_mismatch(counters, f"The text of a conversation of {len(messages):,} messages")
+        result = call.run_stock()
+        expected = result if options == call.options else call_for_text.run_stock()
+        # A template that writes the time may differ from itself, which is no fault of ours.
+        if ours == expected or call_for_text.run_stock() == expected:
+            subject = f"The text of a conversation of {len(call.messages):,} messages"
+            verifier.check(ours, expected, self, subject)
         return result
 
-    def _intercepted(
-        self,
-        interceptor: Interceptor,
-        tokenizer: Any,
-        stock: Apply,
-        messages: list[Any],
-        options: dict[str, Any],
-    ) -> Any:
-        """Messages are compared as given where they can be, and else once they are prepared."""
-        sent, render = messages, partial(self._compare_and_render, interceptor)
-        if _leaves_messages_alone(tokenizer, options):
-            with suppress(ValueError):
-                scope = interceptor.source, "given"
+    def _intercepted(self, call: ChatCall, interceptor: Interceptor) -> Any:
+        """Has transformers make the call, with our render in the place of the template's own.
+
+        Preparing a message takes transformers longer than a resumed render does. So where we can,
+        we compare the messages as the caller gave them, and pass on only the new ones. Otherwise
+        transformers gets them all, and we compare what it has made of them.
+        """
+        messages = call.messages
+        render = partial(self._compare_and_render, interceptor)
+        if _is_each_message_prepared_alone(call):
+            with suppress(ValueError):  # They are not plain dicts, but may be once prepared.
+                scope = interceptor.source, "as given"
                 turn = self._conversations.find(scope, messages)
-                sent = turn.new if turn else messages
+                messages = turn.new_messages if turn else messages
                 render = partial(self._render, interceptor, scope, turn)
-        return interceptor.apply(stock, sent, options, render)
+        return interceptor.apply(call.stock, messages, call.options, render)
 
     def _compare_and_render(self, interceptor: Interceptor, variables: dict[str, Any]) -> str:
-        scope, turn = (interceptor.source, "prepared"), None
+        """Renders variables that hold all the messages, as transformers has prepared them."""
+        scope, turn = (interceptor.source, "as prepared"), None
         with suppress(ValueError):
             turn = self._conversations.find(scope, list(variables["messages"]))
-        new = {"messages": turn.new} if turn else {}
-        return self._render(interceptor, scope, turn, variables | new)
+        if turn is not None:
+            variables = variables | {"messages": turn.new_messages}
+        return self._render(interceptor, scope, turn, variables)
 
     def _render(
-        self, interceptor: Interceptor, scope: Any, turn: Turn | None, variables: dict[str, Any]
+        self,
+        interceptor: Interceptor,
+        scope: Hashable,
+        turn: Turn | None,
+        variables: dict[str, Any],
     ) -> str:
-        """With a `turn`, the variables hold only its new messages."""
-        others = {**variables, "messages": None}
-        if size_if_plain(others, _VARIABLE_BYTES) is None:
-            raise NotIntercepted
-        if turn and len(variables["messages"]) != len(turn.new):
-            raise NotIntercepted
+        """Runs the template. With a `turn`, the variables hold only its new messages."""
+        if size_if_plain(variables | {"messages": None}, _MAX_VARIABLE_BYTES) is None:
+            raise NotRendered
+        if turn is not None and len(variables["messages"]) != len(turn.new_messages):
+            raise NotRendered
         try:
             if turn is None:
-                # This raises for an iterator or another object that a render could use up.
-                spellings_of(variables["messages"])
-                return interceptor.program.render(variables)
+                # This raises for an iterator, or another object that a render could use up.
+                message_keys(variables["messages"])
+                return interceptor.template.render(variables)
             known = turn.known
             prepared = [*known.prepared, *variables["messages"]]
-            variables = {**others, "messages": prepared}
-            text, run = interceptor.program.resume(variables, known.keys, known.traces)
+            text, hooks = interceptor.template.resume(
+                variables | {"messages": prepared}, known.identities, known.loops
+            )
         except Exception as error:  # Whatever it was, any error must be transformers' own.
-            raise NotIntercepted from error
-        known = known._replace(prepared=prepared, traces=run.traces)
-        self._conversations.keep(scope, turn.name, known)
-        expect_growth(text.__sizeof__())
+            raise NotRendered from error
+        conversation = known._replace(prepared=prepared, loops=hooks.records)
+        self._conversations.keep(scope, turn.conversation_id, conversation)
         return text
 
 
-def _is_worth_resuming(messages: Any, options: dict[str, Any]) -> bool:
+def _is_worth_resuming(call: ChatCall) -> bool:
     """Tells whether the call renders one conversation, long enough to gain, with no mask."""
-    if type(messages) is not list or len(messages) < SHORTEST:
+    messages = call.messages
+    if type(messages) is not list or len(messages) < MIN_MESSAGES_TO_RESUME:
         return False
     is_batch = isinstance(messages[0], list | tuple) or hasattr(messages[0], "messages")
-    return not is_batch and not options.get("return_assistant_tokens_mask")
+    return not is_batch and not call.options.get("return_assistant_tokens_mask")
 
 
-def _interceptor_for(tokenizer: Any, options: dict[str, Any]) -> Interceptor:
-    """Raises `NotIntercepted` if the template or the options rule out a render of ours."""
+def _interceptor_for(call: ChatCall) -> Interceptor:
+    """Raises `NotRendered` if the template or the options rule out a render of ours."""
+    options = call.options
     # transformers reads these before the template runs, and an iterator cannot be read twice.
     has_iterator = any(isinstance(options.get(name), Iterator) for name in ("tools", "documents"))
-    if has_iterator or "range" in options:
-        raise NotIntercepted
+    if has_iterator or "range" in options:  # The rewriting takes `range` for Jinja's own.
+        raise NotRendered
     with suppress(Exception):  # transformers will raise it again, in its own order.
-        source = tokenizer.get_chat_template(options.get("chat_template"), options.get("tools"))
+        source = call.tokenizer.get_chat_template(
+            options.get("chat_template"), options.get("tools")
+        )
         interceptor = interceptor_of(source) if type(source) is str else None
-        if interceptor and not interceptor.program.obstacle:
+        if interceptor is not None and not interceptor.template.sandbox.obstacle:
             return interceptor
-    raise NotIntercepted
+    raise NotRendered
 
 
-def _leaves_messages_alone(tokenizer: Any, options: dict[str, Any]) -> bool:
-    """Whether what the template sees of a message depends on that message alone."""
+def _is_each_message_prepared_alone(call: ChatCall) -> bool:
+    """Tells whether what the template sees of a message depends on that message alone."""
+    options = call.options
     sanitizes = options.get("sanitize_control_tokens")
     if sanitizes is None:
-        is_default = getattr(tokenizer, "sanitize_control_tokens", False)
+        is_default = getattr(call.tokenizer, "sanitize_control_tokens", False)
         sanitizes = is_default and options.get("tokenize", True)
-    return not (sanitizes or options.get("continue_final_message")) and prepares_messages_apart()
+    if sanitizes or options.get("continue_final_message"):
+        return False
+    return prepares_each_message_alone()

@@ -1,164 +1,238 @@
-"""The hooks that a rewritten template calls. Each returns what the plain expression gives.
+"""The hooks that a rewritten template calls. `rewrite` shows where each call goes.
 
-Most take a name, an attribute or "", the name's value, and the value of the two together.
+Each hook returns just what the expression that it replaces would give, and on the way records what
+the running iteration depends on. Outside a resumed loop, as in a macro that is called before one,
+a hook records nothing.
+
+The hooks for reads of a variable begin with the same three arguments. For `ns.last` they are:
+
+- `path`: the names in the expression, `("ns", "last")`.
+- `variable`: the value of `ns`. It shows whether the name still means the outer variable.
+- `value`: the value of `ns.last`.
+
+For a plain `messages`, the path is `("messages", "")`, and the other two are the same list.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from jinja2 import Environment
 from jinja2.runtime import LoopContext
 from jinja2.sandbox import MAX_RANGE, safe_range
 
-from tokseam._render.compared import Compared
-from tokseam._render.dependencies import Need, Place
-from tokseam._render.keys import SEQUENCES, Keys
-from tokseam._render.loops import ITEMS, Pass, Trace, are_dicts
-from tokseam._render.rewrite import Loop
+from tokseam._render.dependencies import (
+    ITEMS,
+    SEQUENCES,
+    Dependency,
+    Measure,
+    TrackedInt,
+    ValueKeys,
+    VariablePath,
+)
+from tokseam._render.loops import LoopExecution, LoopInfo, LoopRecord, are_dicts
 
 
-class PlainRun:
-    """A render of a template that has exits, and no other hooks."""
+class ExitHooks:
+    """The state of one render of a template that has the early exits of `exits`, and no more."""
 
     def __init__(self) -> None:
-        self.chunks: list[str] = []
-        self._verdicts: dict[int, tuple[Any, bool]] = {}  # It holds the list, so its id lasts.
+        self.output: list[str] = []
+        # By `id`. Each entry holds the list too, so that no other object can get its id.
+        self._are_dicts: dict[int, tuple[object, bool]] = {}
 
-    def may_stop(self, items: Any, only_dicts: bool) -> bool:
+    def may_stop(self, items: Any, needs_dicts: bool) -> bool:
+        """Tells whether a loop over these items may end early.
+
+        It may not if they are lazy, since consuming the rest could raise, or be seen later.
+        """
         if type(items) not in SEQUENCES:
             return False
-        if only_dicts and id(items) not in self._verdicts:
-            self._verdicts[id(items)] = items, are_dicts(items)
-        return not only_dicts or self._verdicts[id(items)][1]
+        if not needs_dicts:
+            return True
+        if id(items) not in self._are_dicts:
+            self._are_dicts[id(items)] = items, are_dicts(items)
+        return self._are_dicts[id(items)][1]
 
 
-class Run(PlainRun):
-    """A render that resumes each top-level loop from its `last` trace, and leaves new `traces`."""
+class ResumingHooks(ExitHooks):
+    """The state of one render that resumes each top-level loop, and records it for the next.
+
+    Loops go by their number, which is their index in `loops`.
+    """
 
     def __init__(
-        self, environment: Environment, loops: list[Loop], keys: Keys, last: dict[int, Trace]
+        self,
+        environment: Environment,
+        loops: list[LoopInfo],
+        keys: ValueKeys,
+        last_records: dict[int, LoopRecord],
     ) -> None:
         super().__init__()
-        self.traces: dict[int, Trace] = {}
-        self.iterations = Counter[int]()  # How many each loop has run,
-        self.unmet: dict[int, Need | None] = {}  # and why it has not run fewer.
-        self._environment, self._loops, self._keys, self._last = environment, loops, keys, last
-        self._number, self._inputs = 0, dict[str, Any]()
-        self._pass: Pass | None = None
+        self.records: dict[int, LoopRecord] = {}
+        # How many iterations each loop has run, and why it has not run fewer.
+        self.iteration_counts = Counter[int]()
+        self.broken: dict[int, Dependency | None] = {}
+        self._environment = environment
+        self._loops = loops
+        self._keys = keys
+        self._last_records = last_records
+        # These describe the top-level loop that is running.
+        self._number = 0
+        self._variables: dict[str, Any] = {}
+        self._loop: LoopExecution | None = None
+        self._lazy_loop: LoopContext | None = None  # This takes its place if the items may be lazy.
 
-    # The top-level loop
+    # The top-level loop itself
 
-    def enter(self, number: int, values: list[Any]) -> None:
+    def enter_loop(self, number: int, values: list[Any]) -> None:
+        """Is called just before a loop, with the value of each variable that it may read."""
         self._number = number
-        self._inputs = dict(zip(self._loops[number].names, values, strict=True))
+        self._variables = dict(zip(self._loops[number].names, values, strict=True))
 
-    def items(self, items: Any) -> Iterator[Any]:
+    def loop_items(self, items: Any) -> Iterator[Any]:
+        """Yields the items whose iterations have to run."""
+        remaining: Iterable[Any]
         if type(items) in SEQUENCES:
-            loop = self._loops[self._number]
-            self._pass = Pass(loop, self._inputs, items, self._keys, self.chunks)
-            items = self._pass.iterate(self._last.get(self._number))
-        else:  # It may be lazy, so it is left to Jinja's own `loop`.
-            items = self._context = LoopContext(items, self._environment.undefined)
-            items = (item for item, _ in items)
-        for item in items:
-            self.iterations[self._number] += 1
+            info = self._loops[self._number]
+            self._loop = LoopExecution(info, self._variables, items, self._keys, self.output)
+            remaining = self._loop.iterate(self._last_records.get(self._number))
+        else:
+            self._lazy_loop = LoopContext(items, self._environment.undefined)
+            remaining = (item for item, _ in self._lazy_loop)
+        for item in remaining:
+            self.iteration_counts[self._number] += 1
             yield item
 
-    def leave(self) -> None:
-        if self._pass:
-            self.unmet[self._number] = self._pass.unmet
-            self.traces[self._number], self._pass = self._pass.trace(), None
+    def leave_loop(self) -> None:
+        if self._loop is not None:
+            self.broken[self._number] = self._loop.broken
+            self.records[self._number] = self._loop.record()
+            self._loop = None
 
-    def position(self, name: str) -> Any:
-        """`loop.index0`, `loop.last` and the like."""
-        if not self._pass:
-            return getattr(self._context, name)
-        items, at = self._pass.items, self._pass.index
-        if name in ("index0", "index", "first"):
-            return at == 0 if name == "first" else at + (name == "index")
-        if name == "previtem":
-            return items[at - 1] if at else self._environment.undefined()
-        if name == "nextitem":
-            return self._item(ITEMS, items, at + 1)
-        length = Compared(self._pass, ITEMS, len(items), is_length=True)
+    def loop_attribute(self, name: str) -> Any:
+        """Replaces `loop.index0`, `loop.last` and the like.
+
+        Jinja's own `loop` would count only the iterations that run, and not the skipped ones.
+        """
+        loop = self._loop
+        if loop is None:
+            return getattr(self._lazy_loop, name)
+        items, index = loop.items, loop.index
+        match name:
+            case "index0":
+                return index
+            case "index":
+                return index + 1
+            case "first":
+                return index == 0
+            case "previtem":
+                return items[index - 1] if index else self._environment.undefined()
+            case "nextitem":
+                return self._read_item(loop, ITEMS, items, index + 1)
+        length = TrackedInt(loop.require, ITEMS, len(items), is_length=True)
         if name == "last":
-            return length <= at + 1
-        return length.exactly() - {"length": 0, "revindex": at, "revindex0": at + 1}[name]
+            return length <= index + 1
+        return length.exactly() - {"length": 0, "revindex": index, "revindex0": index + 1}[name]
 
-    # Reads of its inputs
+    # Reads of a variable from outside the loop
 
-    def whole(self, name: str, attribute: str, owner: Any, value: Any) -> Any:
-        if self._pass and (place := self._pass.place_of(name, attribute, owner)):
-            self._pass.need("whole", place)
+    def read(self, path: VariablePath, variable: Any, value: Any) -> Any:
+        """Replaces any read that has no narrower hook. The value must then stay the same."""
+        if self._loop is not None and self._loop.needs_dependency(path, variable):
+            self._loop.require(Measure.UNCHANGED, path, 1)
         return value
 
-    def compared(self, name: str, attribute: str, owner: Any, value: Any) -> Any:
-        if self._pass and type(value) is int:
-            place = self._pass.place_of(name, attribute, owner)
-            return Compared(self._pass, place, value, is_length=False) if place else value
-        return self.whole(name, attribute, owner, value)
+    def compare(self, path: VariablePath, variable: Any, value: Any) -> Any:
+        """Replaces a read on one side of a comparison."""
+        if self._loop is None or type(value) is not int:
+            return self.read(path, variable, value)
+        if self._loop.needs_dependency(path, variable):
+            return TrackedInt(self._loop.require, path, value, is_length=False)
+        return value
 
-    def compared_length(self, name: str, attribute: str, owner: Any, value: Any) -> Any:
-        place = self._list_at(name, attribute, owner, value)
-        if self._pass and place:
-            return Compared(self._pass, place, len(value), is_length=True)
-        return len(value)
+    def compare_length(self, path: VariablePath, variable: Any, value: Any) -> TrackedInt | int:
+        """Replaces `value|length` on one side of a comparison."""
+        loop = self._loop_if_list(path, variable, value)
+        if loop is None:
+            return len(value)
+        return TrackedInt(loop.require, path, len(value), is_length=True)
 
-    def length(self, name: str, attribute: str, owner: Any, value: Any) -> Any:
-        length = self.compared_length(name, attribute, owner, value)
-        return length.exactly() if isinstance(length, Compared) else length
+    def length(self, path: VariablePath, variable: Any, value: Any) -> int:
+        """Replaces `value|length` anywhere else."""
+        length = self.compare_length(path, variable, value)
+        return length.exactly() if isinstance(length, TrackedInt) else length
 
-    def item(self, name: str, attribute: str, owner: Any, value: Any, index: Any) -> Any:
-        if type(index) is not int or index < 0:
-            self.whole(name, attribute, owner, value)
-        elif place := self._list_at(name, attribute, owner, value):
-            return self._item(place, value, index)
-        return self._environment.getitem(value, index)
+    def item(self, path: VariablePath, variable: Any, value: Any, index: Any) -> Any:
+        """Replaces `value[index]`."""
+        loop = self._loop_if_list(path, variable, value, index)
+        if loop is None:
+            return self._environment.getitem(value, index)
+        return self._read_item(loop, path, value, index)
 
-    def scan(self, name: str, attribute: str, owner: Any, value: Any, *start: Any) -> Any:
-        """`value[start:]`, or the value itself, for an inner loop that may stop early."""
+    def scan(self, path: VariablePath, variable: Any, value: Any, *start: Any) -> Any:
+        """Replaces `value` or `value[start:]` as the items of an inner loop.
+
+        They are read one by one, so a loop that stops early depends only on those that it reached.
+        """
         first = start[0] if start else 0
-        if type(first) is not int or first < 0:
-            self.whole(name, attribute, owner, value)
-        elif place := self._list_at(name, attribute, owner, value):
-            return (self._item(place, value, at) for at in self._indices(place, value, first))
-        return value[first:] if start else value
+        loop = self._loop_if_list(path, variable, value, first)
+        if loop is None:
+            return value[first:] if start else value
+        indices = _read_indices(loop, path, value, first)
+        return (self._read_item(loop, path, value, index) for index in indices)
 
-    def scan_indices(self, first: Any, name: str, attribute: str, owner: Any, value: Any) -> Any:
-        """`range(first, value|length)`."""
+    def scan_indices(
+        self, path: VariablePath, variable: Any, value: Any, first: Any
+    ) -> Iterable[int]:
+        """Replaces `range(first, value|length)` as the items of an inner loop."""
         indices = safe_range(first, len(value))
-        place = self._list_at(name, attribute, owner, value)
-        if not self._pass or not place:
+        loop = self._loop_if_list(path, variable, value)
+        if loop is None:
             return indices
-        self._pass.need("length at most", place, -(indices.start + MAX_RANGE))  # Or it raises.
-        return self._indices(place, value, indices.start)
+        # With a longer list, the sandbox would refuse to make the range.
+        loop.require(Measure.NEGATED_LENGTH, path, -(indices.start + MAX_RANGE))
+        return _read_indices(loop, path, value, indices.start)
 
-    def may_stop_in(self, name: str, attribute: str, owner: Any, value: Any, dicts: bool) -> bool:
-        """A scan that does not stop has read all the rest, so only one that does has a need."""
-        place, stops = self._list_at(name, attribute, owner, value), self.may_stop(value, dicts)
-        if self._pass and place and stops and dicts:
-            self._pass.need("dicts", place)
+    def may_stop_scan(
+        self, path: VariablePath, variable: Any, value: Any, needs_dicts: bool
+    ) -> bool:
+        """Replaces `may_stop` for a variable. A scan that goes on will read the rest anyway."""
+        loop = self._loop_if_list(path, variable, value)
+        stops = self.may_stop(value, needs_dicts)
+        if loop is not None and stops and needs_dicts:
+            loop.require(Measure.ALL_DICTS, path, 1)
         return stops
 
-    def _list_at(self, name: str, attribute: str, owner: Any, value: Any) -> Place | None:
-        """The input's place, if it is a list. Any other input is needed whole."""
-        if self._pass and type(value) is list:
-            return self._pass.place_of(name, attribute, owner)
-        self.whole(name, attribute, owner, value)
-        return None
+    def _loop_if_list(
+        self, path: VariablePath, variable: Any, value: Any, index: Any = 0
+    ) -> LoopExecution | None:
+        """Returns the running loop, if the caller is to record a dependency on a part of a list.
 
-    def _item(self, place: Place, items: Any, index: int) -> Any:
-        assert self._pass
+        Only a list that is indexed from its start can be tracked item by item. For anything else
+        this records that the whole value must stay the same, and returns None.
+        """
+        if self._loop is None or type(value) is not list or type(index) is not int or index < 0:
+            self.read(path, variable, value)
+            return None
+        return self._loop if self._loop.needs_dependency(path, variable) else None
+
+    def _read_item(
+        self, loop: LoopExecution, path: VariablePath, items: Sequence[Any], index: int
+    ) -> Any:
+        """Returns `items[index]`. The list must stay the same up to there, or still end before."""
         if index < len(items):
-            self._pass.need("prefix", place, index + 1)
+            loop.require(Measure.UNCHANGED_ITEMS, path, index + 1)
         else:
-            self._pass.need("length at most", place, -index)
+            loop.require(Measure.NEGATED_LENGTH, path, -index)
         return self._environment.getitem(items, index)
 
-    def _indices(self, place: Place, items: list[Any], first: int) -> Iterator[int]:
-        assert self._pass
-        for index in range(first, len(items)):
-            self._pass.need("length at least", place, index + 1)
-            yield index
-        self._pass.need("length at most", place, -max(first, len(items)))
+
+def _read_indices(
+    loop: LoopExecution, path: VariablePath, items: list[Any], first: int
+) -> Iterator[int]:
+    """Yields the list's indices from `first` on, and records what each says about its length."""
+    for index in range(first, len(items)):
+        loop.require(Measure.LENGTH, path, index + 1)
+        yield index
+    loop.require(Measure.NEGATED_LENGTH, path, -max(first, len(items)))

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, Protocol
 from jinja2 import Template, nodes
 from jinja2.runtime import LoopContext
 
-from tokseam._render.syntax import stored_in
+from tokseam._render.syntax import assigned_names
 
 _STATEMENTS = (
     *(nodes.Output, nodes.If, nodes.For, nodes.Break, nodes.Continue, nodes.Macro, nodes.With),
@@ -47,7 +47,7 @@ class UnsupportedConstruct(Exception):
 class Hooks(Protocol):
     """The object whose methods a rewritten template calls during one render."""
 
-    chunks: list[str]  # The output so far.
+    output: list[str]  # The output so far.
 
 
 class Sandbox:
@@ -61,10 +61,12 @@ class Sandbox:
     def __init__(self, source: str, stock: Template) -> None:
         self._source = source
         self._current = threading.local()
-        self.environment: Any = stock.environment.overlay()
-        self.environment.current = self._current  # Rewritten templates find their hooks here.
+        self.environment = stock.environment.overlay()
+        self.environment.extend(current=self._current)  # Rewritten templates find their hooks here.
         _restrict_filters_and_tests(self.environment)
         _restrict_attributes(self.environment)
+        # Why the template must be left to transformers, if it must. A run can find a reason too.
+        self.obstacle = self._unsupported_syntax()
 
     def parse(self) -> nodes.Template:
         """Returns a new syntax tree, which the caller may rewrite."""
@@ -97,17 +99,20 @@ class Sandbox:
     def run(self, template: Template, hooks: Hooks, variables: Mapping[str, Any]) -> str:
         """Renders a template from `compile`. Its hooks can see the output as it grows."""
         # A signal handler may start a render in the middle of another.
-        outer = getattr(self._current, "run", None)
-        self._current.run = hooks
+        outer = getattr(self._current, "hooks", None)
+        self._current.hooks = hooks
         try:
-            append = hooks.chunks.append
-            for chunk in template.generate(variables):
-                append(chunk)
-            return "".join(hooks.chunks)
+            append = hooks.output.append
+            for text in template.generate(variables):
+                append(text)
+            return "".join(hooks.output)
+        except UnsupportedConstruct as error:
+            self.obstacle = str(error)
+            raise
         finally:
-            self._current.run = outer
+            self._current.hooks = outer
 
-    def unsupported_syntax(self) -> str:
+    def _unsupported_syntax(self) -> str:
         """Says what the template's syntax holds that is not known to be safe, if anything."""
         tree = self.parse()
         for statement in tree.find_all(nodes.Stmt):
@@ -115,7 +120,7 @@ class Sandbox:
                 return f"line {statement.lineno} has a statement that is not analysed"
             if _assigns_name_and_attribute(statement):
                 return f"line {statement.lineno} assigns to a name and an attribute at once"
-        if {"loop", "range"} & stored_in(tree):
+        if {"loop", "range"} & assigned_names(tree):
             return "it assigns to `loop` or `range`"
         unknown_names = {"self", *self.environment.globals} - set(_FUNCTIONS.split())
         for name in tree.find_all(nodes.Name):

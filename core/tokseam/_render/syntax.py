@@ -1,25 +1,32 @@
-"""Small pieces of Jinja's syntax tree."""
+"""Answers small questions about Jinja's syntax tree, and builds the calls to hooks."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeGuard
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeGuard
 
 from jinja2 import nodes
 
-_RUN = "current.run."
-_COUNTS = ("index", "index0", "revindex", "revindex0", "length")
-_POSITIONS = (*_COUNTS, "first", "last", "previtem", "nextitem")
+# `Sandbox.run` puts the hooks of the running render at this attribute of the environment.
+_HOOKS = "current.hooks."
+# The attributes of `loop` that follow from the items and the position among them alone.
+_POSITION_ATTRIBUTES = (
+    *("index", "index0", "revindex", "revindex0", "length"),
+    *("first", "last", "previtem", "nextitem"),
+)
 
 
-def hook(name: str, *arguments: Any) -> nodes.Call:
-    """A call to a method of the current run. It goes by the environment, which has no name in a
-    template, and not by a filter, which `map` could call with any string.
+def call_hook(hook: Callable[..., object], *arguments: object) -> nodes.Call:
+    """Returns a call to a method of the running render's hooks. Plain arguments become constants.
+
+    The call goes through the environment, for which a template has no name. A filter would not
+    do, as `map` can call any filter by a string.
     """
-    given = [a if isinstance(a, nodes.Node) else nodes.Const(a) for a in arguments]
-    return nodes.Call(nodes.EnvironmentAttribute(_RUN + name), given, [], None, None)
+    given = [each if isinstance(each, nodes.Node) else nodes.Const(each) for each in arguments]
+    return nodes.Call(nodes.EnvironmentAttribute(_HOOKS + hook.__name__), given, [], None, None)
 
 
-def is_hook(node: nodes.Call, name: str) -> bool:
-    return isinstance(node.node, nodes.EnvironmentAttribute) and node.node.name == _RUN + name
+def is_call_to(node: nodes.Call, hook: Callable[..., object]) -> bool:
+    callee = node.node
+    return isinstance(callee, nodes.EnvironmentAttribute) and callee.name == _HOOKS + hook.__name__
 
 
 def is_name(node: nodes.Node | None, name: str) -> bool:
@@ -35,30 +42,30 @@ def is_slice(node: nodes.Node) -> TypeGuard[nodes.Getitem]:
 
 
 def range_arguments(node: nodes.Node) -> list[nodes.Expr]:
-    """The arguments, if this is a simple call to `range`."""
-    if isinstance(node, nodes.Call) and is_name(node.node, "range") and _is_simple(node):
+    """Returns the arguments if the node is a simple call to `range`, and otherwise none."""
+    if isinstance(node, nodes.Call) and is_name(node.node, "range") and _is_positional(node):
         return node.args
     return []
 
 
-def measured(node: nodes.Node) -> nodes.Expr | None:
-    """The `x` of `x|length`."""
-    if isinstance(node, nodes.Filter) and node.name in ("length", "count"):
-        return node.node if not node.args and _is_simple(node) else None
-    return None
+def operand_of_length(node: nodes.Node) -> nodes.Expr | None:
+    """Returns the `x` of `x|length`, or None for any other node."""
+    if not isinstance(node, nodes.Filter) or node.name not in ("length", "count"):
+        return None
+    return node.node if not node.args and _is_positional(node) else None
 
 
-def stored_in(node: nodes.Node) -> set[str]:
-    """The names that are given a value anywhere inside."""
+def assigned_names(node: nodes.Node) -> set[str]:
+    """Returns the names that are given a value anywhere inside the node, those of macros too."""
     names = {name.name for name in node.find_all(nodes.Name) if name.ctx != "load"}
     return names | {macro.name for macro in node.find_all(nodes.Macro)}
 
 
-def top_level(body: Iterable[nodes.Node]) -> Iterator[nodes.Node]:
-    """The statements in the template's own scope, whose output goes straight to the result."""
+def top_level_statements(body: Iterable[nodes.Node]) -> Iterator[nodes.Node]:
+    """Yields the statements in the template's own scope, whose output is not captured."""
     for node in body:
         if isinstance(node, nodes.If):
-            yield from top_level([*node.body, *node.elif_, *node.else_])
+            yield from top_level_statements([*node.body, *node.elif_, *node.else_])
         else:
             yield node
 
@@ -69,14 +76,16 @@ def may_outlive_iteration(loop: nodes.For) -> bool:
     That is `loop` itself or a method of it, a macro, or the body of a `call` block.
     """
     inner_scopes = loop.find_all((nodes.Macro, nodes.CallBlock))
-    return any(map(_hands_loop_on, loop.body)) or not all(map(_is_generation, inner_scopes))
+    return any(map(_uses_loop_object, loop.body)) or not all(map(_is_generation, inner_scopes))
 
 
-def _hands_loop_on(node: nodes.Node) -> bool:
+def _uses_loop_object(node: nodes.Node) -> bool:
+    """Tells whether the node uses `loop` for more than to read its position."""
     if isinstance(node, nodes.Getattr) and is_name(node.node, "loop"):
-        return node.attr not in _POSITIONS
-    inner = node.iter_child_nodes(exclude=("body",) if isinstance(node, nodes.For) else None)
-    return is_name(node, "loop") or any(map(_hands_loop_on, inner))
+        return node.attr not in _POSITION_ATTRIBUTES
+    # In the body of an inner loop, `loop` means that one.
+    children = node.iter_child_nodes(exclude=("body",) if isinstance(node, nodes.For) else None)
+    return is_name(node, "loop") or any(map(_uses_loop_object, children))
 
 
 def _is_generation(node: nodes.Node) -> bool:
@@ -87,5 +96,5 @@ def _is_generation(node: nodes.Node) -> bool:
     return isinstance(callee, nodes.ExtensionAttribute) and callee.name == "_generation_support"
 
 
-def _is_simple(call: nodes.Call | nodes.Filter) -> bool:
+def _is_positional(call: nodes.Call | nodes.Filter) -> bool:
     return not (call.kwargs or call.dyn_args or call.dyn_kwargs)

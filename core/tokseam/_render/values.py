@@ -1,75 +1,89 @@
-"""Tells plain data from all else, and compares it as strictly as a template can tell it apart."""
+"""Tells plain data from everything else, and compares it as strictly as a template could.
+
+Python's `==` is too lenient for that. It takes 1, 1.0 and True for equal, and two dicts whose keys
+are in another order, though a template prints each of them differently.
+"""
 
 import marshal
 import math
 from collections.abc import Sequence
-from itertools import chain, compress, count
+from itertools import compress, count
 from operator import ne
 from typing import Any
 
 _SCALARS = frozenset({str, int, bool, type(None)})
+_BYTES_PER_REFERENCE = 16
+# From version 3 on, marshal's output also depends on which objects are shared.
+_MARSHAL_VERSION = 2
 _NO_CONTENT = {"content": None}
 
-Spelling = tuple[bytes, str | None]
+# A message in a form that `==` compares strictly: everything but its text serialized, and the text.
+MessageKey = tuple[bytes, str | None]
 
 
-def size_if_plain(value: Any, limit: float = math.inf) -> int | None:
-    """The value's bytes. None if they pass the limit, or if it is anything but JSON-like data.
+def size_if_plain(value: object, limit: float = math.inf) -> int | None:
+    """Returns the value's size in bytes. It returns None past the limit, or for what is not plain.
 
-    No template that we run can change plain data. NaN is not plain: `in` finds it by identity.
+    Plain data is what JSON can hold, and tuples. NaN is not plain, as `in` finds it by identity.
     """
-    size, waiting = 0, [value]
+    size = 0
+    waiting: list[Any] = [value]
     while waiting:
-        value = waiting.pop()
-        kind = type(value)
+        item = waiting.pop()
+        kind = type(item)
         if kind is dict:
-            waiting += value
-            waiting += value.values()
+            waiting += item
+            waiting += item.values()
         elif kind is list or kind is tuple:
-            waiting += value
-        elif kind not in _SCALARS and (kind is not float or math.isnan(value)):
+            waiting += item
+        elif kind not in _SCALARS and (kind is not float or math.isnan(item)):
             return None
-        size += value.__sizeof__() + 16
+        size += item.__sizeof__() + _BYTES_PER_REFERENCE
         if size > limit:
             return None
     return size
 
 
-def spelled(value: Any) -> bytes:
-    """Bytes that differ for 1, 1.0 and True, and for another order of keys. They are never stored.
+def serialized(value: Any) -> bytes:
+    """Returns bytes that are equal for two plain values only if nothing can tell them apart.
 
-    Raises `ValueError` for most that is not plain. Version 2 ignores which objects are shared.
+    It raises `ValueError` for most things that are not plain. The bytes never leave the process.
     """
-    return marshal.dumps(value, 2)
+    return marshal.dumps(value, _MARSHAL_VERSION)
 
 
-def spellings_of(messages: list[Any]) -> list[Spelling]:
-    """A text as content is most of a message, and is compared as it is, without being copied."""
-    dumps = marshal.dumps
-    return [
-        (dumps(message | _NO_CONTENT, 2), text)
-        if type(message) is dict and type(text := message.get("content")) is str
-        else (dumps(message, 2), None)
-        for message in messages
-    ]
+def deep_copy(value: Any) -> Any:
+    """Copies plain data, several times as fast as `copy.deepcopy`."""
+    return marshal.loads(serialized(value))
 
 
-def outline_of(messages: list[Any]) -> object:
-    """A compact key for a block of messages: equal for two only if their spellings are."""
-    if set(map(type, messages)) != {dict}:
-        return None
-    values = list(chain.from_iterable(map(dict.values, messages)))
-    keys, sizes = list(chain.from_iterable(messages)), list(map(len, messages))
-    others = spelled((keys, sizes, [value for value in values if type(value) is not str]))
-    return others, [value if type(value) is str else None for value in values]
+def message_keys(messages: list[Any]) -> list[MessageKey]:
+    """Returns a key for each message. It raises `ValueError` as `serialized` does.
+
+    Most of a message is its text. That is kept beside the serialized rest, and so is never copied.
+    """
+    dumps = marshal.dumps  # This loop is much of a turn's time, so it calls marshal directly.
+    keys: list[MessageKey] = []
+    for message in messages:
+        text = message.get("content") if type(message) is dict else None
+        if type(text) is str:
+            keys.append((dumps(message | _NO_CONTENT, _MARSHAL_VERSION), text))
+        else:
+            keys.append((dumps(message, _MARSHAL_VERSION), None))
+    return keys
 
 
-def copy_of(spelling: Spelling) -> Any:
-    message, text = marshal.loads(spelling[0]), spelling[1]
+def message_from(key: MessageKey) -> Any:
+    """Returns a private copy of the message that the key was made of."""
+    rest, text = key
+    message = marshal.loads(rest)
     return message if text is None else message | {"content": text}
 
 
-def shared_length(old: Sequence[Any], new: Sequence[Any]) -> int:
-    """How many leading items are equal."""
-    size = min(len(old), len(new))
-    return size if old[:size] == new[:size] else next(compress(count(), map(ne, old, new)))
+def shared_length(old: Sequence[object], new: Sequence[object]) -> int:
+    """Returns how many leading items are equal."""
+    length = min(len(old), len(new))
+    if old[:length] == new[:length]:
+        return length
+    differing_indices = compress(count(), map(ne, old, new))
+    return next(differing_indices)

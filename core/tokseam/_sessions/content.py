@@ -94,8 +94,10 @@ class SessionContent:
         low, high = touched_pieces(self.ends, self.final_count, start, end)
         if low > _MOST_COPIED:
             return self.flat().sharing(self.prefix.pieces + low).replace(encoder, start, end, text)
-        if self.texts and start == self.chars and (added := encoder.appended(self.texts[-1], text)):
-            return self._with_tail(*added, encoder.sizes.least)
+        is_append = bool(self.texts) and start == self.chars
+        appended = self._appended(encoder, text) if is_append else None
+        if appended is not None:
+            return appended
         offset = self._start_of(low)[0]
         old = "".join(self.texts[low:high])
         return self._rewrite(encoder, low, high, old[: start - offset] + text + old[end - offset :])
@@ -157,14 +159,16 @@ class SessionContent:
             _SharedPrefix(self, count, *self._start_of(count)),
         )
 
-    def _with_tail(self, texts: list[str], buffers: list[bytes], least: int) -> "EditResult":
-        """Put these pieces in the place of the last, which they start with."""
-        count, encoded = len(self.texts), sum(map(len, texts))
-        low = count - 1
-        if low and len(texts) > 1 and len(self.texts[-2]) < least:  # Or each word would be a piece.
-            low -= 1
-            texts[0], buffers[0] = self.texts[low] + texts[0], self.buffers[low] + buffers[0]
-        return EditResult(*self.splice(low, count, texts, buffers, low + len(texts) - 1), encoded)
+    def _appended(self, encoder: Encoder, text: str) -> "EditResult | None":
+        """Appends by the engine's fast path, or returns None if that does not apply."""
+        count = len(self.texts)
+        kept = max(count - 2, 0)
+        replaced = encoder.append_to_session(self.texts[kept:], self.buffers[kept:], text)
+        if replaced is None:
+            return None
+        texts, buffers = replaced
+        edited, patch = self.splice(kept, count, texts, buffers, kept + len(texts) - 1)
+        return EditResult(edited, patch, len(self.texts[-1]) + len(text))
 
     def _rewrite(
         self, encoder: Encoder, low: int, high: int, text: str, *, cache_provisional: bool = False
@@ -174,20 +178,22 @@ class SessionContent:
         The caller has kept both neighbours of the cuts at its ends, so it is encoded by itself.
         """
         count, has_prefix = len(self.texts), self.prefix.content is not None
-        builder = encoder.builder(text, first=not (low or has_prefix))
+        builder = encoder.builder(text, starts_text=not (low or has_prefix))
         only_provisional_pieces_change = low == self.final_count == count - 2
         # With the tail's first character, the cut after the other loose piece stands too.
         if only_provisional_pieces_change and text.startswith(self.texts[-2] + self.texts[-1][0]):
-            builder.know(len(self.texts[-2]), self.buffers[-2])
+            builder.begin_next_piece_with(len(self.texts[-2]), self.buffers[-2])
         if high == count:
             builder.finish(cache_provisional=cache_provisional)
         else:
-            builder.close(len(text))
+            builder.divide_until(len(text))
         # Pieces that have only moved need no cache to be found again.
         moved = range(low, high) if low < self.final_count else ()
         own = {(self.texts[i], not (i or has_prefix)): self.buffers[i] for i in moved}
-        found = [own.get((piece.text, piece.first)) if own else None for piece in builder.wanted]
-        rest = [piece for piece, ids in zip(builder.wanted, found, strict=True) if ids is None]
+        found = [
+            own.get((piece.text, piece.starts_text)) if own else None for piece in builder.missing
+        ]
+        rest = [piece for piece, ids in zip(builder.missing, found, strict=True) if ids is None]
         buffers, encoded = encoder.pieces.ids(rest)
         fresh = iter(buffers)
         new = builder.build([next(fresh) if ids is None else ids for ids in found])

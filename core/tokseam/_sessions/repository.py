@@ -30,7 +30,7 @@ class SessionRepository:
 
     def blank(self, split: bool | None) -> SavedSession:
         encoder = self.handle.encoder(split=split)
-        return SavedSession(encoder.fingerprint if encoder.reuses else NO_IDS, split)
+        return SavedSession(encoder.cached.fingerprint if encoder.reuses else NO_IDS, split)
 
     def open(self, name: str | None, *, create: bool, split: bool | None) -> SavedSession:
         """The last save under `name`. Here a `split` of None means as the session was saved."""
@@ -112,7 +112,7 @@ class SessionRepository:
         encoder = self.handle.encoder(split=split)
         if encoder.reuses:
             return old.update(encoder, text, cache_provisional=cache_provisional)
-        encoder.check_stretch(len(text))
+        encoder.check_uncut_length(len(text))
         self.handle.counters.fallbacks += 1
         old, texts = old.flat(), [text] if text else []
         buffers = self.handle.reference.encode(texts, split=encoder.split)
@@ -121,7 +121,7 @@ class SessionRepository:
     def verified(self, edited: EditResult, split: bool | None) -> EditResult:
         """The edit, or the reference's ids in its place if `verify` finds that they differ."""
         encoder = self.handle.encoder(split=split)
-        if not encoder.is_due(edited.content.chars):
+        if not encoder.is_verify_due(edited.content.chars):
             return edited
         text, ids = edited.content.text(), edited.content.ids()
         right = encoder.verified(text, ids)

@@ -2,6 +2,7 @@
 
 import marshal
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from functools import cache, partial
 from importlib.metadata import version
@@ -13,11 +14,9 @@ from langchain_core import messages as lc
 
 from tokseam.extension import (
     EngineLease,
-    TieredCache,
+    ReuseSwitch,
     digest,
     is_disabled,
-    is_due,
-    report_mismatch,
     resolve,
     shared_memo,
     stock_of,
@@ -41,7 +40,8 @@ def _weigh(key: Any, count: bytes) -> int:
 
 # One memo serves every model, since apps copy and rebuild their models freely.
 _counts = shared_memo("counts of messages", _weigh)
-_distrusted: set[Hashable] = set()  # Ways of counting for which `verify` found a wrong sum.
+# For each way of counting, whether it is still trusted: `verify` may have found a wrong sum.
+_switches: defaultdict[str, ReuseSwitch] = defaultdict(ReuseSwitch)
 _fingerprints: "WeakKeyDictionary[Any, str]" = WeakKeyDictionary()  # By tiktoken encoding.
 _COUNT_BYTES = 5
 _MS_PER_MESSAGE, _CHARS_PER_MS = 0.03, 10_000  # About what ChatOpenAI takes to count.
@@ -59,7 +59,7 @@ def count_messages(
     """`method(model, messages, ...)`, for a class's `get_num_tokens_from_messages`."""
     stock: Callable[..., int] = stock_of(method)
     scope = None if is_disabled() else _scope(stock, model)
-    if scope is None or scope in _distrusted:
+    if scope is None or not _switches[scope].reuses:
         return stock(model, messages, *args, **kwargs)
     # This gives the fixed part of the count, and stock's own warnings and errors for the arguments.
     total = fixed = stock(model, [], *args, **kwargs)
@@ -77,7 +77,7 @@ def count_messages(
     if missing:
         # Counts go to a store only where we can name all that decides them.
         is_storable = hooks.owner_of(stock) == hooks.CHAT_OPENAI
-        tiers = TieredCache(_counts, lease.store() if is_storable else None, lease.counters)
+        tiers = lease.tiered_cache(_counts, stored=is_storable)
         stored_key = partial(_stored_key, _salt(lease, model) if tiers.store else b"")
         ms = sum(_MS_PER_MESSAGE + _chars_in(m.content) / _CHARS_PER_MS for k, m in missing if k)
         known, new = tiers.get([key for key, _ in missing if key], stored_key, saves_ms=ms), {}
@@ -93,11 +93,11 @@ def count_messages(
             total += int.from_bytes(count)
         tiers.put(new, stored_key)
     lease.counters.count(reused, 0, started)
-    if is_due(lease.options.verify) and (right := stock(model, given, **kwargs)) != total:
-        _distrusted.add(scope)
-        report_mismatch(lease.counters, f"The count of {len(given):,} messages")
-        return right
-    return total
+    if not lease.verifier.is_due():
+        return total
+    expected = stock(model, given, **kwargs)
+    lease.verifier.check(total, expected, _switches[scope], f"The count of {len(given):,} messages")
+    return expected
 
 
 def _scope(stock: Callable[..., int], model: Any) -> str | None:

@@ -5,6 +5,7 @@ so whatever goes into a request is in its key.
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
@@ -12,12 +13,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tokseam.extension import EngineLease, digest, is_due, report_mismatch, shared_memo
+from tokseam.extension import EngineLease, ReuseSwitch, digest, shared_memo
 from tokseam_langchain import _hooks as hooks
 
 _ANSWER_BYTES = 3000  # Gemini's comes with the response's headers.
 _answers: Any = shared_memo("answers of providers", lambda *_: _ANSWER_BYTES)
-_distrusted: set[str] = set()  # Clients whose provider `verify` found to change its answer.
+# For each SDK, whether it is still trusted: `verify` may have found that an answer changed.
+_switches: defaultdict[str, ReuseSwitch] = defaultdict(ReuseSwitch)
 
 
 def remembering(stock: Callable[..., int], lease: EngineLease) -> Callable[..., int]:
@@ -52,15 +54,16 @@ def _ask(lease: EngineLease, model: Any, send: Callable[..., Any], /, **request:
         key = digest(send.__module__, repr(server), sent)
     except (TypeError, ValueError):
         return send(**request)
-    known = None if send.__module__ in _distrusted else lease.using(_answers).get(key)
-    if known is not None and not is_due(lease.options.verify):
+    switch = _switches[send.__module__]
+    known = lease.using(_answers).get(key) if switch.reuses else None
+    if known is not None and not lease.verifier.is_due():
         lease.counters.count(len(sent), 0, perf_counter())
         return known
     answer = send(**request)
     lease.counters.count(len(sent), len(sent), perf_counter())
-    if known is not None and _tokens_in(known) != _tokens_in(answer):
-        _distrusted.add(send.__module__)
-        report_mismatch(lease.counters, "A provider's remembered count")
+    if known is not None:
+        subject = "A provider's remembered count"
+        lease.verifier.check(_tokens_in(known), _tokens_in(answer), switch, subject)
     _answers.put(key, answer)
     return answer
 

@@ -197,8 +197,10 @@ def test_lists_of_emoji_and_thai_have_cuts(tok, cl100k, units):
 
 @pytest.mark.reuse
 def test_a_thousand_conversations_behind_one_prompt_are_not_compared_in_turn(tok, monkeypatch):
-    compared, forward = [], matching.forward
-    monkeypatch.setattr(matching, "forward", lambda *args: compared.append(1) or forward(*args))
+    compared, forward = [], matching.common_prefix_length
+    monkeypatch.setattr(
+        matching, "common_prefix_length", lambda *args: compared.append(1) or forward(*args)
+    )
     texts = [corpus.prose(0, 1000) + corpus.prose(i + 1, 700) for i in range(1000)]
     assert encoded_by(lambda: list(map(tok.encode, texts))) < 1000 * 900
     assert encoded_by(lambda: [tok.encode(text + " Go on.") for text in texts]) < 1000 * 50

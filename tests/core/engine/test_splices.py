@@ -82,7 +82,7 @@ def test_growth_by_single_characters_in_the_first_segment(reference):
 
 
 @pytest.mark.parametrize("engine", ["reference", "fast"])
-def test_the_short_way_with_a_text_changed_anywhere(engine):
+def test_the_stride_layout_with_a_text_changed_anywhere(engine):
     reference = revealing_encoding(zoo.tiktoken("r50k_base")._pat_str, set(TEXT))
     with hostile.tiny_segments():
         tok = StatefulTokenizer(reference, engine=engine)
@@ -98,7 +98,7 @@ def test_the_short_way_with_a_text_changed_anywhere(engine):
         assert session.ids == tok.encode(TEXT[:end]) == stock(reference, TEXT[:end])
 
 
-def test_the_short_way_joins_the_words_of_a_text_that_grows_by_them(cl100k):
+def test_the_stride_layout_joins_the_words_of_a_text_that_grows_by_them(cl100k):
     tok, text = StatefulTokenizer(cl100k), corpus.prose(1, 5000)
     for word in corpus.prose(2, 3000).split():
         text += f" {word}"

@@ -189,7 +189,7 @@ def test_a_version_that_prepares_a_message_by_its_neighbours(stock, monkeypatch)
 
     for module in (base, utils):
         monkeypatch.setattr(module, "render_jinja_template", numbering, raising=False)
-    intercept.prepares_messages_apart.cache_clear()
+    intercept.prepares_each_message_alone.cache_clear()
     tok, source = StatefulTokenizer(stock), "{% for m in messages %}{{ m.n }} {% endfor %}"
     try:
         for messages in edits(Random(9), 6):
@@ -197,14 +197,14 @@ def test_a_version_that_prepares_a_message_by_its_neighbours(stock, monkeypatch)
                 len(messages) - 1
             )
     finally:
-        intercept.prepares_messages_apart.cache_clear()
+        intercept.prepares_each_message_alone.cache_clear()
 
 
 def test_verify_finds_a_wrong_text_and_stops_reuse(stock, monkeypatch, caplog):
     tok = StatefulTokenizer(stock, verify=1)
     third_turn(stock, tok.render_chat, 10)
     assert tok.stats().mismatches == 0
-    monkeypatch.setattr(loops.Pass, "_supply", lambda *_: 10**9)
+    monkeypatch.setattr(loops.LoopExecution, "_current_amount", lambda *_: 10**9)
     for messages in edits(Random(11), 30):
         assert check_same(stock, tok, messages, **QWEN)
     assert tok.stats().mismatches == 1

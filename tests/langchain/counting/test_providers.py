@@ -1,6 +1,7 @@
 """Under `wrap`, Gemini and Claude are asked once for each count. The provider is a local mock."""
 
 import pickle
+from collections import defaultdict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, trim_messages
@@ -9,6 +10,7 @@ from langchain_google_genai import GoogleGenerativeAI
 import tokseam
 from tests.support import corpus
 from tests.support.providers import claude, gemini
+from tokseam.extension import ReuseSwitch
 from tokseam_langchain import wrap
 
 HISTORY = [(HumanMessage, AIMessage)[n % 2](corpus.prose(n, 200)) for n in range(41)]
@@ -68,7 +70,7 @@ def test_a_failure_is_raised_and_not_remembered(provider):
 
 
 def test_verify_notices_a_provider_that_changes_its_answer(provider, monkeypatch):
-    monkeypatch.setattr("tokseam_langchain._counting.providers._distrusted", set())
+    monkeypatch.setattr("tokseam_langchain._counting.providers._switches", defaultdict(ReuseSwitch))
     model, before = wrap(gemini(provider.url), verify=1), tokseam.stats().mismatches
     first = model.get_num_tokens("Hi")
     provider.extra = 5

@@ -16,14 +16,14 @@ from tokseam._render.sandbox import UnsupportedConstruct
 
 def map_chat(handle: EngineHandle, messages: Messages, /, **options: Any) -> ChatMap:
     found = render_for_map(handle, messages, **options)
-    if found.program is None:
+    if found.sandbox is None:
         raise Unmappable("the tokenizer renders it with code of its own")
-    if found.program.obstacle:
-        raise Unmappable(f"the template is not analysed, as {found.program.obstacle}")
+    if found.sandbox.obstacle:
+        raise Unmappable(f"the template is not analysed, as {found.sandbox.obstacle}")
     if not all(isinstance(message, dict) for message in found.variables["messages"]):
         raise Unmappable("a message is not a dict")
     try:
-        chat = MappedText(found.program, found.variables)
+        chat = MappedText(found.sandbox, found.variables)
     except UnsupportedConstruct as error:
         raise Unmappable(f"the template is not analysed, as {error}") from None
     if not chat.text.startswith(found.text):  # `continue_final_message` cuts the end off.

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from tokseam._chat.maps.text_spans import TextSpan, find_text_spans
 from tokseam._errors import InvalidInput
 from tokseam._messages import Json
-from tokseam._render.locate import Iteration, iterations_of, text_of
-from tokseam._render.program import Program
+from tokseam._render.locate import Iteration, render_text, render_with_iterations
+from tokseam._render.sandbox import Sandbox
 
 TEMPLATE = -1
 
@@ -24,12 +24,14 @@ class Unmappable(InvalidInput):
 class MappedText:
     """A text and its `owners`. A message has all that its iteration writes, or else its text."""
 
-    def __init__(self, program: Program, variables: dict[str, Any]) -> None:
-        self._program, self.variables = program, variables
+    def __init__(self, sandbox: Sandbox, variables: dict[str, Any]) -> None:
+        self._sandbox, self.variables = sandbox, variables
         # One dict may stand at two places, and iterations know a message by its identity.
         self.messages: list[Json] = [dict(message) for message in variables["messages"]]
         self.roles = [_role_of(message) for message in self.messages]
-        self.text, iterations = iterations_of(program, variables | {"messages": self.messages})
+        self.text, iterations = render_with_iterations(
+            sandbox, variables | {"messages": self.messages}
+        )
         self.owners: NDArray[np.int32] = np.full(len(self.text), TEMPLATE, np.int32)
         placed = self._place(iterations)
         unplaced = set(range(len(self.messages))) - placed
@@ -42,13 +44,13 @@ class MappedText:
         """Other messages under the same options, unless the template refuses them."""
         changes = {"messages": messages, "add_generation_prompt": prompt}
         try:
-            return MappedText(self._program, self.variables | changes)
+            return MappedText(self._sandbox, self.variables | changes)
         except Exception:  # A template is a program, and may raise anything.
             return None
 
     def text_of(self, messages: list[Json], *, prompt: Any) -> str:
         changes = {"messages": messages, "add_generation_prompt": prompt}
-        return text_of(self._program, self.variables | changes)
+        return render_text(self._sandbox, self.variables | changes)
 
     def spans(self) -> Iterator[TextSpan]:
         """Each run of characters with one owner."""

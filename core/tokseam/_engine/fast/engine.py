@@ -14,9 +14,8 @@ from tokseam._counters import Counters
 from tokseam._engine.fast import patterns
 from tokseam._engine.fast.guard import Guard
 from tokseam._engine.fast.trials import trial_texts
-from tokseam._engine.pieces import Encode
 from tokseam._ids import ID_BYTES
-from tokseam._references.base import Pipeline, Ranks, Reference
+from tokseam._references.base import Encode, Pipeline, Ranks, Reference
 from tokseam._references.panics import is_panic, panics_as_errors
 
 _FEW = 4
@@ -28,7 +27,7 @@ class FastEngineDeclined(Exception):
 
 
 class FastEngine:
-    """fastokens, loaded with one tokenizer. Raises `FastEngineDeclined` for one that it does not admit."""
+    """fastokens, loaded with one tokenizer. It raises `FastEngineDeclined` if it cannot be."""
 
     def __init__(self, reference: Reference, pipeline: Pipeline) -> None:
         loader = require("fastokens", "fast").Tokenizer
