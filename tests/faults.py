@@ -178,10 +178,10 @@ FAULTS = {
         ("kind not in _SCALARS and", "kind is set and", CONVERSATIONS),
     ],
     "_render/syntax.py": [
-        (" or not all(map(_is_generation, inner_scopes))", "", trap("outlives")),
+        ("if not all(map(_is_generation, closures)):", "if False:", trap("later loop")),
     ],
     "_render/exits.py": [
-        ("if may_outlive_iteration(loop)", "if False", trap("kept")),
+        ("if uses_loop_object(loop)", "if False", trap("kept")),
         ("loop.test or loop.else_ or", "loop.test or", trap("scan else")),
         (
             "isinstance(loop.target, nodes.Name) and",
@@ -236,7 +236,8 @@ FAULTS = {
             "loop.test or loop.recursive:",
             trap("else"),
         ),
-        ("if may_outlive_iteration(loop)", "if False", trap("handed")),
+        ("if uses_loop_object(loop)", "if False", trap("handed")),
+        ("if uses_loop_object(node)", "if False", trap("measured later")),
         ("names & unreported_names,", "names & unreported_names - {'loop'},", trap("named loop")),
         ("inner_reporter.visit_all", "self.visit_all", trap("inner")),
     ],

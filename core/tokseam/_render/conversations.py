@@ -9,6 +9,7 @@ from tokseam._render.values import (
     MessageKey,
     message_from,
     message_keys,
+    require_plain,
     shared_length,
     size_if_plain,
 )
@@ -69,10 +70,9 @@ class Conversations:
         At first sight only the index is filled, so a conversation that is rendered once costs
         next to nothing. It raises `ValueError` if the messages are not plain dicts.
         """
-        index_keys = [
-            hash((scope, position, *message_keys(messages[position - 2 : position])))
-            for position in _index_positions(len(messages))
-        ]
+        pairs = {end: messages[end - 2 : end] for end in _index_positions(len(messages))}
+        require_plain(list(pairs.values()))
+        index_keys = [hash((scope, end, *message_keys(pair))) for end, pair in pairs.items()]
         found = next(filter(None, map(self._index.get, index_keys)), None)
         turn = None if found is None else self._compare(scope, found, messages)
         conversation_id = turn.conversation_id if turn else object()
@@ -91,6 +91,7 @@ class Conversations:
     def _compare(self, scope: Hashable, conversation_id: object, messages: list[Any]) -> Turn:
         """Compares the messages with those of the entry, and copies the ones that are new."""
         old = self._cache.get((self._owner, (scope, conversation_id))) or _NO_CONVERSATION
+        require_plain(messages[len(old.keys) :])
         keys = message_keys(messages)
         # The last message always counts as new, as transformers refuses an empty conversation.
         same = shared_length(old.keys, keys[:-1])

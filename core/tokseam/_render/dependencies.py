@@ -37,6 +37,8 @@ SEQUENCES = (list, tuple, range)
 
 _PURE_FUNCTIONS = ("range", "dict", "namespace", "raise_exception")
 _MIN_ITEMS_FOR_LOOKUP = 33  # A shorter list does not repay building a table of the messages.
+# A template can build a list of two copies of itself, and so data of exponential size.
+_MAX_KEY_BYTES = 2**24
 _LEAST_NUMBER = -1e300
 
 
@@ -240,7 +242,7 @@ class ValueKeys:
         return dict(zip(map(id, self._messages), self._identities, strict=True))
 
     def _of_item(self, value: Any) -> object:
-        if size_if_plain(value) is not None:
+        if size_if_plain(value, _MAX_KEY_BYTES) is not None:
             return serialized(value)
         if type(value) is Undefined:
             return "undefined"

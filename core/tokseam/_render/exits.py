@@ -11,19 +11,22 @@ from tokseam._render.runtime import ExitHooks
 from tokseam._render.syntax import (
     assigned_names,
     call_hook,
+    has_closure_in_block,
     is_integer,
     is_name,
     is_slice,
-    may_outlive_iteration,
     operand_of_length,
     range_arguments,
+    uses_loop_object,
 )
 
 
 def add_exits(template: nodes.Template) -> None:
     """Adds a `break` to each loop that has one of the two shapes below."""
+    if has_closure_in_block(template):
+        return
     for loop in list(template.find_all(nodes.For)):
-        if may_outlive_iteration(loop):  # It could be seen afterwards where the loop stopped.
+        if uses_loop_object(loop):  # It could be seen afterwards where the loop stopped.
             continue
         # Unpacking an item or filtering it may raise, and a `break` decides whether `else` runs.
         if isinstance(loop.target, nodes.Name) and not (loop.test or loop.else_ or loop.recursive):
@@ -135,10 +138,17 @@ def _is_safe_on_a_dict(test: nodes.Node, item: str) -> bool:
             return _is_safe_on_a_dict(test.left, item) and _is_safe_on_a_dict(test.right, item)
         case nodes.Not():
             return _is_safe_on_a_dict(test.node, item)
-        case nodes.Compare(ops=[nodes.Operand(op="eq" | "ne", expr=nodes.Const())]):
+        case nodes.Compare(ops=[nodes.Operand(op="eq" | "ne", expr=other)]) if _is_literal(other):
             return _is_safe_on_a_dict(test.expr, item)
-        case nodes.Compare(expr=nodes.Const(), ops=[nodes.Operand(op="in" | "notin") as operand]):
-            return is_name(operand.expr, item)
-        case nodes.Getattr() | nodes.Getitem(arg=nodes.Const()):
+        case nodes.Compare(ops=[nodes.Operand(op="in" | "notin") as operand]):
+            return _is_literal(test.expr) and is_name(operand.expr, item)
+        case nodes.Getattr():
             return is_name(test.node, item)
+        case nodes.Getitem():
+            return is_name(test.node, item) and _is_literal(test.arg)
     return False
+
+
+def _is_literal(node: nodes.Node) -> bool:
+    """Floats are left out, since Jinja compiles `1e999` to a name that does not exist."""
+    return isinstance(node, nodes.Const) and not isinstance(node.value, float)

@@ -18,7 +18,7 @@ from tokseam._render.intercept import (
     interceptor_of,
     prepares_each_message_alone,
 )
-from tokseam._render.values import message_keys, size_if_plain
+from tokseam._render.values import require_plain, size_if_plain
 
 # The limit on tools, documents and other variables. It also ends the walk through circular data.
 _MAX_VARIABLE_BYTES = 2**26
@@ -129,8 +129,7 @@ class Renderer:
             raise NotRendered
         try:
             if turn is None:
-                # This raises for an iterator, or another object that a render could use up.
-                message_keys(variables["messages"])
+                require_plain(variables["messages"])  # A render could use up an iterator.
                 return interceptor.template.render(variables)
             known = turn.known
             prepared = [*known.prepared, *variables["messages"]]

@@ -51,14 +51,15 @@ from tokseam._render.sandbox import Sandbox
 from tokseam._render.syntax import (
     assigned_names,
     call_hook,
+    has_closure_in_block,
     is_call_to,
     is_integer,
     is_name,
     is_slice,
-    may_outlive_iteration,
     operand_of_length,
     range_arguments,
     top_level_statements,
+    uses_loop_object,
 )
 
 # Jinja assigns these itself. Outside a loop or a macro they are variables like any other.
@@ -121,6 +122,8 @@ class RewrittenTemplate:
 
 def add_hooks(template: nodes.Template) -> Analysis:
     """Rewrites the top-level loops, and the macros that they may call, to report what they read."""
+    if has_closure_in_block(template):
+        return Analysis([], set(), ["a loop or a block defines a macro, or has a `call` block"])
     statements = list(top_level_statements(template.body))
     macros = [node for node in statements if isinstance(node, nodes.Macro)]
     unreported_names = _unreported_names(template, statements)
@@ -163,8 +166,8 @@ def _unreported_names(template: nodes.Template, statements: list[nodes.Node]) ->
 def _obstacle_to_resuming(loop: nodes.For) -> str:
     if loop.test or loop.else_ or loop.recursive:
         return "has a filter or an else, or is recursive"
-    if may_outlive_iteration(loop):
-        return "defines a macro, or uses `loop` for more than its position"
+    if uses_loop_object(loop):
+        return "uses `loop` for more than its position"
     return ""
 
 
@@ -262,7 +265,10 @@ class _ReadReporter(NodeTransformer):
         return call_hook(ResumingHooks.may_stop_scan, *read, node.args[1])
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
-        node.iter = self._visit_inner_items(node.iter)
+        if uses_loop_object(node):  # Through a `loop` that is kept, lazy items could be read late.
+            node.iter = self.visit(node.iter)
+        else:
+            node.iter = self._visit_inner_items(node.iter)
         if node.test is not None:
             node.test = self.visit(node.test)
         node.else_ = self.visit_all(node.else_)

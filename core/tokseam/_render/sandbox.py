@@ -9,6 +9,7 @@ anything else is rendered by transformers.
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Protocol
+from unicodedata import is_normalized
 
 from jinja2 import Template, nodes
 from jinja2.runtime import LoopContext
@@ -126,7 +127,15 @@ class Sandbox:
         for name in tree.find_all(nodes.Name):
             if name.name in unknown_names:
                 return f"it uses `{name.name}`"
+        # Python takes two such names for one variable, where Jinja and we take them for two.
+        if not all(is_normalized("NFKC", name) for name in _variable_names(tree)):
+            return "a variable's name has an unusual form of a letter"
         return ""
+
+
+def _variable_names(tree: nodes.Template) -> set[str]:
+    read = {node.name for node in tree.find_all(nodes.Name)}
+    return read | assigned_names(tree) | {node.name for node in tree.find_all(nodes.NSRef)}
 
 
 def _checked(statement: nodes.Node, variable: str) -> list[nodes.Node]:

@@ -70,22 +70,37 @@ def top_level_statements(body: Iterable[nodes.Node]) -> Iterator[nodes.Node]:
             yield node
 
 
-def may_outlive_iteration(loop: nodes.For) -> bool:
-    """Tells whether something that can see the loop's position may be kept past an iteration.
+def has_closure_in_block(template: nodes.Template) -> bool:
+    """Tells whether a loop, or another top-level block, defines a macro or has a `call` block.
 
-    That is `loop` itself or a method of it, a macro, or the body of a `call` block.
+    Either can be stored and called after its block has ended. It then sees whatever a later loop
+    has left in the local variables that Jinja shares between all top-level blocks. So no loop of
+    such a template may be changed.
     """
-    inner_scopes = loop.find_all((nodes.Macro, nodes.CallBlock))
-    return any(map(_uses_loop_object, loop.body)) or not all(map(_is_generation, inner_scopes))
+    for statement in top_level_statements(template.body):
+        if not isinstance(statement, nodes.Macro):
+            closures = statement.find_all((nodes.Macro, nodes.CallBlock))
+            if not all(map(_is_generation, closures)):
+                return True
+    return False
 
 
-def _uses_loop_object(node: nodes.Node) -> bool:
+def uses_loop_object(loop: nodes.For) -> bool:
+    """Tells whether the loop's body does more with `loop` than read its position there and then.
+
+    It might then keep `loop`, or a macro that reads it, and look at it after the loop has ended.
+    """
+    closures = loop.find_all((nodes.Macro, nodes.CallBlock))
+    return any(map(_passes_loop_on, loop.body)) or not all(map(_is_generation, closures))
+
+
+def _passes_loop_on(node: nodes.Node) -> bool:
     """Tells whether the node uses `loop` for more than to read its position."""
     if isinstance(node, nodes.Getattr) and is_name(node.node, "loop"):
         return node.attr not in _POSITION_ATTRIBUTES
     # In the body of an inner loop, `loop` means that one.
     children = node.iter_child_nodes(exclude=("body",) if isinstance(node, nodes.For) else None)
-    return is_name(node, "loop") or any(map(_uses_loop_object, children))
+    return is_name(node, "loop") or any(map(_passes_loop_on, children))
 
 
 def _is_generation(node: nodes.Node) -> bool:

@@ -4,6 +4,7 @@ Python's `==` is too lenient for that. It takes 1, 1.0 and True for equal, and t
 are in another order, though a template prints each of them differently.
 """
 
+import gc
 import marshal
 import math
 from collections.abc import Sequence
@@ -12,7 +13,11 @@ from operator import ne
 from typing import Any
 
 _SCALARS = frozenset({str, int, bool, type(None)})
+_PLAIN_TYPES = _SCALARS | {float, dict, list, tuple}
 _BYTES_PER_REFERENCE = 16
+# Data past either of these is taken to refer to itself.
+_MAX_DEPTH = 200
+_MAX_OBJECTS = 2**22
 # From version 3 on, marshal's output also depends on which objects are shared.
 _MARSHAL_VERSION = 2
 _NO_CONTENT = {"content": None}
@@ -42,6 +47,23 @@ def size_if_plain(value: object, limit: float = math.inf) -> int | None:
         if size > limit:
             return None
     return size
+
+
+def require_plain(values: list[Any]) -> None:
+    """Raises `ValueError` unless these are plain data that does not refer to itself.
+
+    `serialized` would take exponential time over such a cycle, and lets through a NumPy array. This
+    walks the data one level at a time, all in C, and so is far quicker than `size_if_plain`.
+    """
+    level, object_count = values, 0
+    for _ in range(_MAX_DEPTH):
+        object_count += len(level)
+        if object_count > _MAX_OBJECTS or not _PLAIN_TYPES.issuperset(map(type, level)):
+            break
+        level = gc.get_referents(*level)  # The items of each list, tuple and dict.
+        if not level:
+            return
+    raise ValueError("The data is not plain.")
 
 
 def serialized(value: Any) -> bytes:

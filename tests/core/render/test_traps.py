@@ -5,16 +5,20 @@ import random
 from random import Random
 
 import jinja2.defaults
+import numpy as np
 import pytest
 from transformers.utils import chat_template_utils
 
 from tests.core.render.traps import (
     ALWAYS_RAISE,
+    LATCH,
     LEFT_TO_TRANSFORMERS,
     RUN_IN_FULL,
     TRAPS,
+    at_first,
     each,
     generated,
+    guarded,
     shown,
 )
 from tests.support.rendering import check_same, conversation, edits, lines_run
@@ -211,3 +215,33 @@ def test_what_a_later_transformers_adds_to_its_sandbox_is_left_to_it(
     for messages in grown(9):
         assert check_same(stock, tok, messages, chat_template=source)
     assert route(stock, tok, messages, chat_template=source) == "transformers"
+
+
+@pytest.mark.parametrize("seen_before", [False, True])
+def test_messages_that_refer_to_each_other(stock, tok, seen_before):
+    source, messages = shown("m.content"), conversation(Random(f"{seen_before}"), 40)[:33]
+    for _ in range(2 * seen_before):
+        tok.render_chat(messages[:-1], chat_template=source)
+    messages[-1] |= {"previous": messages[-2], "first": messages[0]}
+    messages[-2]["next"] = messages[0]["last"] = messages[-1]
+    try:
+        expected = stock.apply_chat_template(messages, tokenize=False, chat_template=source)
+    except RecursionError:  # Newer versions copy the messages.
+        with pytest.raises(InvalidInput, match="RecursionError"):
+            tok.render_chat(messages, chat_template=source)
+    else:
+        assert tok.render_chat(messages, chat_template=source) == expected
+
+
+def test_an_array_in_a_message_is_compared_as_in_transformers(stock, tok):
+    source = at_first("messages", guarded(LATCH, "x.weight == 1"))
+    messages = conversation(Random(10), 30)
+    messages[0]["weight"], messages[5]["weight"] = 1, np.array([1, 2])
+    check_same(stock, tok, messages, chat_template=source)
+
+
+def test_data_of_exponential_size_is_not_walked(stock, tok):
+    doubling = each("{% set ns.n = [ns.n, ns.n] %}")
+    source = doubling + "{% for m in messages %}{{ 1 if ns.n }}{% endfor %}"
+    for _ in range(2):
+        assert check_same(stock, tok, conversation(Random(11), 60), chat_template=source)

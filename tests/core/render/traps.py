@@ -213,6 +213,19 @@ TRAPS = {
         "{% macro f() %}{{ loop.index }}{% endmacro %}{% set ns.f = f %}",
         after="{% for m in messages %}{{ ns.f() }}{% endfor %}",
     ),
+    "a macro that sees a later loop": each(
+        "{{ loop.index }}:{{ ns.f() }}",
+        "{% for x in [1] %}{% macro f() %}{{ loop.index }}{% endmacro %}{% set ns.f = f %}"
+        "{% endfor %}",
+    ),
+    "a scan that is measured later": each(
+        "{% for x in messages %}{% set ns.kept = loop %}{% break %}{% endfor %}",
+        after="{{ ns.kept.length }}",
+    ),
+    "a name that Python normalizes": shown("loop.index, ｌoop.index if ｌoop"),
+    "a latch that Jinja cannot compile": at_first(
+        "messages", guarded(LATCH, "x.role == 'user' or x.n == 1e999")
+    ),
     "a call block that outlives its loop": each(
         "{% call keep() %}{{ loop.index }}{% endcall %}",
         "{% macro keep() %}{% set ns.f = caller %}{% endmacro %}",
@@ -230,6 +243,7 @@ LEFT_TO_TRANSFORMERS = {
     "a block assigned in a macro",
     "a namespace swapped for a message",
     "a macro's attribute",
+    "a name that Python normalizes",
 }
 # These are rendered by tokseam, which must run their loop again even for the same messages.
 RUN_IN_FULL = {
@@ -241,7 +255,7 @@ RUN_IN_FULL = {
     # It reads or keeps what is not plain data.
     *("an alias", "a nested namespace", "a namespace kept", "a namespace in a list", "two macros"),
     *("a lazy input", "lazy items", "a cycler", "a joiner", "a bound method", "not a number"),
-    "a lazy scan",
+    *("a lazy scan", "a scan that is measured later", "a macro that sees a later loop"),
     # Its first iteration reads the last message, which always counts as new.
     *("the last item", "a slice", "a scan to the end", "a scan from the end", "a scan that writes"),
     *("a scan with an else", "a scan with a loop's else", "a scan with an or", "a scan that waits"),
@@ -249,7 +263,12 @@ RUN_IN_FULL = {
     *("a latch that takes a value", "a latch with an else", "a scan whose loop is kept"),
 }
 # transformers raises for these, and so must we.
-ALWAYS_RAISE = {"a scan that unpacks", "a lazy scan that raises", "a latch that raises"}
+ALWAYS_RAISE = {
+    "a scan that unpacks",
+    "a lazy scan that raises",
+    "a latch that raises",
+    "a latch that Jinja cannot compile",
+}
 # All the others are resumed.
 
 
