@@ -18,7 +18,7 @@ from tests.support.revealing import check_cuts, revealing, revealing_encoding
 from tests.support.stock_work import encoded_by
 from tokseam import StatefulTokenizer
 from tokseam._cuts import classes, patterns
-from tokseam._cuts.characters import kind
+from tokseam._cuts.characters import kind_of
 
 REAL = json.loads((Path(__file__).parents[2] / "data/patterns.json").read_bytes())
 CHARACTERS = "aZs1 .,'\n中\u0e01\u0e31✅"
@@ -192,7 +192,7 @@ def test_words_that_run_across_spaces_are_cut_only_elsewhere():
 )
 def test_both_engines_agree_with_a_class_on_every_character_that_may_stand_at_a_cut(source):
     test, _ = classes.read(source.strip("(?i:)"), 0, ignore_case="?i" in source)
-    known = [char for char in map(chr, range(min(sys.maxunicode, 0x20000))) if kind(char)]
+    known = [char for char in map(chr, range(min(sys.maxunicode, 0x20000))) if kind_of(char)]
     ranks = {bytes([byte]): byte for byte in range(256)}
     encoding = tiktoken.Encoding("one", pat_str=source, mergeable_ranks=ranks, special_tokens={})
     split = p.Split(Regex(source), "removed", invert=True)
@@ -232,7 +232,7 @@ def check_classes(sources, characters, least):
     assert sum(wrong is not None for wrong in results.values()) >= least
 
 
-AT_A_CUT = "".join(filter(kind, map(chr, range(128)))) + "éßǅʰяΩ中あカ가\u0e01\u0e31。✅€"
+AT_A_CUT = "".join(filter(kind_of, map(chr, range(128)))) + "éßǅʰяΩ中あカ가\u0e01\u0e31。✅€"
 
 
 def test_every_property_with_a_short_name_is_read_as_the_engines_read_it():
