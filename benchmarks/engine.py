@@ -276,7 +276,7 @@ def linear() -> None:
 
 def first_sight(text: str) -> list[Any]:
     tok = ours("reference")
-    tok._handle.engine.forget()
+    tok._handle.engine.clear()
     tracemalloc.start()
     try:
         seconds, ids = timed(tok.encode, text)

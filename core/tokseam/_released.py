@@ -1,4 +1,9 @@
-"""Keeps pickles from earlier releases loading, though they name modules that have since moved."""
+"""Keeps pickles from earlier releases loading, though they name modules that have since moved.
+
+A pickle holds each class and function as a module's name and a name in it. `add_aliases` puts a
+stand-in for each old module into `sys.modules`, which looks the name up where it is now. Nothing is
+imported until a pickle asks for it, and no other module of tokseam needs this one.
+"""
 
 import sys
 from importlib import import_module
@@ -10,7 +15,8 @@ _ERRORS = (
     "ContextOverflow ServerUnreachable ServerTimeout ReplyIncomplete Unauthenticated Forbidden "
     "NotFound RateLimited RequestRefused ServerFailed ModelFailed"
 )
-# Each module that a pickle may name, with where those names are now, and the names.
+# By old module: the module that has its names now, and those names. A package is listed with none,
+# as Python imports it on the way to its modules.
 _MOVED = {
     "tokseam._segments": (__name__, ""),
     "tokseam._segments.memory": (__name__, "Memory"),
@@ -26,11 +32,12 @@ _MOVED = {
     "tokseam_langchain._wrap": ("tokseam_langchain._counting.wrap", "_recast _Settings"),
 }
 
+# The first release pickled its cache inside a `VectorCache`. Only its limit is read from it.
 Memory = SimpleNamespace
 
 
 class VectorCache:
-    """Becomes an empty `ChunkVectors` with the same settings."""
+    """The first release's cache of vectors. It loads as a `ChunkVectors` with its settings."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vectors = import_module("tokseam._embeddings.vector_cache").ChunkVectors
@@ -40,6 +47,8 @@ class VectorCache:
 
 
 class _Alias(ModuleType):
+    """Stands in for a module of an earlier release."""
+
     def __getattr__(self, name: str) -> Any:
         module, names = _MOVED[self.__name__]
         if name not in names.split():
@@ -48,5 +57,6 @@ class _Alias(ModuleType):
 
 
 def add_aliases() -> None:
+    """Registers the stand-ins. `tokseam` calls this as it is imported."""
     for name in _MOVED:
         sys.modules.setdefault(name, _Alias(name))

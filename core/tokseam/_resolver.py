@@ -1,4 +1,4 @@
-"""What every `tokenizer=` argument accepts."""
+"""Turns whatever a `tokenizer=` argument accepts into a `StatefulTokenizer`."""
 
 import os
 import weakref
@@ -14,6 +14,7 @@ from tokseam._tokenizer import StatefulTokenizer, handle_of, tokenizer_on
 
 TokenizerSource = Location | LibraryTokenizer | StatefulTokenizer
 _DEFAULTS = Options()
+# Apps rebuild their models freely, and each rebuilt one gets the same tokenizer from here.
 _resolved: "weakref.WeakValueDictionary[Hashable, StatefulTokenizer]" = (
     weakref.WeakValueDictionary()
 )
@@ -22,7 +23,7 @@ _resolved: "weakref.WeakValueDictionary[Hashable, StatefulTokenizer]" = (
 def resolve(
     tokenizer: TokenizerSource, options: Options = _DEFAULTS, *, strict: bool = True
 ) -> StatefulTokenizer:
-    """A tokenizer on a shared engine, for a name, a path or a library's tokenizer as it is now.
+    """Returns a tokenizer on a shared engine, for a name, a path or a library's tokenizer.
 
     A `StatefulTokenizer` is returned as it is, so options that differ from its own cannot take
     effect. They are refused if `strict`, and otherwise ignored with a warning.
@@ -35,8 +36,12 @@ def resolve(
             warn(f"{problem} The {name} given here is ignored.")
         tokenizer.preload(options.preload)
         return tokenizer
-    loaded = loading.load(tokenizer) if isinstance(tokenizer, str | os.PathLike) else tokenizer
-    reference, lease = reference_for(loaded, borrow=True), EngineLease(options)
+
+    loaded = tokenizer
+    if isinstance(tokenizer, str | os.PathLike):
+        loaded = loading.load(tokenizer)
+    reference = reference_for(loaded, borrow=True)
+    lease = EngineLease(options)
     key = reference.fingerprint, options, lease.is_disabled
     known = _resolved.get(key)
     if known is None or not reference.is_like(handle_of(known).reference):
@@ -45,7 +50,7 @@ def resolve(
 
 
 def _differing(given: Options, own: Options) -> list[str]:
-    """The names of the options that the caller set, and that differ from the tokenizer's own."""
+    """Returns the options that the caller set, and that differ from the tokenizer's own."""
     return [
         name
         for name in ("store", "engine", "verify", "memory_limit")

@@ -1,4 +1,8 @@
-"""`StatefulTokenizer`: the public face of the engine, its sessions and chat."""
+"""`StatefulTokenizer` is the public face of the engine, of sessions and of chat.
+
+Its methods check their arguments and pass the work on: text to `_engine`, messages to `_chat`, and
+sessions to `_sessions`. The functions after it let the rest of tokseam see inside one.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -68,36 +72,32 @@ class StatefulTokenizer:
         options = Options.of(store, engine, verify, memory_limit, preload)
         check_amount("max_chars", max_chars)
         snapshot = reference_for(reference, borrow=False)
-        own = Engine(
-            snapshot,
-            Cache(DEFAULT_MEMORY_LIMIT if memory_limit is None else memory_limit),
-            None if options.store is None else open_store(options.store),
-            fast=engine == "fast",
-            disabled=is_disabled(),
-        )
+        cache = Cache(DEFAULT_MEMORY_LIMIT if memory_limit is None else memory_limit)
+        opened = None if options.store is None else open_store(options.store)
+        own = Engine(snapshot, cache, opened, fast=engine == "fast", disabled=is_disabled())
         self._handle = EngineHandle(own, snapshot, options, Counters(), max_chars=max_chars)
         self._sessions = _sessions_in_store(self._handle)
 
     @classmethod
     def load(cls, name_or_path: Location, **options: Any) -> Self:
-        """Over whichever this is: a tokenizer.json, a folder, tiktoken's name or the Hub's."""
+        """Loads a tokenizer.json, a folder, one of tiktoken's encodings or a model on the Hub."""
         return cls(loading.load(name_or_path), **options)
 
     @classmethod
     def from_pretrained(cls, name_or_folder: Location, **options: Any) -> Self:
-        """Over `AutoTokenizer`'s result. Options that are not the constructor's go to it."""
+        """Loads with `AutoTokenizer`, which gets any option that the constructor does not take."""
         names = (*Options._fields, "max_chars")
         ours = {name: options.pop(name) for name in names if name in options}
         return cls(loading.from_pretrained(name_or_folder, **options), **ours)
 
     @classmethod
     def from_file(cls, path: Location, **options: Any) -> Self:
-        """Over the `tokenizers.Tokenizer` in a tokenizer.json."""
+        """Loads the `tokenizers.Tokenizer` in a tokenizer.json."""
         return cls(loading.from_file(path), **options)
 
     @classmethod
     def from_tiktoken(cls, name: str, **options: Any) -> Self:
-        """Over tiktoken's encoding of that name, or for the model of that name."""
+        """Loads tiktoken's encoding of that name, or the one for the model of that name."""
         return cls(loading.from_tiktoken(name), **options)
 
     @property
@@ -124,7 +124,7 @@ class StatefulTokenizer:
 
     @property
     def fingerprint(self) -> str:
-        """Is equal for two tokenizers only if the same call gives the same ids from both."""
+        """A digest that two tokenizers share only if any call gives the same ids from both."""
         return self._handle.engine.fingerprint.hex()
 
     @property
@@ -141,7 +141,7 @@ class StatefulTokenizer:
         split_special_tokens: bool | None = None,
         truncate: bool = True,
     ) -> TokenIds:
-        """The text's ids. `truncate` applies any truncation and padding that the reference has."""
+        """Returns the text's ids. `truncate` applies the reference's own truncation and padding."""
         handle, split, special = self._handle, split_special_tokens, add_special_tokens
         if type(text) is not str or len(text) > handle.max_chars:
             text = check_text(text, handle.max_chars)
@@ -156,7 +156,7 @@ class StatefulTokenizer:
         add_special_tokens: bool = True,
         split_special_tokens: bool | None = None,
     ) -> int:
-        """How many ids the text has, before any truncation or padding."""
+        """Returns how many ids the text has, before any truncation or padding."""
         encoder = self._handle.encoder(split=split_special_tokens, special=add_special_tokens)
         return len(encoder.encode(check_text(text, self._handle.max_chars)))
 
@@ -167,7 +167,7 @@ class StatefulTokenizer:
         add_special_tokens: bool = True,
         split_special_tokens: bool | None = None,
     ) -> list[TokenIds]:
-        """`encode` for each text. What is new in all of them is encoded in parallel."""
+        """Returns `encode` of each text. What is new in all of them is encoded in parallel."""
         checked = check_texts(texts, self._handle.max_chars)
         split, special = split_special_tokens, bool(add_special_tokens)
         return encode_with_limits(self._handle, checked, split=split, special=special)
@@ -179,7 +179,7 @@ class StatefulTokenizer:
         add_special_tokens: bool = True,
         split_special_tokens: bool | None = None,
     ) -> TokenIds:
-        """`encode`, in a thread if the text is long enough to hold up the event loop."""
+        """Runs `encode`, in a thread if the text is long enough to hold up the event loop."""
         import asyncio
 
         call = partial(
@@ -188,24 +188,25 @@ class StatefulTokenizer:
             add_special_tokens=add_special_tokens,
             split_special_tokens=split_special_tokens,
         )
-        quick = len(text) <= (
-            thresholds.MAX_CHARS_ON_EVENT_LOOP
-            if self.store is None
-            else thresholds.MAX_CHARS_ON_EVENT_LOOP // 2
-        )
-        return call() if quick and split_special_tokens is None else await asyncio.to_thread(call)
+        max_chars = thresholds.MAX_CHARS_ON_EVENT_LOOP
+        if self.store is not None:  # Only a text that is remembered whole never waits for a store.
+            max_chars //= 2
+        # Another value of `split_special_tokens` may first need a copy of the tokenizer.
+        if len(text) <= max_chars and split_special_tokens is None:
+            return call()
+        return await asyncio.to_thread(call)
 
     def encode_stream(
         self, chunks: Iterable[str], *, split_special_tokens: bool | None = None
     ) -> Iterator[TokenIds]:
-        """Yield ids as soon as no later chunk can change them. There is no BOS or EOS."""
+        """Yields ids as soon as no later chunk can change them. There is no BOS or EOS."""
         if not isinstance(chunks, Iterable):
             raise InvalidType(f"chunks must be an iterable of str, not {type(chunks).__name__}.")
         encoder = self._handle.encoder(split=split_special_tokens)
         return encode_stream(encoder, chunks, self._handle.max_chars)
 
     def decode(self, ids: Iterable[int], *, skip_special_tokens: bool = False) -> str:
-        """The reference's text for the ids."""
+        """Returns the reference's text for the ids."""
         try:
             numbers = ids.tolist() if isinstance(ids, TokenIds) else list(map(index, ids))
         except TypeError as error:
@@ -216,7 +217,7 @@ class StatefulTokenizer:
             raise InvalidInput(f"ids holds a number that is no token's id: {error}.") from error
 
     def preload(self, texts: Preload) -> None:
-        """Encode system prompts, tool schemas and the like now, and never evict them."""
+        """Encodes system prompts, tool schemas and the like now, and never evicts them."""
         given = [texts] if isinstance(texts, str) else texts
         self._handle.preload(check_texts(given, self._handle.max_chars))
 
@@ -230,7 +231,7 @@ class StatefulTokenizer:
         normalize: bool = False,
         **template_kwargs: Any,
     ) -> TokenIds:
-        """The ids that transformers' `apply_chat_template` gives."""
+        """Returns the ids that transformers' `apply_chat_template` gives."""
         return _chat.encode(
             self._handle,
             messages,
@@ -242,13 +243,14 @@ class StatefulTokenizer:
         )
 
     def render_chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> str:
-        """The text that `apply_chat_template` gives. Takes `encode_chat`'s options."""
+        """Returns the text that `apply_chat_template` gives. It takes `encode_chat`'s options."""
         return _chat.render(self._handle, messages, **options)
 
     def map_chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> _chat.ChatMap:
-        """`encode_chat`'s ids, with each one's message and an assistant mask. Takes its options.
+        """Returns `encode_chat`'s ids, with the message of each and a mask of the assistant's.
 
-        Where the template does not show which is which, it raises `InvalidInput` with the reason.
+        It takes the same options. Where the template does not show which text is which message's,
+        it raises `InvalidInput` with the reason.
         """
         from tokseam._chat.maps.ids import map_chat
 
@@ -263,7 +265,7 @@ class StatefulTokenizer:
         split_turns: bool = False,
         **options: Any,
     ) -> list[_chat.Message]:
-        """The system prompt and the newest turns that fit. Takes `encode_chat`'s options.
+        """Returns the system prompt and the newest turns that fit, under `encode_chat`'s options.
 
         Args:
             step: Move the start only by about this share of `max_tokens` at a time, so that most
@@ -286,7 +288,7 @@ class StatefulTokenizer:
         create: bool = True,
         split_special_tokens: bool | None = None,
     ) -> Session:
-        """A new handle on the last save under `name`, or on an empty session.
+        """Opens the last save under `name`, or an empty session. Each call gives its own copy.
 
         With `ttl`, the session expires that many seconds after each save. Without `create`,
         a name that the store lacks raises `SessionNotFound`.
@@ -296,25 +298,26 @@ class StatefulTokenizer:
         return Session(self._sessions, name, saved, saved.latest, check_ttl(ttl, saved.ttl))
 
     def restore(self, snapshot: bytes, name: str | None = None) -> Session:
-        """The session that `Session.snapshot` wrote, whichever tokenizer it had."""
+        """Returns the session that `Session.snapshot` wrote, whichever tokenizer it had."""
         saved = self._sessions.restore(snapshot)
         return Session(self._sessions, name, self._sessions.blank(saved.split), saved.latest, None)
 
     def sessions(self) -> list[str]:
-        """The names of the saved sessions, sorted."""
+        """Returns the names of the saved sessions, sorted."""
         return self._sessions.names()
 
     def delete_session(self, name: str) -> bool:
-        """Remove a saved session. False if there was none."""
+        """Removes a saved session, and tells whether there was one."""
         return self._sessions.delete(name)
 
     def stats(self) -> Stats:
-        """What this tokenizer has done and spared since it was made."""
+        """Returns what this tokenizer has done and spared since it was made."""
         return self._handle.stats()
 
     def close(self) -> None:
-        """Flush the segment cache and release the store. No session is saved."""
-        if store := self._handle.engine.store:
+        """Flushes the segment cache and releases the store. No session is saved."""
+        store = self._handle.engine.store
+        if store is not None:
             store.close()
 
     def __enter__(self) -> Self:
@@ -343,7 +346,7 @@ class StatefulTokenizer:
 
 
 def handle_of(tokenizer: StatefulTokenizer) -> EngineHandle:
-    """The inside of a tokenizer, for the rest of the core."""
+    """Returns the tokenizer's hold on its engine, for the rest of the core."""
     return tokenizer._handle
 
 
@@ -352,23 +355,23 @@ def options_of(tokenizer: StatefulTokenizer) -> Options:
 
 
 def limit_uncut_length(tokenizer: StatefulTokenizer, chars: int) -> None:
-    """From now on, refuse a text of which more than so much would be encoded in one piece."""
+    """From now on, refuses a text of which more than this would be encoded in one piece."""
     handle_of(tokenizer).limit_uncut_length(chars)
 
 
 def tokenizer_on(
     handle: EngineHandle, sessions: SessionRepository | None = None
 ) -> StatefulTokenizer:
-    """A tokenizer on an engine that exists already."""
+    """Returns a tokenizer on an engine that exists already, such as a shared one."""
     tokenizer = StatefulTokenizer.__new__(StatefulTokenizer)
     tokenizer._handle, tokenizer._sessions = handle, sessions or _sessions_in_store(handle)
     return tokenizer
 
 
 def with_sessions_in_memory(tokenizer: StatefulTokenizer, *, evictable: bool) -> StatefulTokenizer:
-    """The same tokenizer, saving its sessions in this process instead of in a store.
+    """Returns the same tokenizer, but saving its sessions in this process and not in a store.
 
-    If `evictable` they count toward `memory_limit`, and may go. Otherwise they never do.
+    If `evictable` they count toward `memory_limit`, and may be evicted. Otherwise they never are.
     """
     handle = handle_of(tokenizer)
     cache = handle.engine.cache if evictable else Cache(math.inf)
@@ -379,22 +382,22 @@ def with_sessions_in_memory(tokenizer: StatefulTokenizer, *, evictable: bool) ->
 def exact_chat_text(
     tokenizer: StatefulTokenizer, messages: Sequence[Mapping[str, Any]], /, **options: Any
 ) -> str:
-    """`render_chat`, which raises `NoSuchText` unless the text's ids are `encode_chat`'s."""
+    """Returns `render_chat`'s text, or raises `NoSuchText` if its ids are not `encode_chat`'s."""
     return _chat.exact_text(handle_of(tokenizer), messages, **options)
 
 
 def nearest_chat_text(
     tokenizer: StatefulTokenizer, messages: Sequence[Mapping[str, Any]], /, **options: Any
 ) -> str:
-    """`exact_chat_text`, which only warns of a tokenizer whose own code gives other ids."""
+    """Does as `exact_chat_text`, but only warns if the tokenizer's own code gives other ids."""
     return _chat.nearest_text(handle_of(tokenizer), messages, **options)
 
 
 def _sessions_in_store(handle: EngineHandle) -> SessionRepository:
     store = handle.engine.store
-    return SessionRepository(
-        handle, store.sessions if store else None, store.location if store else ""
-    )
+    if store is None:
+        return SessionRepository(handle, None, "")
+    return SessionRepository(handle, store.sessions, store.location)
 
 
 def _unpickle(
@@ -404,7 +407,10 @@ def _unpickle(
     options: dict[str, Any],
     state: dict[str, bool] | None = None,
 ) -> StatefulTokenizer:
-    """Put back what the library's own pickle loses. A pickle of format 1 has no `state`."""
+    """Rebuilds a pickled tokenizer, and puts back what the library's own pickle loses.
+
+    Pickles name this function, so it must stay here. Those of the first release have no `state`.
+    """
     copies.set_scores(source, scores)
     if state is None:
         return cls(source, **options)

@@ -101,7 +101,7 @@ def test_a_memory_survives_copying(clone, installed):
 def test_a_store_resumes_warm(tmp_path):
     def restarted():
         tokenizer = TokseamTokenizer(store=tmp_path)
-        tokenizer._tokenizer._handle.engine.forget()
+        tokenizer._tokenizer._handle.engine.clear()
         spent = encoded_by(tokenizer, TEXT) + encoded_by(tokenizer, corpus.code(1, 3000))
         tokenizer._tokenizer.close()
         return spent

@@ -76,7 +76,7 @@ class Engine:
             cached = self._cached_ids.setdefault((split, special), new)
         return cached
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         """Drops all that is cached in memory."""
         self.cache.discard_all(self.owner)
         for cached in list(self._cached_ids.values()):
@@ -87,7 +87,7 @@ class Engine:
         """Trusts nothing any more, since `verify` has found a wrong result."""
         self.reuses = False
         self.route = Route("no reuse", "verify found a mismatch")
-        self.forget()
+        self.clear()
 
     def _find_cuts(self, reference: Reference, pipeline: Pipeline | None) -> Route:
         """Sets `cuts` if the tokenizer has safe ones, and says what follows for reuse."""

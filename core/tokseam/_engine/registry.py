@@ -1,6 +1,8 @@
-"""What the whole process shares: its engines and stores, their one budget, and its totals.
+"""What the whole process shares: its engines and stores, their one memory limit, and its totals.
 
-Every way into tokseam but an explicit `StatefulTokenizer` holds an `EngineLease` on them.
+An app often has several copies of one tokenizer, and reaches them in several ways. They should all
+profit from what any of them has encoded. So every way into tokseam but an explicit
+`StatefulTokenizer` takes an `EngineLease` here, and gets the engine for its fingerprint from that.
 """
 
 import os
@@ -16,45 +18,48 @@ from tokseam._counters import Counters, Stats, stats_of, total
 from tokseam._monitor.verify import Verifier
 from tokseam._options import DEFAULT_MEMORY_LIMIT, Options, is_disabled
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # `install` imports this module before the app starts, so it must stay light.
     from tokseam._engine.engine import Engine
     from tokseam._engine.handle import EngineHandle
     from tokseam._references.base import Reference
     from tokseam._stores.contract import Store
 
-Shared = TypeVar("Shared")
-_ENGINE_BYTES = 256 * 1024  # An engine's cut rule, and the verdicts that it remembers.
+SharedCache = TypeVar("SharedCache")  # An engine, a memo or the renderer. Each has a `clear`.
+_ENGINE_BYTES = 256 * 1024  # This covers an engine's cut rule, and the verdicts that it remembers.
+_MIN_COUNTERS_TO_COMPACT = 64
 
 cache = Cache(DEFAULT_MEMORY_LIMIT)
 _engines: "weakref.WeakValueDictionary[Hashable, Engine]" = weakref.WeakValueDictionary()
 _stores: "weakref.WeakValueDictionary[str, Store]" = weakref.WeakValueDictionary()
-_leases: "weakref.WeakSet[EngineLease]" = weakref.WeakSet()
 _memos: dict[Hashable, Memo[Any, Any]] = {}
-_limits: "dict[weakref.ref[EngineLease], float]" = {}
+_leases: "weakref.WeakSet[EngineLease]" = weakref.WeakSet()
+_memory_limits: "dict[weakref.ref[EngineLease], float]" = {}
 
 
 class EngineLease:
-    """One user of the shared engines, with its own options and counters.
+    """One user of the shared engines, such as `install` or a drop-in, with its own options.
 
-    The budget is the smallest `memory_limit` that a living client has, or else the default.
+    The process's memory limit is the smallest `memory_limit` of any living lease, or else the
+    default. A lease ends when it is closed or garbage collected.
     """
 
     def __init__(self, options: Options) -> None:
-        self.options, self.counters = options, _ledger.open(self, Counters())
+        self.options = options
+        self.counters = _all_counters.register(self, Counters())
         self.verifier = Verifier(options.verify, self.counters)
         self.is_disabled = is_disabled()
+        self.used: weakref.WeakSet[Any] = weakref.WeakSet()  # See `using`.
         self._store: Store | None = None
-        self.used: weakref.WeakSet[Any] = weakref.WeakSet()
         with LOCK:
             _leases.add(self)
         if options.memory_limit is not None:
-            _limits[weakref.ref(self, _lift_limit)] = options.memory_limit
-            cache.resize(min(_limits.values()))
+            _memory_limits[weakref.ref(self, _lift_memory_limit)] = options.memory_limit
+            cache.resize(min(_memory_limits.values()))
 
     def bind(self, reference: "Reference", *, verify: bool = True) -> "EngineHandle":
-        """The engine for the reference's fingerprint and our options, made if there is none.
+        """Returns a handle on the engine for the reference's fingerprint, made now if need be.
 
-        Without `verify`, the caller does the checking that the option asks for.
+        Pass `verify=False` if the caller itself does the checking that the option asks for.
         """
         from tokseam._engine.engine import Engine
         from tokseam._engine.handle import EngineHandle
@@ -64,23 +69,24 @@ class EngineLease:
         engine = _engines.get(key)
         if engine is None:
             fast = options.engine == "fast"
-            engine = Engine(reference, cache, self.store(), fast=fast, disabled=self.is_disabled)
+            new = Engine(reference, cache, self.store(), fast=fast, disabled=self.is_disabled)
             with LOCK:
-                engine = _engines.setdefault(key, engine)
-        # The cache keeps an engine for the next copy or reload of its tokenizer. Of those that
-        # hold the fast engine's own vocabulary, it keeps only the latest.
-        cache.put(_slot_of(engine), engine, _ENGINE_BYTES)
+                engine = _engines.setdefault(key, new)
+        # The cache keeps the engine alive for the next copy or reload of its tokenizer.
+        cache.put(_cache_key_of(engine), engine, _ENGINE_BYTES)
         return EngineHandle(self.using(engine), reference, options, self.counters, lease=self)
 
-    def using(self, shared: Shared) -> Shared:
-        """Note that this client relies on a shared cache, so that no other's `close` empties it."""
+    def using(self, shared: SharedCache) -> SharedCache:
+        """Notes that we rely on a shared cache, so that closing another lease does not empty it."""
         if shared not in self.used:
             with LOCK:
                 self.used.add(shared)
         return shared
 
     def store(self) -> "Store | None":
-        self._store = self._store or open_shared_store(self.options.store)
+        """Returns the store that the options name, which is opened on first use."""
+        if self._store is None:
+            self._store = open_shared_store(self.options.store)
         return self._store
 
     def tiered_cache(self, memo: Memo[K, bytes], *, stored: bool = True) -> TieredCache[K]:
@@ -88,74 +94,82 @@ class EngineLease:
         return TieredCache(self.using(memo), self.store() if stored else None, self.counters)
 
     def close(self) -> None:
-        """Give up our limit, and drop the engines and cached text that no other client uses."""
+        """Gives up our memory limit, and empties the shared caches that no other lease uses."""
         with LOCK:
-            _lift_limit(weakref.ref(self))
+            _lift_memory_limit(weakref.ref(self))
             _leases.discard(self)
             unused = set(self.used).difference(*(other.used for other in _leases))
+            for shared in unused:
+                shared.clear()
             for key, engine in list(_engines.items()):
                 if engine in unused:
                     del _engines[key]
-                    engine.forget()
-                    if cache.get(_slot_of(engine)) is engine:
-                        cache.discard(_slot_of(engine))
-                    unused.remove(engine)
-            for shared in unused:  # What remains are memos and the renderer.
-                shared.clear()
+                    if cache.get(_cache_key_of(engine)) is engine:
+                        cache.discard(_cache_key_of(engine))
 
 
-class _Ledger:
-    """The counters of every client and shared store that the process has had."""
+class _ProcessCounters:
+    """The counters of every lease and shared store that the process has had.
+
+    An app may make a tokenizer for each request. So from time to time, the counters of owners that
+    are gone are added up into one.
+    """
 
     def __init__(self) -> None:
-        self._living: list[tuple[weakref.ref[Any], Counters]] = []
-        self._gone = Counters()
-        self._tidy_at = 64
+        self._by_owner: list[tuple[weakref.ref[Any], Counters]] = []
+        self._of_gone_owners = Counters()
+        self._compact_at = _MIN_COUNTERS_TO_COMPACT
 
-    def open(self, owner: object, counters: Counters) -> Counters:
+    def register(self, owner: object, counters: Counters) -> Counters:
         with LOCK:
-            self._living.append((weakref.ref(owner), counters))
-            if len(self._living) > self._tidy_at:
-                living = [(ref, each) for ref, each in self._living if ref() is not None]
-                gone = {each for _, each in self._living} - {each for _, each in living}
-                self._living, self._gone = living, total([self._gone, *gone])
-                self._tidy_at = 2 * len(living) + 64
+            self._by_owner.append((weakref.ref(owner), counters))
+            if len(self._by_owner) > self._compact_at:
+                self._compact()
         return counters
 
     def all(self) -> list[Counters]:
         with LOCK:
-            return [self._gone, *(counters for _, counters in self._living)]
+            return [self._of_gone_owners, *(counters for _, counters in self._by_owner)]
 
     def reset(self) -> None:
         for counters in self.all():
             counters.reset()
 
+    def _compact(self) -> None:
+        living = [(owner, counters) for owner, counters in self._by_owner if owner() is not None]
+        gone = {counters for _, counters in self._by_owner} - {counters for _, counters in living}
+        self._by_owner, self._of_gone_owners = living, total([self._of_gone_owners, *gone])
+        self._compact_at = 2 * len(living) + _MIN_COUNTERS_TO_COMPACT
 
-_ledger = _Ledger()
-if hasattr(os, "register_at_fork"):  # A child counts its own work, so that workers add up.
-    os.register_at_fork(after_in_child=_ledger.reset)
+
+_all_counters = _ProcessCounters()
+if hasattr(os, "register_at_fork"):  # A child counts only its own work, so that workers add up.
+    os.register_at_fork(after_in_child=_all_counters.reset)
 
 
 def totals() -> Stats:
-    return stats_of(_ledger.all(), cache.held)
+    """Returns the sums over all leases and shared stores, which `tokseam.stats` shows."""
+    return stats_of(_all_counters.all(), cache.held)
 
 
 def is_in_use() -> bool:
-    """Whether any open client has used an engine or another shared cache."""
+    """Tells whether any open lease has used an engine or another shared cache."""
     with LOCK:
         return any(lease.used for lease in _leases)
 
 
 def shared_memo(name: Hashable, weigh: Callable[[K, V], int]) -> Memo[K, V]:
-    """The process's one memo of this name, for what is cached apart from an engine.
+    """Returns the process's one memo of this name, for what is cached apart from an engine.
 
-    Each client that reads it must say so, with `EngineLease.using`.
+    Each lease that reads it must say so, with `EngineLease.using`.
     """
-    return _memos.get(name) or _memos.setdefault(name, Memo(cache, weigh, object()))
+    if name not in _memos:
+        _memos.setdefault(name, Memo(cache, weigh, object()))
+    return _memos[name]
 
 
 def open_shared_store(location: str | None) -> "Store | None":
-    """The process's one handle on a store. Raises if the location cannot hold one."""
+    """Returns the process's one connection to a store. It raises if the location is no store."""
     if location is None:
         return None
     store = _stores.get(location)
@@ -163,19 +177,21 @@ def open_shared_store(location: str | None) -> "Store | None":
         from tokseam._stores import open_store
 
         store = _stores[location] = open_store(location)
-        _ledger.open(store, store.counters)
+        _all_counters.register(store, store.counters)
     return store
 
 
-def _slot_of(engine: "Engine") -> tuple[object, str]:
-    return None if engine.fast else engine.owner, "engine"
+def _cache_key_of(engine: "Engine") -> tuple[object, str]:
+    """Engines that hold fastokens' large vocabulary share a key, so only the latest is kept."""
+    owner = engine.owner if engine.fast is None else None
+    return owner, "engine"
 
 
-def _lift_limit(
+def _lift_memory_limit(
     lease: "weakref.ref[EngineLease]", is_finalizing: Callable[[], bool] = sys.is_finalizing
 ) -> None:
     # At exit, a stopped daemon thread may hold the cache's lock, and this module's names be None.
     if is_finalizing():
         return
-    _limits.pop(lease, None)
-    cache.resize(min(_limits.values(), default=DEFAULT_MEMORY_LIMIT))
+    _memory_limits.pop(lease, None)
+    cache.resize(min(_memory_limits.values(), default=DEFAULT_MEMORY_LIMIT))

@@ -34,7 +34,7 @@ def changes():
 
 def test_a_recent_text_changed_anywhere(tok, reference):
     for start, end, new in changes():
-        tok._handle.engine.forget()
+        tok._handle.engine.clear()
         old = TEXT[: start + 2] if end == len(TEXT) else TEXT
         for text in (old, TEXT[:start] + new + TEXT[end:]):
             assert tok.encode(text) == stock(reference, text), (start, end, new)
@@ -88,7 +88,7 @@ def test_the_stride_layout_with_a_text_changed_anywhere(engine):
         tok = StatefulTokenizer(reference, engine=engine)
     assert tok.engine == engine
     for start, end, new in changes():
-        tok._handle.engine.forget()
+        tok._handle.engine.clear()
         old = TEXT[: start + 2] if end == len(TEXT) else TEXT
         for text in (old, TEXT[:start] + new + TEXT[end:]):
             assert tok.encode(text) == stock(reference, text), (start, end, new)

@@ -56,7 +56,7 @@ def assert_holds(session, *texts):
 def assert_accounts(tok):
     """Emptying the cache takes away exactly what it says that it holds."""
     assert 0 <= tok.stats().bytes_held <= 60_000
-    tok._handle.engine.forget()
+    tok._handle.engine.clear()
     assert tok.stats().bytes_held == 0
 
 

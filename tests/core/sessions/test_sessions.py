@@ -59,7 +59,7 @@ def test_a_patch_by_hand(tok):
 def test_each_edit_costs_its_change(tok, cl100k):
     session, text = tok.session(), corpus.transcript(1, 200_000)
     session.append(text)
-    tok._handle.engine.forget()
+    tok._handle.engine.clear()
     assert encoded_by(session.append, " and more") < 60
     assert encoded_by(session.replace, 90_000, 90_010, "x") < 9000
     text = session.text[30_000:] + " the end"
@@ -212,7 +212,7 @@ def test_any_history_of_edits_saves_and_tokenizers_replays(tmp_path, tiny):
     for _ in range(700):
         tok, reference = random.choice(workers)
         if random.random() < 0.1:
-            tok._handle.engine.forget()
+            tok._handle.engine.clear()
         session = tok.session("a")
         assert (session.text, session.ids) == (text, stock(reference, text))
         for _ in range(random.randrange(3)):
