@@ -138,7 +138,7 @@ FAULTS = {
     ],
     "_references/panics.py": [('== "PanicException"', '== ""', ("references/test_panics.py", ""))],
     "_engine/engine.py": [
-        ("{split} {special}", "{special}", REUSE),
+        ("{split} {reference_adds_special}", "{reference_adds_special}", REUSE),
         ("rules {RULES}", "rules", ("../released/test_stored_ids.py", "every_name")),
     ],
     "_engine/matching.py": [
@@ -245,8 +245,7 @@ FAULTS = {
         ("ITEMS, index + 1)", "ITEMS, index)", trap("strict")),
         ("self.require(Measure.UNCHANGED, (name, attribute), 1)", "pass", trap("first value")),
         ("in self._info.unreported_names:", "in ():", trap("shadowed")),
-        (" and not is_undefined:", ":", trap("defined")),
-        ('self.require(Measure.UNCHANGED, (name, ""), 1)  #', "#", trap("attribute")),
+        (" or isinstance(variable, Undefined)", "", trap("defined")),
         ("self._namespaces[name][attribute] = value", "pass", trap("namespace")),
         ("< len(self._namespaces)", "< 0", trap("alias")),
         ("type(value) is range and path != ITEMS", "False", trap("range")),
@@ -263,6 +262,7 @@ FAULTS = {
         ("self._require_at_most(self._value)", "pass", trap("length")),
     ],
     "_render/runtime.py": [
+        ('loop.require(Measure.UNCHANGED, (name, ""), 1)', "pass", trap("attribute")),
         ("UNCHANGED_ITEMS, path, index + 1", "UNCHANGED_ITEMS, path, index", trap("ahead")),
         ("loop.require(Measure.NEGATED_LENGTH, path, -index)", "pass", trap("ahead")),
         (" or index < 0", "", trap("last item, scan end")),

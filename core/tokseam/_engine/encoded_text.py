@@ -10,14 +10,16 @@ Why a splice is exact:
 
 The end of a text is no cut, since more text may follow. So a text ends in a *tail*: the piece after
 its last cut, which is usually part of a word. The piece before the tail has the right ids, but is
-often too short to keep as it is, and grows with the text. Those two pieces are *provisional*, and
-all before them are *final*.
+often too short to keep as it is, and grows with the text. Those last one or two pieces are
+*provisional*, and all before them are *final*. That is about layout alone: every piece but the tail
+lies between two cuts, so to call one final is never wrong, and two may later be joined into one.
 """
 
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokseam._base.thresholds import PieceSizes
 from tokseam._cuts.rule import Cuts
@@ -90,6 +92,17 @@ def reusable_pieces(
     return first, stop
 
 
+class _KnownStart(NamedTuple):
+    """The ids of the `chars` characters from `position` on, which end at a cut."""
+
+    position: int
+    chars: int
+    ids: bytes
+
+
+_NOTHING_KNOWN = _KnownStart(-1, 0, b"")
+
+
 class EncodedTextBuilder:
     """Divides a new text into pieces from left to right, and takes over the old pieces that it can.
 
@@ -118,9 +131,8 @@ class EncodedTextBuilder:
         self._is_by_stride = layout is Layout.BY_STRIDE
         self._starts_text = starts_text
         self._position = 0  # How far the text is divided. This is a cut, or an end of the text.
-        self._shared_until = 0  # Where the last part that an older text has too ends.
-        self._known_chars = 0  # See `begin_next_piece_with`.
-        self._known_ids = b""
+        self._matched_until = 0  # Where the last match with an older text ends.
+        self._known = _NOTHING_KNOWN
 
     def reuse(self, old: EncodedText, start: int, end: int, shift: int) -> None:
         """Takes over pieces of `old.text[start:end]`, which the new text has `shift` further on.
@@ -133,12 +145,13 @@ class EncodedTextBuilder:
         first, stop = reusable_pieces(
             ends, old.final_count, start, end, starts_both=starts_both, ends_both=ends_both
         )
+        # If the range is merely empty, its cut still stands, and the provisional ids may serve.
         if first > min(stop, old.final_count):
             return
         if first > 0:  # There is new text between our last piece and the first that is taken.
             self.divide_until(ends[first - 1] + shift)
         self._take_pieces(old, first, stop, shift)
-        self._shared_until = end + shift
+        self._matched_until = end + shift
 
         # The old provisional piece before the tail cannot be taken as it is, as it may yet grow.
         # But if the match holds its right neighbour, its cut stands, and so do its ids.
@@ -147,8 +160,11 @@ class EncodedTextBuilder:
             self.begin_next_piece_with(ends[stop] + shift - self._position, old.buffers[stop])
 
     def begin_next_piece_with(self, chars: int, ids: bytes) -> None:
-        """Notes that the next `chars` characters end at a cut, and have these ids."""
-        self._known_chars, self._known_ids = chars, ids
+        """Notes that the next `chars` characters end at a cut, and have these ids.
+
+        The note is tied to the current position, and is ignored once that has moved.
+        """
+        self._known = _KnownStart(self._position, chars, ids)
 
     def divide_until(self, cut: int) -> None:
         """Divides the text up to a cut into final pieces."""
@@ -164,11 +180,11 @@ class EncodedTextBuilder:
         if self._position == len(text):
             return
         self._add_final_pieces(self._choose_cuts(len(text)))
-        is_cached = cache_provisional and not self._is_by_stride
+        is_cacheable = cache_provisional and not self._is_by_stride
         last_cut = self._cuts.near_end(text, self._position + 1) if self._cuts else None
         if last_cut is not None:
-            self._add_piece(last_cut, is_cached=is_cached)
-        self._add_piece(len(text), is_cached=is_cached)
+            self._add_piece(last_cut, is_cacheable=is_cacheable)
+        self._add_piece(len(text), is_cacheable=is_cacheable)
 
     def build(self, buffers: list[bytes]) -> EncodedText:
         """Completes the text with the ids of the `missing` pieces."""
@@ -176,7 +192,7 @@ class EncodedTextBuilder:
         for index, piece, ids in zip(self._missing_indices, self.missing, buffers, strict=True):
             new.buffers[index] = ids
             new.id_bytes += len(ids)
-            if piece.is_cached:
+            if piece.is_cacheable:
                 new.shared_bytes += len(ids)
         return new
 
@@ -200,29 +216,29 @@ class EncodedTextBuilder:
         if cuts is None:
             return []
         if self._is_by_stride:
-            return cuts_by_stride(cuts, sizes, text, start, end, shared_until=self._shared_until)
-        return cuts_by_content(cuts, sizes, text, start, end, skip=self._known_chars)
+            return cuts_by_stride(cuts, sizes, text, start, end, matched_until=self._matched_until)
+        return cuts_by_content(cuts, sizes, text, start, end, skip=self._known_start().chars)
+
+    def _known_start(self) -> "_KnownStart":
+        return self._known if self._known.position == self._position else _NOTHING_KNOWN
 
     def _add_final_pieces(self, ends: list[int]) -> None:
         for end in ends:
-            self._add_piece(end, is_cached=not self._is_by_stride)
+            self._add_piece(end, is_cacheable=not self._is_by_stride)
         self._new.final_count = len(self._new.ends)
 
-    def _add_piece(self, end: int, *, is_cached: bool) -> None:
+    def _add_piece(self, end: int, *, is_cacheable: bool) -> None:
         """Adds the piece from the current position to `end`, with such ids as are known."""
         new, start = self._new, self._position
-        known_chars, known_ids = self._known_chars, self._known_ids
-        self._known_chars, self._known_ids = 0, b""
-        if (
-            known_chars > end - start
-        ):  # The piece ends inside the known part, whose ids are of no use.
+        _, known_chars, known_ids = self._known_start()
+        if known_chars > end - start:  # The piece ends inside the known part, so that is of no use.
             known_chars, known_ids = 0, b""
 
         if known_chars == end - start:
             new.id_bytes += len(known_ids)
         else:
             starts_text = self._starts_text and start == 0
-            piece = Piece(new.text[start:end], starts_text, is_cached, known_chars, known_ids)
+            piece = Piece(new.text[start:end], starts_text, is_cacheable, known_chars, known_ids)
             self.missing.append(piece)
             self._missing_indices.append(len(new.ends))
         new.ends.append(end)

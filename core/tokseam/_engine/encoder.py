@@ -33,7 +33,8 @@ class Encoder:
     Args:
         split: The value of `split_special_tokens`.
         special: The value of `add_special_tokens`.
-        max_uncut_chars: The longest text that the reference may be given in one piece.
+        max_uncut_chars: The longest text that the reference may be given in one piece. It must be
+            well above the length that pieces are cut to.
     """
 
     def __init__(
@@ -62,7 +63,7 @@ class Encoder:
         self._special_ids = reference.special_ids if has_special_ids else None
 
         self.cached = cached = engine.cached_ids(
-            reference, split=split, special=reference_adds_special
+            reference, split=split, reference_adds_special=reference_adds_special
         )
         self._whole_texts = cached.whole_texts
         self._uncached = UncachedEncoder(
@@ -92,13 +93,13 @@ class Encoder:
 
     def encode(self, text: str) -> TokenIds:
         """Returns the ids of the whole text, without truncation or padding."""
-        (ids,) = self._run([text], len(text), self.is_verify_due(len(text)), are_messages=False)
+        (ids,) = self._run([text], len(text), self.is_verify_due(len(text)), remember_whole=False)
         return as_token_ids(ids)
 
     def encode_batch(self, texts: Sequence[str]) -> list[TokenIds]:
         """Returns `encode` of each text. What is new in all of them is encoded in parallel."""
         chars, distinct = sum(map(len, texts)), list(dict.fromkeys(texts))
-        batch = self._run(distinct, chars, self.is_verify_due(chars), are_messages=False)
+        batch = self._run(distinct, chars, self.is_verify_due(chars), remember_whole=False)
         ids_of = dict(zip(distinct, map(as_token_ids, batch), strict=True))
         return [ids_of[text] for text in texts]
 
@@ -107,12 +108,13 @@ class Encoder:
 
         Splitters and memories ask for the same short texts thousands of times, so a hit skips the
         pipeline. It is not even timed, as reading the clock would take longer than the hit. The
-        encoder must add no special tokens, and the caller must not change the result.
+        caller must not change the result. It must have checked that the reference `is_intact`, and
+        must use an encoder that adds no special tokens.
         """
         verifies = self._verifier.share > 0 and self._verifier.is_due()
         ids = self._whole_texts.young.get(text)
         if ids is None or verifies:
-            return self._run([text], len(text), verifies, are_messages=True)[0]
+            return self._run([text], len(text), verifies, remember_whole=True)[0]
         self.counters.calls += 1
         self.counters.chars_reused += len(text)
         return ids
@@ -120,7 +122,7 @@ class Encoder:
     # The pipeline
 
     def _run(
-        self, texts: list[str], chars: int, verifies: bool, /, *, are_messages: bool
+        self, texts: list[str], chars: int, verifies: bool, /, *, remember_whole: bool
     ) -> Sequence[Ids]:
         """Runs the pipeline for one call of `chars` characters, and counts and checks it."""
         # While Python shuts down, as in an app's `__del__`, a splice could not import NumPy.
@@ -131,7 +133,7 @@ class Encoder:
         expected = list(map(self._ask_reference, texts)) if verifies else None
 
         started = perf_counter()
-        batch, encoded_chars = self._pipeline(texts, are_messages=are_messages)
+        batch, encoded_chars = self._pipeline(texts, remember_whole=remember_whole)
         if self._special_ids is not None:
             batch = [self._special_ids.around(as_token_ids(ids)) for ids in batch]
         self.counters.count(chars, encoded_chars, started)
@@ -140,10 +142,11 @@ class Encoder:
             return batch
         return list(map(self._checked, texts, map(as_token_ids, batch), expected))
 
-    def _pipeline(self, texts: list[str], *, are_messages: bool) -> tuple[list[Ids], int]:
+    def _pipeline(self, texts: list[str], *, remember_whole: bool) -> tuple[list[Ids], int]:
         """Returns each text's ids, and how many characters had to be encoded.
 
-        Short texts, and messages of any length, are remembered whole. Long texts are spliced.
+        Short texts are remembered whole, and so is any text under `remember_whole`. Others are
+        spliced.
         """
         strategy, whole_texts = self.cached.strategy, self._whole_texts
         results: list[Ids] = [_NO_IDS] * len(texts)
@@ -153,7 +156,7 @@ class Encoder:
 
         # 1. Look up the texts that are remembered whole, and sort the others.
         for position, text in enumerate(texts):
-            is_whole = are_messages or len(text) <= strategy.max_short_chars
+            is_whole = remember_whole or len(text) <= strategy.max_short_chars
             known = whole_texts.get(text) if is_whole else None
             if known is not None:
                 results[position] = known
@@ -172,13 +175,15 @@ class Encoder:
 
         # 3. Splice the others. Their new pieces go into one more call.
         if spliced:
-            built, chars = self._splicer.encode(list(spliced.values()), are_messages=are_messages)
+            built, chars = self._splicer.encode(
+                list(spliced.values()), remember_whole=remember_whole
+            )
             encoded_chars += chars
             if self.cached.cuts is None:
                 self.counters.fallbacks += len(built)
             for position, each in zip(spliced, built, strict=True):
                 results[position] = from_buffers(each.buffers, each.id_bytes // ID_BYTES)
-                if are_messages:
+                if remember_whole:
                     whole_texts.put(each.text, array("I", b"".join(each.buffers)))
         return results, encoded_chars
 
@@ -201,7 +206,7 @@ class Encoder:
             buffers, encoded_chars = self.pieces.encode([Piece(text, starts_text)]), len(text)
         else:
             builder = self.builder(text, starts_text=starts_text)
-            builder.divide_until(len(text))
+            builder.divide_until(len(text))  # It ends at a cut, or at the end of the stream.
             buffers, encoded_chars = self.pieces.ids(builder.missing)
         self.counters.count(len(text), encoded_chars, started, calls=0)
         return from_buffers(buffers)

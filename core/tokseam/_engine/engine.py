@@ -33,7 +33,7 @@ class Route(NamedTuple):
 class Engine:
     """Holds what is known about one fingerprint, which is a digest of all that decides ids.
 
-    It keeps no reference, and so no vocabulary: each user encodes new text with its own, through
+    It keeps no `Reference`, and so no vocabulary: each user encodes new text with its own, through
     an `Encoder`. An engine can therefore outlive the tokenizers that filled it.
 
     Args:
@@ -68,16 +68,20 @@ class Engine:
         if fast:
             self._load_fast_engine(reference, pipeline)
 
-    def cached_ids(self, reference: Reference, *, split: bool, special: bool) -> "CachedIds":
+    def cached_ids(
+        self, reference: Reference, *, split: bool, reference_adds_special: bool
+    ) -> "CachedIds":
         """Returns the caches for one way of calling the reference, which are made on first use."""
-        cached = self._cached_ids.get((split, special))
+        cached = self._cached_ids.get((split, reference_adds_special))
         if cached is None:
-            new = CachedIds(self, reference, split=split, special=special)
-            cached = self._cached_ids.setdefault((split, special), new)
+            new = CachedIds(
+                self, reference, split=split, reference_adds_special=reference_adds_special
+            )
+            cached = self._cached_ids.setdefault((split, reference_adds_special), new)
         return cached
 
     def clear(self) -> None:
-        """Drops all that is cached in memory."""
+        """Drops what is cached in memory. Long preloads stay, as recent texts."""
         self.cache.discard_all(self.owner)
         for cached in list(self._cached_ids.values()):
             cached.whole_texts.clear()
@@ -116,12 +120,15 @@ class CachedIds:
 
     Args:
         split: The value of `split_special_tokens`.
-        special: Whether the ids hold special tokens. Then only whole texts can be reused.
+        reference_adds_special: Whether the cached ids hold special tokens. Then only whole texts
+            can be reused.
     """
 
-    def __init__(self, engine: Engine, reference: Reference, *, split: bool, special: bool) -> None:
-        self.fingerprint = digest(engine.fingerprint, f"{split} {special}")
-        self.cuts = None if special else engine.cuts
+    def __init__(
+        self, engine: Engine, reference: Reference, *, split: bool, reference_adds_special: bool
+    ) -> None:
+        self.fingerprint = digest(engine.fingerprint, f"{split} {reference_adds_special}")
+        self.cuts = None if reference_adds_special else engine.cuts
         self.sizes = thresholds.PIECE_SIZES
         self.uses_fastokens = (
             engine.fast is not None

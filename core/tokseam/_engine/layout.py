@@ -49,15 +49,15 @@ def cuts_by_content(
 
 
 def cuts_by_stride(
-    cuts: Cuts, sizes: PieceSizes, text: str, start: int, end: int, *, shared_until: int
+    cuts: Cuts, sizes: PieceSizes, text: str, start: int, end: int, *, matched_until: int
 ) -> list[int]:
     """Returns the cuts between `start` and `end`, about `sizes.max_chars` apart.
 
-    The text parts from an older one at `shared_until`. A third text may well part there too, as
+    The text parts from an older one at `matched_until`. A third text may well part there too, as
     at the end of a system prompt, so one cut is put just before that place.
     """
     chosen: list[int] = []
-    parting = shared_until - sizes.key_chars if shared_until - start > sizes.min_chars else end
+    parting = matched_until - sizes.key_chars if matched_until - start > sizes.min_chars else end
     while True:
         goal = start + sizes.max_chars
         if start < parting < goal:

@@ -17,7 +17,7 @@ class Piece(NamedTuple):
     starts_text: bool
     # Whether it is looked up and kept in the segment cache. A piece that was cut by stride, or
     # that the next turn will outgrow, would never be found there.
-    is_cached: bool = True
+    is_cacheable: bool = True
     # If the piece has a cut after this many characters, and the ids before that cut are known.
     known_chars: int = 0
     known_ids: bytes = b""
@@ -49,7 +49,8 @@ class PieceEncoder:
         self._anchor_bytes = len(encode([anchor])[0]) if anchor else 0
         self._cache = cache
         self._chars_per_ms = chars_per_ms
-        # A piece's key begins with one of these, by `starts_text`. Only an anchor parts them.
+        # A piece's key begins with one of these, by `starts_text`. Without an anchor the two are
+        # equal, as a piece then has the same ids at the start of a text as anywhere else.
         self._key_prefixes = {False: fingerprint + b"\0", True: fingerprint + bytes([bool(anchor)])}
 
     def ids(self, pieces: Sequence[Piece], *, pin: bool = False) -> tuple[list[bytes], int]:
@@ -58,7 +59,7 @@ class PieceEncoder:
         With `pin`, the ids are never evicted.
         """
         cache = self._cache
-        if cache.store is None and not any(piece.is_cached for piece in pieces):
+        if cache.store is None and not any(piece.is_cacheable for piece in pieces):
             return self.encode(pieces), _unknown_chars(pieces)
 
         # Equal pieces have the same key, and so are encoded only once.
@@ -70,10 +71,10 @@ class PieceEncoder:
         new = dict(zip(missing, self.encode(new_pieces), strict=True))
         found |= new
 
-        cache.put({key: ids for key, ids in new.items() if missing[key].is_cached}, bytes)
+        cache.put({key: ids for key, ids in new.items() if missing[key].is_cacheable}, bytes)
         # This process will outgrow the other pieces, but the next one may start from them.
         cache.put_in_store(
-            {key: ids for key, ids in new.items() if not missing[key].is_cached}, bytes
+            {key: ids for key, ids in new.items() if not missing[key].is_cacheable}, bytes
         )
         if pin:
             for key in keys:
@@ -93,7 +94,7 @@ class PieceEncoder:
         return [piece.known_ids + ids for piece, ids in zip(pieces, buffers, strict=True)]
 
     def _look_up(self, pieces: dict[bytes, Piece]) -> dict[bytes, bytes]:
-        keys = [key for key, piece in pieces.items() if piece.is_cached]
+        keys = [key for key, piece in pieces.items() if piece.is_cacheable]
         encoding_ms = sum(len(piece.text) for piece in pieces.values()) / self._chars_per_ms
         # A key is the same in the store as in memory, so `bytes` is all the conversion it needs.
         return self._cache.get(keys, bytes, saves_ms=encoding_ms)

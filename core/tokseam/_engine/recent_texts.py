@@ -75,7 +75,8 @@ class RecentTexts:
         )
         find = self._by_prefix_key.get
         head = hash(text[:key_chars])
-        if len(text) <= max_chars and find(head) is None:  # A search would cost more than a miss.
+        # A short text with an unknown head is quicker to encode than to search for.
+        if len(text) <= max_chars and find(head) is None:
             return None
 
         # A text that this one has grown from has its last key not far from this one's end.
@@ -104,18 +105,18 @@ class RecentTexts:
         if sum(shared_chars.values()) >= len(new.text):
             return
         with LOCK:
-            successor = None
+            reused_entry = None
             for match in reversed(matches):
                 if not self._is_continued(match, shared_chars[match.entry]):
                     continue
-                if successor is None:
-                    successor = match.entry
+                if reused_entry is None:
+                    reused_entry = match.entry
                     self._moved_text.note_shift(match)
-                elif match.entry is not successor:
+                elif match.entry is not reused_entry:
                     self._cache.discard((self._owner, match.entry))
-            successor = successor or RecentText()
-            successor.encoded = new
-            self._make_latest(successor)
+            reused_entry = reused_entry or RecentText()
+            reused_entry.encoded = new
+            self._make_latest(reused_entry)
 
     def add_appended(self, new: EncodedText, prefix: TextMatch) -> None:
         """Does what `add` does for a text that has only grown, mostly with no bookkeeping."""

@@ -31,14 +31,14 @@ class Splicer:
         self._pieces = pieces
         self._encode = encode
 
-    def encode(self, texts: list[str], *, are_messages: bool) -> tuple[list[EncodedText], int]:
+    def encode(self, texts: list[str], *, remember_whole: bool) -> tuple[list[EncodedText], int]:
         """Returns each text with its ids, and how many characters had to be encoded.
 
-        The texts become recent texts, unless they are messages, which the caller remembers whole.
+        The texts become recent texts, unless the caller is to `remember_whole` each.
         """
         strategy, recent_texts = self._cached.strategy, self._cached.recent_texts
-        layout = strategy.message_layout if are_messages else strategy.layout
-        may_append = strategy.fast_text_appends and not are_messages
+        layout = strategy.whole_text_layout if remember_whole else strategy.layout
+        may_append = strategy.fast_text_appends and not remember_whole
         results: dict[int, EncodedText] = {}
         plans: dict[int, _Plan] = {}
         encoded_chars = 0
@@ -60,7 +60,7 @@ class Splicer:
             remaining = iter(buffers)
             for position, (builder, matches) in plans.items():
                 results[position] = builder.build(list(islice(remaining, len(builder.missing))))
-                if not are_messages:
+                if not remember_whole:
                     recent_texts.add(results[position], matches)
         return [results[position] for position in range(len(texts))], encoded_chars
 

@@ -17,7 +17,7 @@ class Speed(Enum):
 
 
 class Strategy(NamedTuple):
-    """How the pipeline treats texts. No choice here can change an id."""
+    """How the pipeline treats texts. Only the fast appends have a condition for exactness."""
 
     # Where the new parts of a long text are cut.
     layout: Layout
@@ -27,7 +27,7 @@ class Strategy(NamedTuple):
     # if it is no longer than this. A longer one may be in the store or hold a preloaded text.
     max_direct_chars: float
     # Where such a longer one is cut.
-    message_layout: Layout
+    whole_text_layout: Layout
     # Whether a text, or a session, that has only grown takes the fast path in `append`.
     fast_text_appends: bool
     fast_session_appends: bool
@@ -65,12 +65,14 @@ def choose_strategy(
     """
     has_store = store_lookup_chars is not None
     # A store can find a piece only by its digest, so with a store every piece is hashed.
-    skips_hashing = speed is not Speed.SLOW and not has_store and not needs_anchor
+    skips_hashing = speed is not Speed.SLOW and not has_store
+    if needs_anchor:  # This is for exactness: the fast path in `append` adds no anchor.
+        skips_hashing = False
     # A piece that was never hashed is encoded again if the search misses it. That is a real loss
     # under tiktoken, but under fastokens it costs less than a longer search.
     misses_are_costly = skips_hashing and speed is Speed.QUICK
 
-    layout = message_layout = Layout.BY_CONTENT
+    layout = whole_text_layout = Layout.BY_CONTENT
     max_short_chars = short_chars
     max_direct_chars: float = short_chars
     if not has_preloads:
@@ -83,13 +85,13 @@ def choose_strategy(
         elif speed is not Speed.FASTEST:
             max_direct_chars = max(short_chars, store_lookup_chars)
         if speed is Speed.QUICK:
-            message_layout = Layout.ONE_PIECE
+            whole_text_layout = Layout.ONE_PIECE
 
     return Strategy(
         layout=layout,
         max_short_chars=max_short_chars,
         max_direct_chars=max_direct_chars,
-        message_layout=message_layout,
+        whole_text_layout=whole_text_layout,
         fast_text_appends=skips_hashing,
         # A session has no search at all: it finds moved text only in the segment cache.
         fast_session_appends=skips_hashing and not misses_are_costly,

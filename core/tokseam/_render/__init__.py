@@ -9,9 +9,13 @@ the index of the last question. So the template is rewritten to report everythin
 iteration reads. Those reads are the iteration's *dependencies*. The next render skips iterations
 for as long as all their dependencies still hold.
 
+Recording costs time, so it waits for evidence. The first render of a conversation only notes that
+it was seen. The second records its loops, and the third is the first to resume them.
+
 Why that is exact:
 
-1. A template cannot change a list or a dict, as `sandbox` ensures. Only a `namespace()` changes.
+1. A template cannot change a list or a dict, as `sandbox` ensures. A `namespace()` can change, and
+   is saved and restored. Anything else with a state, such as a lazy filter, is never the same.
 2. So an iteration's output depends only on what it reads, and on the namespaces' state before it.
 3. So, by induction, each iteration before the first broken dependency would write the same text
    and leave the same state. The loop can start from a state saved at or before that iteration.

@@ -29,7 +29,7 @@ class Conversation(NamedTuple):
     """What one render leaves for the next. Once it is cached, nothing in it changes."""
 
     # The four lists have an item for each message.
-    keys: list[MessageKey]  # These are of the messages as they were given.
+    message_keys: list[MessageKey]  # These are of the messages as they were given.
     sizes: list[int]
     prepared: list[Any]  # These are our own copies, in the form that the template sees.
     # Each of these objects stands for one prepared message. It is passed on for as long as the
@@ -42,10 +42,17 @@ class Turn(NamedTuple):
     """A known conversation, and the messages at its end that are new or have changed."""
 
     conversation_id: object
-    known: (
-        Conversation  # Its `prepared` list lacks the new messages, and its other lists have them.
-    )
+    # These three cover all the messages, as in `Conversation`.
+    message_keys: list[MessageKey]
+    sizes: list[int]
+    identities: list[object]
+    known_prepared: list[Any]  # The messages before the new ones.
+    last_loops: "dict[int, LoopRecord]"
     new_messages: list[Any]  # These are copies. There is always at least one.
+
+    def completed(self, prepared: list[Any], loops: "dict[int, LoopRecord]") -> Conversation:
+        """Returns the conversation to keep, once all its messages are prepared and rendered."""
+        return Conversation(self.message_keys, self.sizes, prepared, self.identities, loops)
 
 
 _NO_CONVERSATION = Conversation([], [], [], [], {})
@@ -91,23 +98,28 @@ class Conversations:
     def _compare(self, scope: Hashable, conversation_id: object, messages: list[Any]) -> Turn:
         """Compares the messages with those of the entry, and copies the ones that are new."""
         old = self._cache.get((self._owner, (scope, conversation_id))) or _NO_CONVERSATION
-        require_plain(messages[len(old.keys) :])
+        require_plain(messages[len(old.message_keys) :])
         keys = message_keys(messages)
         # The last message always counts as new, as transformers refuses an empty conversation.
-        same = shared_length(old.keys, keys[:-1])
-        keys[:same] = old.keys[:same]  # So the old keys and the old copies hold one text, not two.
+        same = shared_length(old.message_keys, keys[:-1])
+        keys[:same] = old.message_keys[
+            :same
+        ]  # So the old keys and the old copies hold one text, not two.
 
         new_messages = list(map(message_from, keys[same:]))
         sizes = old.sizes[:same] + list(map(_size_of, new_messages, keys[same:]))
         identities = old.identities[:same] + [object() for _ in new_messages]
-        known = Conversation(keys, sizes, old.prepared[:same], identities, old.loops)
 
-        last = len(old.keys) - 1
+        last = len(old.message_keys) - 1
         has_grown_or_rewound = same > last - _MAX_REWOUND_MESSAGES
-        is_edited_in_the_middle = old.keys[last:] == keys[last : last + 1]
-        if has_grown_or_rewound or is_edited_in_the_middle:
-            return Turn(conversation_id, known, new_messages)
-        return Turn(object(), known, new_messages)
+        # If so, the conversation was edited in the middle, and is still the same one.
+        old_last_message_is_in_place = old.message_keys[last:] == keys[last : last + 1]
+        if not has_grown_or_rewound and not old_last_message_is_in_place:
+            conversation_id = object()
+        known_prepared = old.prepared[:same]
+        return Turn(
+            conversation_id, keys, sizes, identities, known_prepared, old.loops, new_messages
+        )
 
 
 def _size_of(message: object, key: MessageKey) -> int:

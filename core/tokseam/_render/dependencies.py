@@ -144,7 +144,7 @@ class TrackedInt:
         return self._value + self._offset
 
     def __add__(self, number: int) -> "TrackedInt":
-        self._offset += number
+        self._offset += number  # In place, since each instance serves one expression.
         return self
 
     def __sub__(self, number: int) -> "TrackedInt":

@@ -66,8 +66,8 @@ class LoopExecution:
     """One top-level loop in one render. It supplies the loop's items, and records what happens.
 
     Args:
-        variables: The value of each of `info.names` as the loop begins. Of these, only
-            namespaces can change while it runs.
+        variables: The value of each of `info.names` as the loop begins. Plain data among
+            them cannot change while it runs.
         items: What the loop runs over.
         output: The template's output so far, which grows as the loop's body runs.
     """
@@ -131,26 +131,26 @@ class LoopExecution:
         """Records a dependency of the iteration that is running."""
         self._dependencies.require(self.index, Dependency(measure, path), amount)
 
-    def needs_dependency(self, path: VariablePath, variable: object) -> bool:
-        """Tells whether the caller must record a dependency for a read of `path`.
+    def is_outer(self, name: str, variable: object) -> bool:
+        """Tells whether a name, which now holds `variable`, may mean the variable outside the loop.
 
-        Args:
-            variable: What the path's name held when the template read it.
+        This takes the place of working out Jinja's scopes. Nothing inside a loop can assign to an
+        outer variable, so a name that holds another object than at the start must be a local one.
+        A local that happens to hold the same object only costs a dependency too many.
         """
-        name, attribute = path
-        is_undefined = isinstance(variable, Undefined)  # Jinja makes a new one for each read.
-        # A name that holds another object than at the start is a local variable. One that holds the
-        # same object may be local too, and then we only record a dependency too many.
-        if variable is not self._variables[name] and not is_undefined:
-            return False
-        if attribute and (name not in self._namespaces or is_undefined):
-            self.require(Measure.UNCHANGED, (name, ""), 1)  # Only namespaces go by attribute.
-            return False
-        return attribute not in self._info.assigned_attributes  # Those are part of the state.
+        # Jinja makes a new `Undefined` for each read of a missing variable.
+        return variable is self._variables[name] or isinstance(variable, Undefined)
+
+    def is_namespace(self, name: str) -> bool:
+        return name in self._namespaces
+
+    def is_state(self, attribute: str) -> bool:
+        """Tells whether the loop may assign this attribute, which is then saved with its state."""
+        return attribute in self._info.assigned_attributes
 
     def record(self) -> LoopRecord:
         """Returns what the next render needs to resume this loop."""
-        # After a `break`, no iteration can have read more than the next item, so drop the rest.
+        # After a `break`, only two more items were read: the one that broke, and its `nextitem`.
         items_read = len(self._outputs) + 2
         if items_read < len(self.items):
             self._variables[ITEMS[0]] = self.items[:items_read]

@@ -131,20 +131,22 @@ class Renderer:
             if turn is None:
                 require_plain(variables["messages"])  # A render could use up an iterator.
                 return interceptor.template.render(variables)
-            known = turn.known
-            prepared = [*known.prepared, *variables["messages"]]
+            prepared = [*turn.known_prepared, *variables["messages"]]
             text, hooks = interceptor.template.resume(
-                variables | {"messages": prepared}, known.identities, known.loops
+                variables | {"messages": prepared}, turn.identities, turn.last_loops
             )
         except Exception as error:  # Whatever it was, any error must be transformers' own.
             raise NotRendered from error
-        conversation = known._replace(prepared=prepared, loops=hooks.records)
+        conversation = turn.completed(prepared, hooks.records)
         self._conversations.keep(scope, turn.conversation_id, conversation)
         return text
 
 
 def _is_worth_resuming(call: ChatCall) -> bool:
-    """Tells whether the call renders one conversation, long enough to gain, with no mask."""
+    """Tells whether the call renders one conversation, which is long enough to gain.
+
+    For `return_assistant_tokens_mask`, transformers runs the template in a way of its own.
+    """
     messages = call.messages
     if type(messages) is not list or len(messages) < MIN_MESSAGES_TO_RESUME:
         return False

@@ -22,18 +22,21 @@ It is rewritten to call the hooks of `runtime`. They are shown here as methods o
     {% endfor %}
     {% do hooks.leave_loop() %}
 
-Say that there are 10 messages, and the last question is message 6. The hooks then record:
+`enter_loop` gets every name that the body mentions, even `loop` and `m`. Reads of those two have no
+hook, so in case one is ever of an outer variable, that must simply stay unchanged.
+
+Say that there are 20 messages, and the last question is message 16. The hooks then record:
 
 | Iterations | Depend on |
 |---|---|
-| 0 to 5 | `ns.last_question` staying above the iteration's own index |
-| 6 | `ns.last_question` staying 6 |
-| 7 to 9 | `ns.last_question` staying below the iteration's own index |
-| 0 to 8 | The messages staying the same, up to the one after the iteration's own |
-| 9 | There still being no message 10, and `eos_token` staying the same |
+| 0 to 15 | `ns.last_question` staying above the iteration's own index |
+| 16 | `ns.last_question` staying 16 |
+| 17 to 19 | `ns.last_question` staying below the iteration's own index |
+| 0 to 18 | The messages staying the same, up to the one after the iteration's own |
+| 19 | There still being no message 20, and `eos_token` staying the same |
 
-Now a new question is added, as message 10. The first iteration with a broken dependency is 6. So
-`loop_items` writes the saved text of iterations 0 to 5, and yields the messages from 6 on.
+Now a new question is added, as message 20. The first iteration with a broken dependency is 16. So
+`loop_items` writes the saved text of iterations 0 to 15, and yields the messages from 16 on.
 """
 
 from collections.abc import Mapping

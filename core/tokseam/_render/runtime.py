@@ -18,7 +18,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from jinja2 import Environment
-from jinja2.runtime import LoopContext
+from jinja2.runtime import LoopContext, Undefined
 from jinja2.sandbox import MAX_RANGE, safe_range
 
 from tokseam._render.dependencies import (
@@ -139,21 +139,23 @@ class ResumingHooks(ExitHooks):
 
     def read(self, path: VariablePath, variable: Any, value: Any) -> Any:
         """Replaces any read that has no narrower hook. The value must then stay the same."""
-        if self._loop is not None and self._loop.needs_dependency(path, variable):
-            self._loop.require(Measure.UNCHANGED, path, 1)
+        loop = self._begin_read(path, variable)
+        if loop is not None:
+            loop.require(Measure.UNCHANGED, path, 1)
         return value
 
     def compare(self, path: VariablePath, variable: Any, value: Any) -> Any:
         """Replaces a read on one side of a comparison."""
-        if self._loop is None or type(value) is not int:
+        if type(value) is not int:
             return self.read(path, variable, value)
-        if self._loop.needs_dependency(path, variable):
-            return TrackedInt(self._loop.require, path, value, is_length=False)
-        return value
+        loop = self._begin_read(path, variable)
+        if loop is None:
+            return value
+        return TrackedInt(loop.require, path, value, is_length=False)
 
     def compare_length(self, path: VariablePath, variable: Any, value: Any) -> TrackedInt | int:
         """Replaces `value|length` on one side of a comparison."""
-        loop = self._loop_if_list(path, variable, value)
+        loop = self._begin_list_read(path, variable, value)
         if loop is None:
             return len(value)
         return TrackedInt(loop.require, path, len(value), is_length=True)
@@ -165,7 +167,7 @@ class ResumingHooks(ExitHooks):
 
     def item(self, path: VariablePath, variable: Any, value: Any, index: Any) -> Any:
         """Replaces `value[index]`."""
-        loop = self._loop_if_list(path, variable, value, index)
+        loop = self._begin_list_read(path, variable, value, index)
         if loop is None:
             return self._environment.getitem(value, index)
         return self._read_item(loop, path, value, index)
@@ -176,7 +178,7 @@ class ResumingHooks(ExitHooks):
         They are read one by one, so a loop that stops early depends only on those that it reached.
         """
         first = start[0] if start else 0
-        loop = self._loop_if_list(path, variable, value, first)
+        loop = self._begin_list_read(path, variable, value, first)
         if loop is None:
             return value[first:] if start else value
         indices = _read_indices(loop, path, value, first)
@@ -187,7 +189,7 @@ class ResumingHooks(ExitHooks):
     ) -> Iterable[int]:
         """Replaces `range(first, value|length)` as the items of an inner loop."""
         indices = safe_range(first, len(value))
-        loop = self._loop_if_list(path, variable, value)
+        loop = self._begin_list_read(path, variable, value)
         if loop is None:
             return indices
         # With a longer list, the sandbox would refuse to make the range.
@@ -198,24 +200,40 @@ class ResumingHooks(ExitHooks):
         self, path: VariablePath, variable: Any, value: Any, needs_dicts: bool
     ) -> bool:
         """Replaces `may_stop` for a variable. A scan that goes on will read the rest anyway."""
-        loop = self._loop_if_list(path, variable, value)
+        loop = self._begin_list_read(path, variable, value)
         stops = self.may_stop(value, needs_dicts)
         if loop is not None and stops and needs_dicts:
             loop.require(Measure.ALL_DICTS, path, 1)
         return stops
 
-    def _loop_if_list(
+    def _begin_read(self, path: VariablePath, variable: Any) -> LoopExecution | None:
+        """Deals with the reads that need no dependency on `path`, and returns None for those.
+
+        For any other it returns the running loop, on which the caller must record one.
+        """
+        loop = self._loop
+        name, attribute = path
+        if loop is None or not loop.is_outer(name, variable):
+            return None
+        if attribute and (not loop.is_namespace(name) or isinstance(variable, Undefined)):
+            loop.require(Measure.UNCHANGED, (name, ""), 1)  # Only namespaces go by attribute.
+            return None
+        if loop.is_state(attribute):  # Every iteration depends on how the state began.
+            return None
+        return loop
+
+    def _begin_list_read(
         self, path: VariablePath, variable: Any, value: Any, index: Any = 0
     ) -> LoopExecution | None:
-        """Returns the running loop, if the caller is to record a dependency on a part of a list.
+        """Does as `_begin_read`, for a caller that will record a dependency on a part of a list.
 
         Only a list that is indexed from its start can be tracked item by item. For anything else
-        this records that the whole value must stay the same, and returns None.
+        this itself records that the whole value must stay the same, and returns None.
         """
-        if self._loop is None or type(value) is not list or type(index) is not int or index < 0:
+        if type(value) is not list or type(index) is not int or index < 0:
             self.read(path, variable, value)
             return None
-        return self._loop if self._loop.needs_dependency(path, variable) else None
+        return self._begin_read(path, variable)
 
     def _read_item(
         self, loop: LoopExecution, path: VariablePath, items: Sequence[Any], index: int

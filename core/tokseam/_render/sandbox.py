@@ -224,5 +224,6 @@ def _may_change_data(value: Any, attribute: str) -> bool:
         return False
     if type(value) in (dict, list):
         return attribute not in _READ_ONLY_METHODS
-    # transformers 4 gives templates the class `dict`, and so `dict.update(message, ...)`.
+    # transformers 4 gives templates the class `dict`, and so `dict.update(message, ...)`. So no
+    # attribute of a class or function is allowed. `loop` is callable too, but changes no data.
     return callable(value) and not isinstance(value, LoopContext)

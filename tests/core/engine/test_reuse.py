@@ -231,3 +231,10 @@ def test_text_with_no_cuts_is_only_sampled_for_them(tok, monkeypatch, unit):
     monkeypatch.setattr(rule, "CANDIDATE", SimpleNamespace(search=search, match=candidate.match))
     tok.encode(unit * 50_000)
     assert 0 < sum(searched) < 5000
+
+
+@pytest.mark.parametrize("verify", [0, 1])
+def test_a_stream_may_be_longer_than_max_chars(cl100k, verify):
+    tok = StatefulTokenizer(cl100k, verify=verify, max_chars=1000)
+    parts = tok.encode_stream(["hello world "] * 200)
+    assert [id for part in parts for id in part] == stock(cl100k, "hello world " * 200)

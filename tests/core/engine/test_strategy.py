@@ -35,7 +35,7 @@ def test_a_row_of_the_table(row):
     assert (
         strategy.max_direct_chars == {"all": math.inf, "lookup": LOOKUP_CHARS, "512": 512}[direct]
     )
-    assert not message or strategy.message_layout is LAYOUTS[message]
+    assert not message or strategy.whole_text_layout is LAYOUTS[message]
     assert strategy.fast_text_appends == ("texts" in appends)
     assert strategy.fast_session_appends == ("sessions" in appends)
     assert strategy.searches_everywhere == (search == "everywhere")
@@ -47,7 +47,7 @@ def test_the_exceptions_below_the_table(row):
     assert anchored.layout is Layout.BY_CONTENT
     assert not anchored.fast_text_appends and not anchored.fast_session_appends
     preloaded = strategy_for(*row[:2], has_preloads=True)
-    assert preloaded.layout is preloaded.message_layout is Layout.BY_CONTENT
+    assert preloaded.layout is preloaded.whole_text_layout is Layout.BY_CONTENT
     assert preloaded.max_short_chars == preloaded.max_direct_chars == 512
 
 

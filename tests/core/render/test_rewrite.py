@@ -43,13 +43,13 @@ def test_a_new_question_resumes_the_loop_at_the_old_one():
     source = "{% set ns = namespace(last_question=question) %}" + BEFORE
     stock = compiled_template(source)
     template = rewrite.RewrittenTemplate(source, stock)
-    roles = ["user", "assistant"] * 3 + ["user", "assistant", "tool", "assistant", "user"]
+    roles = ["user", "assistant"] * 8 + ["user", "assistant", "tool", "assistant", "user"]
     messages = [{"role": r, "content": n, "reasoning": "Hm."} for n, r in enumerate(roles)]
-    before = {"messages": messages[:10], "question": 6, "eos_token": "."}
-    after = {"messages": messages, "question": 10, "eos_token": "."}
+    before = {"messages": messages[:20], "question": 16, "eos_token": "."}
+    after = {"messages": messages, "question": 20, "eos_token": "."}
 
     _, first = template.resume(before, [], {})
     text, second = template.resume(after, [], first.records)
     assert text == stock.render(after)
-    assert second.iteration_counts[0] == len(messages[6:])
+    assert second.iteration_counts[0] == len(messages[16:])
     assert second.broken[0] == Dependency(Measure.NEGATED_VALUE, ("ns", "last_question"))
