@@ -93,7 +93,7 @@ def _wrap(model: Any, settings: _Settings) -> Any:
     if isinstance(model, BaseLanguageModel):
         twin = _with_fast_pipeline(model, settings.options)
         if hooks.owner_of(model.get_num_tokens) == hooks.GEMINI_LLM:
-            twin.lease = _wrap(twin.lease, _Settings(settings.options, None, None))
+            twin.client = _wrap(twin.client, _Settings(settings.options, None, None))
         return _recast(twin, settings)
     if isinstance(model, RunnableBindingBase):
         return _with_tools(model.model_copy(update={"bound": _wrap(model.bound, settings)}))
