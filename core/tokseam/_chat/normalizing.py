@@ -29,7 +29,8 @@ def normalized(
     messages: Iterable[Any], tools: Iterable[Any] | None, template: Capabilities
 ) -> Normalized:
     """The inputs are not changed."""
-    chat, origins = read(messages)
+    # The first release normalized a message with no content, so such a message must not raise.
+    chat, origins = read(messages, needs_content=False)
     fields = omissions.count_fields(chat)
     for message, origin in zip(chat, origins, strict=True):
         message[_SOURCES] = ((origin, ""),)

@@ -54,6 +54,7 @@ def read(
     *,
     text_only: bool = False,
     lenient: bool = False,
+    needs_content: bool = True,
     place: Callable[[int], str] = "messages[{}]".format,
 ) -> ParsedChat:
     """Raises `InvalidMessage`. The messages are not changed.
@@ -63,9 +64,12 @@ def read(
             a warning.
         lenient: Take what cannot be read as well as may be. It is for messages that go to a
             template untouched, where only their roles, ids and rough sizes are wanted.
+        needs_content: Refuse a message that has no `content` key, says nothing in any other way
+            that we know, and has a string in an unknown field. Without this, it is read as if its
+            content were null.
         place: Names a message in an error.
     """
-    reader = _MessageReader(text_only=text_only, lenient=lenient)
+    reader = _MessageReader(text_only=text_only, lenient=lenient, needs_content=needs_content)
     for at, given in enumerate(messages):
         try:
             reader.add(at, given)
@@ -113,9 +117,10 @@ def _is_other_text(key: str, value: Any) -> bool:
 
 
 class _MessageReader:
-    def __init__(self, *, text_only: bool, lenient: bool) -> None:
+    def __init__(self, *, text_only: bool, lenient: bool, needs_content: bool) -> None:
         self.reading = ParsedChat([], [])
         self._text_only, self._lenient = text_only, lenient
+        self._needs_content = needs_content
         self._previous: MessageOutline | None = None
         self._unanswered: dict[str, list[Json]] = {}  # The last reply's calls by name, reversed.
         self._ids_made = 0
@@ -177,7 +182,7 @@ class _MessageReader:
         _add_speech(message, blocks)
         _add_reasoning(message, blocks)
         self._add_calls(message, blocks, lacks_ids=outline.lacks_ids)
-        _add_other_content(message, blocks)
+        _add_other_content(message, blocks, needs_content=self._needs_content)
         message["role"] = "tool" if role == "function" else role
         is_one_text = isinstance(content, str | None) or outline.is_stream
         joint = "" if outline.is_stream else "\n"
@@ -287,7 +292,7 @@ def _add_reasoning(message: Json, blocks: Blocks) -> None:
         blocks.add(thought)
 
 
-def _add_other_content(message: Json, blocks: Blocks) -> None:
+def _add_other_content(message: Json, blocks: Blocks, *, needs_content: bool) -> None:
     """Adds text that stands under another key than `content`.
 
     An unknown field stays for the template, which may read it. But where the message says nothing
@@ -295,7 +300,7 @@ def _add_other_content(message: Json, blocks: Blocks) -> None:
     """
     says_nothing = not (blocks.parts or blocks.results or blocks.thoughts)
     says_nothing &= not (message.get("tool_calls") or message.get("reasoning_content"))
-    if says_nothing and "content" not in message:
+    if needs_content and says_nothing and "content" not in message:
         _refuse_stray_text(message)
     for key in OTHER_CONTENT:
         if key in message and unread({key: message[key]}):

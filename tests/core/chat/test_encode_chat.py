@@ -169,7 +169,6 @@ def test_options_that_reshape_the_ids_are_refused(tok, option):
         ([{"content": "x"}], {"normalize": True}, r'messages\[0\] has no "role"'),
         ([{"role": "user", "content": 3}], {"normalize": True}, "content of messages"),
         ([{"role": "user", "content": [3]}], {"normalize": True}, r"part of messages\[0\]"),
-        ([{"role": "user", "text": "x"}], {"normalize": True}, r"messages\[0\] has neither"),
         (HELLO, {"normalize": True, "tools": "read"}, "tools must be a list"),
         ([{"role": "assistant", "tool_calls": [{}]}], {"normalize": True}, "no function name"),
     ],
@@ -177,6 +176,22 @@ def test_options_that_reshape_the_ids_are_refused(tok, option):
 def test_bad_input_is_named(tok, messages, options, cause):
     with pytest.raises(InvalidInput, match=cause):
         tok.encode_chat(messages, **options)
+
+
+@pytest.mark.parametrize(
+    ("message", "content"),
+    [
+        ({"role": "assistant", "timestamp": "now"}, ""),
+        ({"role": "user", "text": "Which shelf?"}, "Which shelf?"),
+        ({"role": "user", "body": "Which shelf?"}, '{"body": "Which shelf?"}'),
+        ({"role": "user", "body": "Cut: \ud83d"}, '{"body": "Cut: \ufffd"}'),
+    ],
+    ids=range(4),
+)
+def test_a_message_with_no_content_is_normalized_and_keeps_its_text(tok, message, content):
+    """The first release ran these, so they must not raise."""
+    expected = tok.encode_chat([*HELLO, {"role": message["role"], "content": content}])
+    assert tok.encode_chat([*HELLO, message], normalize=True) == expected
 
 
 @pytest.mark.parametrize(
