@@ -39,11 +39,12 @@ _KEYED = {
     "cachePoint": "cache",
     **{kind: kind for kind in (*MEDIA, *REASONING_BLOCKS, *CALL_BLOCKS, "tool_result")},
 }
-# What may stand beside that key, as `plain_key` spells it.
-_MARKS = frozenset({"thoughtsignature", "cachecontrol", "mediaresolution", "videometadata"})
-_PART_MARKS = frozenset({"mediaprocessing", "partmetadata"})
-# These are marks only beside a medium. A tool's own JSON may use the same keys for text.
-_MEDIA_MARKS = frozenset(
+# The settings that may stand beside that key, in `plain_key`'s form.
+_SETTINGS = frozenset({"thoughtsignature", "cachecontrol", "mediaresolution", "videometadata"})
+# So may these. An earlier release did not know them, and so saw no medium in a block with one.
+_METADATA = frozenset({"mediaprocessing", "partmetadata"})
+# These are metadata only beside a medium. A tool's own JSON may use the same keys for text.
+_MEDIA_METADATA = frozenset(
     f"{kind}metadata" for kind in ("audio", "image", "document", "spreadsheet")
 )
 _RESULT_IDS = ("tool_use_id", "toolUseId", "tool_call_id", "id")
@@ -51,23 +52,31 @@ _RESULT_IDS = ("tool_use_id", "toolUseId", "tool_call_id", "id")
 
 @dataclass
 class Blocks:
-    """The blocks of one message. Reasoning and calls are text, unless an assistant's."""
+    """Collects the blocks of one message by their kind.
+
+    Only an assistant's message has reasoning and calls. In any other, such blocks become text.
+    """
 
     is_assistant: bool = False
     text_only: bool = False  # Whether media are refused.
-    parts: list[Json] = field(default_factory=list)
+    parts: list[Json] = field(default_factory=list)  # Text, and the placeholders of media.
     thoughts: list[str] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
-    results: list[Json] = field(default_factory=list)
+    results: list[Json] = field(default_factory=list)  # Each is a message in the "tool" role.
 
-    def add_all(self, content: list[Any] | tuple[Any, ...]) -> None:
-        for at, given in enumerate(content):
+    def add_all(self, content: Iterable[object]) -> None:
+        """Adds a message's list of content. An error names the index of the block at fault."""
+        for index, given in enumerate(content):
             try:
-                self.add(given if isinstance(given, str) else fields_of(given, "A part of {}"))
-            except MessageProblem as fault:
-                raise MessageProblem(fault.problem, f".content[{at}]") from None
+                if isinstance(given, str):
+                    self.add(given)
+                else:
+                    self.add(fields_of(given, "A part of {}"))
+            except MessageProblem as error:
+                raise MessageProblem(error.problem, f".content[{index}]") from None
 
     def add(self, block: Any) -> None:
+        """Adds one block of any shape. What is not understood is added as its JSON."""
         if callable(getattr(block, "model_dump", None)):
             with self.taking_media():
                 self.add(block.model_dump())
@@ -75,10 +84,16 @@ class Blocks:
             self.parts.append(text_part(block))
         elif not isinstance(block, Mapping):
             self.add_json(block)
-        elif (kind := block.get("type", block.get("block_type"))) is None:
-            self._add_keyed(block)
-        elif not (isinstance(kind, str) and self._add_known(kind, dict(block))):
-            self.add_json(block)
+        else:
+            kind = block.get("type", block.get("block_type"))  # The second is LlamaIndex's.
+            if kind is None:
+                self._add_keyed(block)
+            elif not isinstance(kind, str):
+                self.add_json(block)
+            else:
+                is_known = self._add_known(kind, dict(block))
+                if not is_known:
+                    self.add_json(block)
 
     @contextmanager
     def taking_media(self, *, when: bool = True) -> Iterator[None]:
@@ -94,7 +109,7 @@ class Blocks:
         finally:
             self.text_only = text_only
 
-    def add_leniently(self, content: Iterable[Any]) -> None:
+    def add_leniently(self, content: Iterable[object]) -> None:
         """Adds blocks that a released version skipped, and refuses none of them."""
         start = len(self.parts)
         with self.taking_media():
@@ -104,45 +119,56 @@ class Blocks:
             if part["type"] == "text":
                 part["text"] = encodable(part["text"])
 
-    def add_json(self, value: Any, *, is_free_form: bool = False) -> None:
+    def add_json(self, value: object, *, is_free_form: bool = False) -> None:
         """Adds a value as its JSON, and a placeholder for each medium whose data was in it."""
         opaque = OpaqueFilter()
         self.add(encodable(as_json(opaque.readable(value, is_free_form=is_free_form))))
         self.parts += ({"type": "file"} for _ in range(opaque.media))
 
     def add_unread(self, rest: Mapping[str, Any]) -> None:
-        if left := unread(rest):
+        """Adds as JSON those of a block's remaining fields that hold text."""
+        left = unread(rest)
+        if left:
             self.add_json(left)
 
     def _add_keyed(self, block: Mapping[str, Any]) -> None:
+        """Adds a block that has no type, such as Gemini's `{"functionCall": {...}}`."""
         held = {
             key: value
             for key, value in block.items()
-            if value is not None and plain_key(key) not in _MARKS
+            if value is not None and plain_key(key) not in _SETTINGS
         }
-        is_thought = held.pop("thought") if isinstance(held.get("thought"), bool) else False
-        has_medium = any(_KEYED.get(key) in MEDIA for key in held)
-        marks = _PART_MARKS | _MEDIA_MARKS if has_medium else _PART_MARKS
-        marked = [held.pop(key) for key in list(held) if plain_key(key) in marks]
+        is_thought = False
+        if isinstance(held.get("thought"), bool):  # This is how Gemini flags reasoning.
+            is_thought = held.pop("thought")
+        metadata_keys = _METADATA
+        if any(_KEYED.get(key) in MEDIA for key in held):
+            metadata_keys = _METADATA | _MEDIA_METADATA
+        metadata = [held.pop(key) for key in list(held) if plain_key(key) in metadata_keys]
+
         if len(held) == 1:
             ((key, value),) = held.items()
             if key == "text" and isinstance(value, str):
                 self._add_known("reasoning" if is_thought else "text", held)
                 return
-            is_known = key in _KEYED and isinstance(value, Mapping)
-            with self.taking_media(when=bool(marked)):
-                if is_known and self._add_known(_KEYED[key], dict(value)):
+            if key in _KEYED and isinstance(value, Mapping):
+                with self.taking_media(when=bool(metadata)):
+                    is_known = self._add_known(_KEYED[key], dict(value))
+                if is_known:
                     return
         if held:
             self.add_json(held)
 
     def _add_known(self, kind: str, rest: Json) -> bool:
-        """Returns False for a block of an unknown type, or of a known type in an unknown shape.
+        """Adds a block by its type, or returns False if the type or its shape is unknown.
 
         Each branch takes what it reads out of `rest`, so that the last step sees what none did.
         """
+        may_be_call = kind in CALL_BLOCKS and self.is_assistant
         if kind in _TEXTS and any(isinstance(rest.get(key), str) for key in _TEXTS[kind]):
-            keys = _TEXTS[kind] if kind == "refusal" else (*CAPTIONS, *_TEXTS[kind])
+            keys: tuple[str, ...] = _TEXTS[kind]
+            if kind != "refusal":
+                keys = (*CAPTIONS, *keys)
             for key in keys:
                 if isinstance(rest.get(key), str):
                     self.add(rest.pop(key))
@@ -151,13 +177,13 @@ class Blocks:
                 self._add_medium(kind, _take_all(rest))
         elif kind in REASONING_BLOCKS:
             self._add_thought(reasoning_in(_take_all(rest)))
-        elif kind in CALL_BLOCKS and self.is_assistant and is_whole_call(rest):
+        elif may_be_call and is_whole_call(rest):
             self.calls.append(call_in({**_take_all(rest), "type": kind}))
-        elif kind in CALL_BLOCKS and self.is_assistant and calls_in_json(rest.get("value")):
+        elif may_be_call and calls_in_json(rest.get("value")):
             self.calls += map(call_in, calls_in_json(rest.pop("value")))
         elif kind == "tool_result":
             self.results.append(self._result_in(_take_all(rest)))
-        elif kind == "non_standard" and "value" in rest:
+        elif kind == "non_standard" and "value" in rest:  # LangChain wraps unknown blocks so.
             self.add(rest.pop("value"))
         elif kind == "cache":
             rest.pop("ttl", None)
@@ -173,6 +199,7 @@ class Blocks:
             self.add(thought)
 
     def _add_medium(self, kind: str, block: Json) -> None:
+        """Adds the text in and beside a medium, and a placeholder unless it is all text."""
         content, placeholder = read_media(kind, block)
         for each in content:
             self.add(each)
@@ -186,6 +213,7 @@ class Blocks:
         self.parts.append({"type": placeholder})
 
     def _result_in(self, rest: Json) -> Json:
+        """Turns the block of a tool's result into a message in the "tool" role."""
         ids = [rest.pop(key) for key in _RESULT_IDS if rest.get(key) is not None]
         name = rest.pop("name", None)
         inner = Blocks(text_only=self.text_only)
@@ -199,11 +227,15 @@ class Blocks:
             inner.add(each)
         if inner.parts or inner.results:
             inner.add_unread(rest)
-        elif others := _without_labels(rest):
-            inner.add_json(others, is_free_form=True)
+        else:
+            others = _without_labels(rest)
+            if others:
+                inner.add_json(others, is_free_form=True)
+        # A result inside a result answers no call of this conversation, so it is only text.
         for nested in inner.results:
-            inner.parts += [*map(text_part, map(as_json, as_list(nested.get("name"))))]
+            inner.parts += [text_part(as_json(each)) for each in as_list(nested.get("name"))]
             inner.parts += nested["content"]
+
         result: Json = {"role": "tool", "content": inner.parts}
         if ids:
             result["tool_call_id"] = ids[0]
@@ -219,10 +251,12 @@ def _take_all(rest: Json) -> Json:
     return block
 
 
-def _unwrapped(result: Any) -> Any:
-    """Gemini takes only an object, so its users put any other result under one of two keys."""
-    if isinstance(result, Mapping) and len(result) == 1 and result.keys() <= {"output", "result"}:
-        return next(iter(result.values()))
+def _unwrapped(result: object) -> object:
+    """Unwraps `{"output": x}` or `{"result": x}`, as Gemini takes only an object for a result."""
+    if isinstance(result, Mapping) and len(result) == 1:
+        ((key, value),) = result.items()
+        if key in ("output", "result"):
+            return value
     return result
 
 

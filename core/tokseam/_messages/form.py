@@ -1,4 +1,4 @@
-"""The form that every message is read into. It is OpenAI's, with each thing said in one way.
+"""Defines the form that every message is read into: OpenAI's, with each thing said in one way.
 
 role               a str
 content            a str, or a list of {"type": "text", "text": ...} and {"type": "image"} and so on
@@ -17,25 +17,41 @@ from typing import Any
 from tokseam._errors import InvalidType
 
 Json = dict[str, Any]
+Content = str | list[Json]  # A message's text, or its parts.
+SYSTEM_ROLES = ("system", "developer")
+# The fields in which a given message may bring its reasoning. The form has only the first.
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+# Gateways repeat the reasoning in these, as lists of blocks.
+REASONING_DETAILS_FIELDS = ("reasoning_details", "thinking_blocks")
 
 
 class InvalidMessage(InvalidType):
-    """A message cannot be read. `field` is the place, such as `messages[2].content[0]`."""
+    """A message cannot be read. `field` says where, as in `messages[2].content[0]`."""
 
     field = "messages"
 
 
 class MessageProblem(Exception):
-    """What is wrong with a message, whose place the reader adds. `{}` in `problem` is for that."""
+    """Says what is wrong with a message, where its index is not known.
+
+    `read` turns it into an `InvalidMessage`.
+
+    Args:
+        problem: A sentence with `{}` where the message's name belongs.
+        field: The path to the fault inside the message, such as `.content[0]`.
+    """
 
     def __init__(self, problem: str, field: str = "") -> None:
-        self.problem, self.field = problem, field
+        self.problem = problem
+        self.field = field
 
 
 def fields_of(value: Any, what: str = "{}", field: str = "") -> Json:
-    """A shallow copy of a mapping, or the fields of an SDK's object."""
-    if type(value) is dict or isinstance(value, Mapping):
+    """Returns a shallow copy of a mapping, or the fields of an SDK's object.
+
+    Anything else raises a `MessageProblem` with this `field`, whose sentence has `what` as subject.
+    """
+    if type(value) is dict or isinstance(value, Mapping):  # The first test is much the quicker.
         return dict(value)
     if hasattr(value, "additional_kwargs"):  # A framework's message, which is slow to dump.
         return dict(vars(value))
@@ -47,10 +63,10 @@ def fields_of(value: Any, what: str = "{}", field: str = "") -> Json:
 
 
 def as_json(value: object) -> str:
-    """A str as it is, and anything else as JSON."""
+    """Returns a string as it is, and anything else as JSON."""
     if isinstance(value, str):
         return value
-    return json.dumps(value, ensure_ascii=False, default=_plain)
+    return json.dumps(value, ensure_ascii=False, default=_serializable)
 
 
 def encodable(text: str) -> str:
@@ -63,15 +79,21 @@ def encodable(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def as_list(value: Any) -> list[Any]:
+def as_list(value: object) -> list[Any]:
     """Returns the items of a list, nothing for None, and any other value as the only item."""
     if value is None:
         return []
-    return list(value) if isinstance(value, list | tuple) else [value]
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [value]
 
 
 def plain_key(key: object) -> str:
-    """Returns one spelling for keys such as `mime_type` and `mimeType`."""
+    """Returns a key's plain form, by which our tables match both snake case and camel case.
+
+    >>> plain_key("mime_type"), plain_key("mimeType")
+    ('mimetype', 'mimetype')
+    """
     return str(key).replace("_", "").lower()
 
 
@@ -79,28 +101,41 @@ def text_part(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
+def as_parts(content: Content) -> list[Json]:
+    """Returns content as a list of parts. A list is not copied, and an empty string has none."""
+    if isinstance(content, list):
+        return content
+    return [text_part(content)] if content else []
+
+
 def texts_of(message: Json) -> Iterator[str]:
-    """What a message that was read says: its text, reasoning, and calls' names and arguments."""
+    """Yields what a message in our form says: text, reasoning, and calls' names and arguments."""
     content = message["content"]
     if isinstance(content, str):
         yield content
     else:
         yield from (part["text"] for part in content if part["type"] == "text")
-    if reasoning := message.get("reasoning_content"):
+    reasoning = message.get("reasoning_content")
+    if reasoning:
         yield reasoning
     for call in message.get("tool_calls", ()):
         yield from (as_json(call["function"][key]) for key in ("name", "arguments"))
 
 
 def media_of(message: Json) -> list[str]:
+    """Returns the type of each medium in a message in our form, such as `["image", "file"]`."""
     content = message["content"]
-    return [] if isinstance(content, str) else [p["type"] for p in content if p["type"] != "text"]
+    if isinstance(content, str):
+        return []
+    return [part["type"] for part in content if part["type"] != "text"]
 
 
-def _plain(value: Any) -> Any:
+def _serializable(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)
-    return value.model_dump() if hasattr(value, "model_dump") else str(value)
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    return str(value)
 
 
 Unreadable = InvalidMessage  # An error that an earlier release pickled has this name.

@@ -11,7 +11,7 @@ from typing import Any
 from tokseam._messages.form import Json, plain_key
 from tokseam._messages.opaque import OpaqueFilter, is_sealed
 
-# Fields that name, route or annotate a block, as `plain_key` spells them. No model is shown them.
+# Fields that name, route or annotate a block, in `plain_key`'s form. No model is shown them.
 BOOKKEEPING = frozenset(
     {
         *("type", "blocktype", "id", "callid", "itemid", "index", "status", "state", "phase"),
@@ -38,6 +38,8 @@ def take(fields: Json, *keys: str) -> Any:
 def unread(fields: Mapping[str, Any], skipped: Container[str] = ()) -> Json:
     """Returns the fields that still hold text, apart from bookkeeping and the `skipped` ones.
 
+    Those are named in `plain_key`'s form.
+
     >>> unread({"type": "text", "id": "t1", "score": 0.9, "author": "Ada"})
     {'author': 'Ada'}
     """
@@ -52,13 +54,17 @@ def unread(fields: Mapping[str, Any], skipped: Container[str] = ()) -> Json:
     }
 
 
-def _is_signature(key: str, value: Any) -> bool:
-    """In a block of a known type, even a short signature is one, unless it is prose."""
-    return plain_key(key).endswith("signature") and isinstance(value, str) and " " not in value
+def _is_signature(key: str, value: object) -> bool:
+    """Tells whether a field is a signature. In a known block, even a short word is."""
+    is_one_word = isinstance(value, str) and " " not in value
+    return is_one_word and plain_key(key).endswith("signature")
 
 
-def _holds_text(value: Any) -> bool:
-    """A lone number or flag is a setting. In an object, its key is text."""
+def _holds_text(value: object) -> bool:
+    """Tells whether a value says anything. A lone number or flag is a setting, and does not.
+
+    Inside an object, a number does, together with its key: `{"price": 3}`.
+    """
     if isinstance(value, dict):
         return any(isinstance(item, int | float) or _holds_text(item) for item in value.values())
     if isinstance(value, list):

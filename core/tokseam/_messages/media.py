@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 
 from tokseam._messages.form import Json, as_list, plain_key
 from tokseam._messages.leftovers import unread
-from tokseam._messages.opaque import DATA_KEYS, is_encoded, media_type_of, readable_json, text_in
+from tokseam._messages.opaque import (
+    DATA_KEYS,
+    is_encoded,
+    is_prose,
+    media_type_of,
+    readable_json,
+    text_in,
+)
 
 # The placeholder for each type of block.
 MEDIA = {
@@ -16,14 +23,17 @@ MEDIA = {
     **dict.fromkeys(("video", "video_url", "input_video"), "video"),
     **dict.fromkeys(("file", "input_file", "document", "text-plain", "media"), "file"),
 }
+# The keys of text that stands beside a medium, and of its name.
 CAPTIONS = ("title", "context", "caption", "transcript", "text", "revised_prompt")
 _NAMES = ("filename", "name", "display_name", "displayName")
+# The keys of objects in which a block may wrap its data, as in `{"image_url": {"url": ...}}`.
 _WRAPPERS = ("source", "extras", *MEDIA)
-# Fields that say where the data is, as `plain_key` spells them.
+# Fields that say where the data is, in `plain_key`'s form.
 _ADDRESSES = frozenset(
     {"url", "uri", "path", "fileid", "fileurl", "fileuri", "s3location", "source"}
     | set(map(plain_key, MEDIA))
 )
+# Fields that say how to treat the data, in the same form.
 _SETTINGS = frozenset(
     {"mimetype", "mediatype", "imagemimetype", "videomimetype", "documentmimetype", "sourcetype"}
     | {"detail", "format", "size", "quality", "background", "outputformat", "action", "model"}
@@ -33,40 +43,53 @@ _TEXT_FORMATS = ("txt", "md", "csv", "tsv", "html", "json", "jsonl", "xml", "yam
 
 
 class MediaItem(NamedTuple):
+    """What a block of a medium or a file adds to its message."""
+
     content: list[Any]  # Its texts, and the blocks that a document holds.
     placeholder: str | None  # None for a file that is all text.
 
 
 def read_media(kind: str, block: Json) -> MediaItem:
-    """Reads a block of a type in `MEDIA`. No data is kept, so that no template can print it."""
+    """Reads a block of a type in `MEDIA`. No data is kept, so that no template can print it.
+
+    >>> read_media("image", {"source": {"url": "https://example.com/a.png"}, "title": "A cat"})
+    MediaItem(content=['A cat'], placeholder='image')
+    >>> read_media("document", {"source": {"type": "text", "data": "Dear Ada"}})
+    MediaItem(content=['Dear Ada'], placeholder=None)
+    """
     placeholder = MEDIA[kind]
     layers = list(_layers(block))
     media_type = _media_type(layers)
     if media_type.startswith(("image/", "audio/", "video/")):
         placeholder = media_type.partition("/")[0]
-    if placeholder != "file":
-        media_type = f"{placeholder}/*"
+    is_file = placeholder == "file"  # Only a file can turn out to be text.
+    if not is_file:
+        media_type = f"{placeholder}/*"  # So its data is never decoded as text.
+
     is_empty = any(layer.get("type") == "content" and not layer.get("content") for layer in layers)
-    is_text = placeholder == "file" and (is_empty or isinstance(block.get("text"), str))
+    has_text_body = is_empty or isinstance(block.get("text"), str)
     content: list[Any] = []
     for layer in layers:
-        is_source = layer is not layers[0]
-        body = _take_body(layer, media_type, is_source=is_source)
-        is_text = is_text or (placeholder == "file" and bool(body))
+        body = _take_body(layer, media_type, is_source=layer is not layers[0])
+        if body:
+            has_text_body = True
         content += [*_take_texts(layer, (*_NAMES, *CAPTIONS)), *body]
-        if placeholder != "file":
-            # Here LLaMA-Factory keeps an image's path, and OpenAI the image that it generated.
-            layer.pop("result" if kind == "image_generation_call" else "value", None)
         _drop_bare_data(layer)
-        if placeholder == "file":
+        if is_file:
             content += _take_prose(layer)
+        elif kind == "image_generation_call":
+            layer.pop("result", None)  # Here OpenAI keeps the image that it generated.
+        else:
+            layer.pop("value", None)  # Here LLaMA-Factory keeps an image's path.
         if unread(layer, _ADDRESSES | _SETTINGS):
             content.append(readable_json(layer))
-    return MediaItem(content, None if is_text else placeholder)
+    if is_file and has_text_body:
+        return MediaItem(content, None)
+    return MediaItem(content, placeholder)
 
 
 def claims_text(kind: str, block: Json) -> bool:
-    """Says whether the block has the shape of a text document, whatever else it holds."""
+    """Tells whether the block has the shape of a text document, whatever else it holds."""
     match block:
         case {"source": {"type": "text" | "content"} | {"text": _}}:
             return True
@@ -84,7 +107,8 @@ def _layers(block: Mapping[str, Any]) -> Iterator[Json]:
 def _media_type(layers: list[Json]) -> str:
     """Returns the declared media type, or else what Bedrock's `format` or a file's name implies."""
     for layer in layers:
-        if declared := media_type_of(layer):
+        declared = media_type_of(layer)
+        if declared:
             return declared
     for layer in layers:
         suffix = PurePosixPath(str(layer.get("filename", ""))).suffix.removeprefix(".")
@@ -104,19 +128,23 @@ def _drop_bare_data(layer: Json) -> None:
     """Removes base64 or an array of samples that stands where an address or content would."""
     for key, value in list(layer.items()):
         is_array = isinstance(value, list) and not unread({key: value})
-        if (key == "content" or plain_key(key) in _ADDRESSES) and (is_array or is_encoded(value)):
+        is_content_or_address = key == "content" or plain_key(key) in _ADDRESSES
+        if is_content_or_address and (is_array or is_encoded(value)):
             del layer[key]
 
 
 def _take_prose(layer: Json) -> list[str]:
     """Removes and returns words that stand where a file's wrapper would."""
-    return [
-        layer.pop(key) for key in _WRAPPERS if isinstance(layer.get(key), str) and " " in layer[key]
-    ]
+    return [layer.pop(key) for key in _WRAPPERS if is_prose(layer.get(key))]
 
 
 def _take_body(layer: Json, media_type: str, *, is_source: bool) -> list[Any]:
-    """Removes a file's data from the layer, and returns as much of it as is text."""
+    """Removes a file's data from the layer, and returns as much of it as is text.
+
+    Args:
+        is_source: Whether the layer is a wrapper inside the block. There, `text` is the file
+            itself, and not a caption.
+    """
     body: list[Any] = []
     if is_source:
         body += [*_take_texts(layer, ("text",)), *as_list(layer.pop("content", None))]
@@ -124,11 +152,14 @@ def _take_body(layer: Json, media_type: str, *, is_source: bool) -> list[Any]:
     for key, value in list(layer.items()):
         is_url = isinstance(value, str) and value.startswith("data:")
         is_data = plain_key(key) in DATA_KEYS and not isinstance(value, Mapping | list)
-        if is_data or (is_url and plain_key(key) in _ADDRESSES):
+        is_data_as_address = is_url and plain_key(key) in _ADDRESSES
+        if is_data or is_data_as_address:
             del layer[key]
-            is_prose = isinstance(value, str) and not is_url and " " in value
-            text = value if is_plain or is_prose else text_in(value, media_type)
-            body += as_list(text)
+            is_bare_prose = is_prose(value) and not is_url
+            if is_plain or is_bare_prose:
+                body += as_list(value)
+            else:
+                body += as_list(text_in(value, media_type))
         elif is_plain and key == "url":  # LangChain 0.3's plain text could stand here.
             body.append(layer.pop(key))
     return body

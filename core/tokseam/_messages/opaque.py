@@ -13,43 +13,57 @@ from urllib.parse import unquote
 
 from tokseam._messages.form import as_json, encodable, plain_key
 
+# All keys here are in `plain_key`'s form. These hold a file's data.
 DATA_KEYS = frozenset(
     {"data", "base64", "bytes", "blob", "filedata", "b64json", "imagebytes", "imagedata"}
 )
+# Under these, base64 may be a medium.
 _MEDIA_KEYS = (
     DATA_KEYS
     | {"image", "images", "audio", "video", "imageurl", "audiourl", "videourl"}
     | {"imageembeds", "audioembeds", "videoembeds"}
 )
+# An object with one of these as its `type` declares that it holds a medium.
 _BINARY_TYPES = (
     *("base64", "image", "audio", "video"),
     *("input_audio", "output_audio", "prompt_embeds"),
 )
+# A field is *sealed* if only the provider can read it. Its key may end in one of these.
 _SEALED_ENDINGS = ("signature", "signatures", "fingerprint", "redactedcontent")
 # What stands under these keys was written by a tool or a model, so its own keys can mean anything.
 _FREE_FORM = ("json", "input", "args", "arguments", "response", "structuredcontent")
+# This matches the media types of files that are text.
 _TEXTUAL = re.compile(r"^text/|[/+.-](json|jsonl|ndjson|xml|yaml|toml|csv|sql|javascript|python)\b")
+# The quantifiers below are possessive, so that matching megabytes of data never backtracks.
 _DATA_URL = re.compile(r"data:([\w.+/-]*+)((?:;[\w=.-]++)*+),")
 _EMBEDDED_DATA = re.compile(r"(data:[\w.+/-]*+(?:;[\w.-]++=[\w.-]++)*+;base64,)[\w+/=-]++")
+# Base64 may be wrapped, usually at 64 or 76 characters. Shorter lines are more likely a list.
 _BASE64 = re.compile(r"(?:[\w+/-]{60,}+\r?\n)*+[\w+/=-]*+\s*+", re.ASCII)
 _LONGEST_MEDIA_TYPE = 255  # It is searched for each key beside it, so it has to be short.
 _LONGEST_WORD = 32  # A shorter run of base64's characters may be a word or a name.
 
 
 def is_sealed(key: object, value: object, holder: Mapping[str, Any]) -> bool:
-    """Says whether a provider's field holds a signature or ciphertext."""
+    """Tells whether a provider's field holds a signature or ciphertext."""
     name = plain_key(key)
     if name == "data":
         kind = str(holder.get("type"))
+        if "redacted" in kind or "encrypted" in kind:
+            return True
         is_reasoning = "reasoning" in kind or "thinking" in kind
-        return "redacted" in kind or "encrypted" in kind or (is_reasoning and is_encoded(value))
+        return is_reasoning and is_encoded(value)
     if name.startswith("encrypted"):
-        return not (isinstance(value, str) and " " in value)
+        return not is_prose(value)
     return name.endswith(_SEALED_ENDINGS) and is_encoded(value)
 
 
+def is_prose(value: object) -> bool:
+    """Tells whether this is a string with a space, which no base64, id or URL has."""
+    return isinstance(value, str) and " " in value
+
+
 def media_type_of(fields: Mapping[str, Any]) -> str:
-    """Returns the media type that these fields declare under any spelling, or an empty string."""
+    """Returns the media type that these fields declare under any key for it, or an empty string."""
     for key, value in fields.items():
         if isinstance(value, str) and plain_key(key).endswith(("mimetype", "mediatype")):
             return value[:_LONGEST_MEDIA_TYPE].lower()
@@ -62,10 +76,15 @@ def text_in(data: object, media_type: str) -> str | None:
     >>> text_in("SGVsbG8=", "text/plain"), text_in("SGVsbG8=", "image/png")
     ('Hello', None)
     """
-    if isinstance(data, str) and (url := _DATA_URL.match(data)):
-        media_type, data = url[1] or media_type, data[url.end() :]
-        if not url[2].endswith(";base64"):
-            return unquote(data) if _may_be_text(media_type) else None
+    if isinstance(data, str):
+        url = _DATA_URL.match(data)
+        if url:
+            declared_type, parameters = url.groups()
+            if declared_type:
+                media_type = declared_type
+            data = data[url.end() :]
+            if not parameters.endswith(";base64") and _may_be_text(media_type):
+                return unquote(data)
     if not _may_be_text(media_type):
         return None
     if isinstance(data, bytes | bytearray):
@@ -73,11 +92,14 @@ def text_in(data: object, media_type: str) -> str | None:
     if not isinstance(data, str):
         return None
     raw = _from_base64(data)
-    text = None if raw is None else _decoded(raw)
-    if text is not None:
-        return text
-    is_binary = is_encoded(data) or (raw is not None and not media_type)
-    return None if is_binary else data
+    if raw is not None:
+        text = _decoded(raw)
+        if text is not None:
+            return text
+        if not media_type:
+            return None
+    # It is no base64 of a text. Unless it is too long for a word, it is the text itself.
+    return None if is_encoded(data) else data
 
 
 def readable_json(value: object) -> str:
@@ -94,7 +116,9 @@ class OpaqueFilter:
     def readable(self, value: Any, *, is_free_form: bool = False) -> Any:
         """Returns the copy. Free-form JSON, such as a tool's, loses only media that it declares."""
         if isinstance(value, str):
-            return _EMBEDDED_DATA.sub(self._data_url, value) if "base64," in value else value
+            if "base64," not in value:  # This is much quicker than the search.
+                return value
+            return _EMBEDDED_DATA.sub(self._data_url, value)
         if isinstance(value, bytes | bytearray):
             return self._file(value, "")
         if isinstance(value, list | tuple):
@@ -103,6 +127,8 @@ class OpaqueFilter:
             value = value.model_dump()
         if not isinstance(value, Mapping):
             return value
+
+        # The rest is no method of its own, which would halve the depth that can be read.
         kept = {}
         media_type = media_type_of(value)
         is_declared = bool(media_type) or value.get("type") in _BINARY_TYPES or "uri" in value
@@ -110,9 +136,11 @@ class OpaqueFilter:
             name = plain_key(key)
             if not is_free_form and is_sealed(key, item, value):
                 continue
+            # A key such as "image" is evidence enough. "data" is not, nor is a tool's own key.
             is_named = name != "data" and not is_free_form
-            is_media = name in _MEDIA_KEYS and (is_declared or is_named)
-            if is_media and value.get("type") != "text" and _is_file(item, media_type):
+            has_media_key = name in _MEDIA_KEYS and (is_declared or is_named)
+            may_be_file = has_media_key and value.get("type") != "text"
+            if may_be_file and _is_file(item, media_type):
                 text = self._file(item, media_type)
                 if text is not None:
                     kept[key] = text
@@ -121,11 +149,14 @@ class OpaqueFilter:
         return kept
 
     def _file(self, data: object, media_type: str) -> str | None:
+        """Returns a file's text, or else counts the file as a medium and returns None."""
         text = text_in(data, media_type)
-        self.media += text is None
+        if text is None:
+            self.media += 1
         return text
 
     def _data_url(self, url: re.Match[str]) -> str:
+        """Returns a data URL with its base64 decoded, or left out if that is binary."""
         return url[1] + (self._file(url[0], "") or "")
 
 
@@ -136,13 +167,16 @@ def _may_be_text(media_type: str) -> bool:
 
 
 def _is_file(value: object, media_type: str) -> bool:
+    """Tells whether this is a file's data. Beside a media type, even short base64 is."""
     if is_encoded(value):
         return True
-    return bool(media_type) and isinstance(value, str) and _from_base64(value) is not None
+    if not media_type or not isinstance(value, str):
+        return False
+    return _from_base64(value) is not None
 
 
 def is_encoded(value: object) -> bool:
-    """Says whether this is bytes, base64 that is too long for a word, or a list of those."""
+    """Tells whether this is bytes, base64 that is too long for a word, or a list of those."""
     if isinstance(value, list | tuple):
         return bool(value) and all(map(is_encoded, value))
     if isinstance(value, str):
@@ -151,8 +185,10 @@ def is_encoded(value: object) -> bool:
 
 
 def _from_base64(data: str) -> bytes | None:
+    """Returns the decoded bytes, or None if this is no base64."""
     if not _BASE64.fullmatch(data):
         return None
+    # Long data may have lost its padding. A short word is base64 only if its length is right.
     padding = "==" if len(data) > _LONGEST_WORD else ""
     try:
         return base64.urlsafe_b64decode(data + padding)  # It takes the standard alphabet too.
@@ -162,9 +198,12 @@ def _from_base64(data: str) -> bytes | None:
 
 def _decoded(raw: bytes) -> str | None:
     """Returns the text in UTF-8, UTF-16 or UTF-32, or None for the bytes of a binary file."""
-    has_mark = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
+    encoding = "utf-8-sig"
+    if raw.startswith((b"\xff\xfe", b"\xfe\xff")):  # These are byte order marks.
+        encoding = json.detect_encoding(raw)
     try:
-        text = raw.decode(json.detect_encoding(raw) if has_mark else "utf-8-sig")
+        text = raw.decode(encoding)
     except UnicodeError:
         return None
-    return None if "\0" in text or text.startswith("%PDF") else text
+    is_binary = "\0" in text or text.startswith("%PDF")
+    return None if is_binary else text

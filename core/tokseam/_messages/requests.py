@@ -7,6 +7,7 @@ from tokseam._messages.form import Json, as_list
 from tokseam._messages.formats import is_message
 from tokseam._messages.leftovers import unread
 
+# The keys under which the providers and data sets keep each thing, in order of preference.
 _MESSAGES = ("messages", "contents", "conversations", "conversation", "input")
 _QUESTIONS = ("prompt", "question", "instruction")  # These need an answer beside them.
 _SYSTEM = ("system", "instructions", "instruction", "systemInstruction", "system_instruction")
@@ -19,7 +20,7 @@ _CONVERSATION_KEYS = frozenset({*_MESSAGES, *_ANSWERS, *_PAIRS[0], *_PAIRS[1]})
 # OpenAI's preference pairs keep theirs under `input`.
 _BODIES = ("body", "params", "request", "modelInput", "input")
 _GROUPS = ("config", "toolConfig")  # Gemini's SDK and Bedrock keep the tools one level down.
-# Fields that steer a request and are no part of its prompt, as `plain_key` spells them.
+# Fields that steer a request and are no part of its prompt, in `plain_key`'s form.
 _SETTINGS = frozenset(
     {"model", "modelid", "customid", "recordid", "key", "method", "url", "user", "object"}
     | {"toolchoice", "functioncall", "functioncallingconfig", "stop", "stopsequences", "logitbias"}
@@ -43,7 +44,7 @@ class ChatRequestBody(NamedTuple):
 
 
 def is_request(value: object, *, among_envelopes: Callable[[], bool]) -> bool:
-    """Says whether this object holds a conversation, rather than being one message or neither.
+    """Tells whether this object holds a conversation, rather than being one message or neither.
 
     `among_envelopes` says whether it stands in a log whose messages are in envelopes. It is asked
     only if that matters.
@@ -60,8 +61,8 @@ def is_request(value: object, *, among_envelopes: Callable[[], bool]) -> bool:
     if "type" in value:
         return False
     is_answered = any(key in value for key in _QUESTIONS) and any(key in value for key in _ANSWERS)
-    holds_one = is_answered or bool(_sides(value)) or _body_key(value) is not None
-    return holds_one and not among_envelopes()
+    holds_conversation = is_answered or bool(_sides(value)) or _body_key(value) is not None
+    return holds_conversation and not among_envelopes()
 
 
 def requests_in(record: Json) -> list[ChatRequestBody]:
@@ -69,14 +70,16 @@ def requests_in(record: Json) -> list[ChatRequestBody]:
     rest = _flattened(record)
     sides = {key: rest.pop(key) for key in _sides(rest)}
     messages = _take_messages(rest)
-    if messages is None and not sides:
-        return []
-    chats = {key: _answered(messages or [], answer) for key, answer in sides.items()}
-    # Some data sets repeat a part of the pair under `messages` or `prompt`.
-    if not chats or (
-        messages and all(chat[: len(messages)] != messages for chat in chats.values())
-    ):
-        chats = {"": messages or [], **chats}
+    if messages is None:
+        if not sides:
+            return []
+        messages = []
+    chats = {key: _answered(messages, answer) for key, answer in sides.items()}
+    # Some data sets repeat a part of the pair under `messages` or `prompt`. Messages with which no
+    # side begins are a conversation of their own.
+    if not any(chat[: len(messages)] == messages for chat in chats.values()):
+        chats = {"": messages, **chats}
+
     system = {key: _system(rest.pop(key)) for key in _SYSTEM if rest.get(key)}
     tools = {key: rest.pop(key) for key in _TOOLS if key in rest}
     left = tuple(unread(rest, _SETTINGS))
@@ -87,9 +90,11 @@ def requests_in(record: Json) -> list[ChatRequestBody]:
 
 
 def _has_further_messages(record: Json) -> bool:
-    """Says whether messages come from elsewhere than the record's first key for them."""
+    """Tells whether messages come from elsewhere than the record's first key for them."""
     first = next((record[key] for key in _MESSAGES if key in record), None)
-    return isinstance(first, str | list) and (not first or "completion" in record)
+    if not isinstance(first, str | list):
+        return False
+    return not first or "completion" in record
 
 
 def _sides(record: Json) -> tuple[str, ...]:
@@ -101,6 +106,7 @@ def _sides(record: Json) -> tuple[str, ...]:
 
 
 def _body_key(record: Json) -> str | None:
+    """Returns the key under which a record wraps its request, or None if it wraps none."""
     if any(isinstance(record.get(key), str | list) for key in _MESSAGES):
         return None
     for key in _BODIES:
@@ -114,27 +120,29 @@ def _flattened(record: Json) -> Json:
     """Returns a copy with the fields of its body and groups at the top, where there is room."""
     flat = dict(record)
     for key in (_body_key(record), *_GROUPS):
-        if key is not None and isinstance(flat.get(key), dict):
-            inner = flat.pop(key)
-            taken = {
-                name: value
-                for name, value in inner.items()
-                if flat.get(name) or (key in _GROUPS and not _belongs_in_group(key, name, value))
-            }
-            flat.update({name: value for name, value in inner.items() if name not in taken})
-            if unread(taken, _SETTINGS):
-                flat[key] = taken
+        if key is None or not isinstance(flat.get(key), dict):
+            continue
+        staying = {}
+        for name, value in flat.pop(key).items():
+            is_misplaced = key in _GROUPS and not _belongs_in_group(key, name, value)
+            if flat.get(name) or is_misplaced:
+                staying[name] = value
+            else:
+                flat[name] = value
+        if unread(staying, _SETTINGS):  # Their text is then reported as unread, under this key.
+            flat[key] = staying
     return flat
 
 
-def _belongs_in_group(group: str, name: str, value: Any) -> bool:
-    """A group holds no messages, and Bedrock's holds only a list of tools."""
+def _belongs_in_group(group: str, name: str, value: object) -> bool:
+    """Tells whether a group may have this field. None has messages, and Bedrock's only tools."""
     if group == "toolConfig":
         return name == "tools" and isinstance(value, list)
     return name not in _CONVERSATION_KEYS
 
 
-def _holds_messages(key: str, given: Any) -> bool:
+def _holds_messages(key: str, given: object) -> bool:
+    """Tells whether a key has something in it, in a shape that can be messages there."""
     if isinstance(given, str):
         return key in ("input", "contents") and bool(given)
     if isinstance(given, list):
@@ -143,6 +151,7 @@ def _holds_messages(key: str, given: Any) -> bool:
 
 
 def _take_messages(rest: Json) -> list[Any] | None:
+    """Removes and returns the record's messages, or returns None if it has no list of them."""
     present = [key for key in (*_MESSAGES, *_QUESTIONS) if key in rest]
     if not present:
         return None
@@ -168,7 +177,10 @@ def _take_messages(rest: Json) -> list[Any] | None:
 def _take_history(rest: Json) -> list[Json]:
     """Reads Alpaca's `history`, which is a list of pairs of a question and its answer."""
     turns = as_list(rest.get("history"))
-    if not all(isinstance(turn, list) and list(map(type, turn)) == [str, str] for turn in turns):
+    are_pairs = all(
+        isinstance(turn, list) and list(map(type, turn)) == [str, str] for turn in turns
+    )
+    if not are_pairs:
         return []
     rest.pop("history", None)
     return [
@@ -178,13 +190,17 @@ def _take_history(rest: Json) -> list[Json]:
     ]
 
 
-def _answer(given: Any) -> list[Any]:
-    if any(map(is_message, as_list(given))):
-        return as_list(given)
-    return [{"role": "assistant", "content": given if isinstance(given, str) else as_list(given)}]
+def _answer(given: object) -> list[Any]:
+    """Returns a data set's answer as messages. It may be text, blocks, or messages already."""
+    if isinstance(given, str):
+        return [{"role": "assistant", "content": given}]
+    items = as_list(given)
+    if any(map(is_message, items)):
+        return items
+    return [{"role": "assistant", "content": items}]
 
 
-def _answered(prompt: list[Any], given: Any) -> list[Any]:
+def _answered(prompt: list[Any], given: object) -> list[Any]:
     """Returns the prompt with one answer. An answer that the user opens has its own prompt."""
     answer = _answer(given)
     match answer:
@@ -193,7 +209,10 @@ def _answered(prompt: list[Any], given: Any) -> list[Any]:
     return [*prompt, *answer]
 
 
-def _system(prompt: Any) -> Json:
-    if isinstance(prompt, dict) and "parts" in prompt:
+def _system(prompt: object) -> Json:
+    """Returns a system prompt as a message. It may be text, blocks, or Gemini's message."""
+    if not isinstance(prompt, dict):
+        return {"role": "system", "content": prompt}
+    if "parts" in prompt:
         return {**prompt, "role": "system"}
-    return {"role": "system", "content": [prompt] if isinstance(prompt, dict) else prompt}
+    return {"role": "system", "content": [prompt]}
