@@ -1,4 +1,20 @@
-"""Messages to text and ids, through the reference's chat template."""
+"""This package turns a conversation into text and ids, through the reference's chat template.
+
+Start with `rendering`. Without `normalize=True`, a conversation goes through no other module here.
+
+| Module | Job |
+|---|---|
+| `rendering` | Checks a call's options, has the template rendered, and encodes the text. |
+| `normalizing` | Rewrites messages and tools into the form that one template takes. |
+| `capabilities` | Finds out what that form is, by rendering small conversations. |
+| `schemas` | Repairs a tool's JSON schema if the template fails on it. |
+| `omissions` | Finds the texts that the template left out, so that the user is warned. |
+| `fitting` | Chooses the messages that fit a budget of tokens, for `fit_chat`. |
+| `maps`, `chat_map` | Tell which message each id comes from, for `map_chat`. |
+
+`tokseam._messages` reads the providers' formats of messages, and `tokseam._render` makes a render
+cheap when most of the conversation was rendered before.
+"""
 
 from tokseam._chat.chat_map import ChatMap
 from tokseam._chat.fitting import Message, Window

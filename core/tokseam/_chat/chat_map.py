@@ -1,4 +1,4 @@
-"""What `map_chat` returns."""
+"""Defines what `map_chat` returns. The `maps` package makes it."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,10 @@ from tokseam._ids import TokenIds
 
 @dataclass(frozen=True)
 class ChatMap:
-    """A conversation's ids, and where each comes from. A token goes by its last character."""
+    """A conversation's ids, and where each comes from.
+
+    A token that spans two messages belongs to the one that has its last character.
+    """
 
     ids: TokenIds
     message_indices: list[int]  # For each id: its message's, or -1 for the template's own text.

@@ -1,4 +1,9 @@
-"""Turns messages that were read into the form that one template takes."""
+"""Rewrites messages and tools into the form that one template takes. This is `normalize=True`.
+
+`tokseam._messages` first reads any provider's format into OpenAI's. `_adapted` then makes each
+change that the template's `Capabilities` call for, such as merging two user's messages for a
+template whose roles must alternate. What the template cannot show is reported as a loss.
+"""
 
 import hashlib
 import json
@@ -9,26 +14,31 @@ from tokseam._chat import omissions
 from tokseam._chat.capabilities import Capabilities, with_reasoning
 from tokseam._chat.schemas import repaired
 from tokseam._messages import Json, as_json, media_of, read, read_tools
-from tokseam._messages.form import text_part
+from tokseam._messages.form import Content, text_part
 
 _USUAL_ROLES = ("system", "user", "assistant", "tool")
-_SOURCES = "\0sources"  # The key under which a message carries them while it is adapted.
-# The given messages that one was made from: each one's index and, if several, its first text.
+_SHORT_ID_LENGTH = 9  # Mistral's templates refuse an id of any other length.
+# A message carries its sources under this key while it is adapted. No real field has a NUL.
+_SOURCES = "\0sources"
+# The given messages from which one adapted message was made, which `map_chat` needs to know. Each
+# has its index and, where several were merged, its first text, by which its start can be found.
 Sources = tuple[tuple[int, str], ...]
 
 
 class Normalized(NamedTuple):
+    """A conversation in a template's form, and what is needed to warn of its losses."""
+
     messages: list[Json]
     tools: list[Any] | None
-    losses: list[str]  # The kinds of things in them for which the template has no place.
+    losses: list[str]  # The kinds of things in it that the template never shows, such as "media".
     sources: list[Sources]  # For each message.
-    marked: omissions.MarkedChat  # A copy that shows what else the template leaves out.
+    marked: omissions.MarkedChat  # A copy whose render shows what else the template leaves out.
 
 
 def normalized(
-    messages: Iterable[Any], tools: Iterable[Any] | None, template: Capabilities
+    messages: Iterable[object], tools: Iterable[object] | None, template: Capabilities
 ) -> Normalized:
-    """The inputs are not changed."""
+    """Returns the messages and tools in the template's form. The given ones are not changed."""
     # The first release normalized a message with no content, so such a message must not raise.
     chat, origins = read(messages, needs_content=False)
     fields = omissions.count_fields(chat)
@@ -36,41 +46,48 @@ def normalized(
         message[_SOURCES] = ((origin, ""),)
         if message["role"] == "developer" and template.lacks_developer:
             message["role"] = "system"
-    offered = _tools(tools, template)
+    offered = _adapted_tools(tools, template)
     losses = list(dict.fromkeys(_losses(chat, offered, template)))
+
+    # The copy is made first, since adapting changes the messages in place.
     marked = omissions.MarkedChat(chat, fields)
     marked.messages, _ = _adapted(marked.messages, template, has_tools=bool(offered))
     chat, sources = _adapted(chat, template, has_tools=bool(offered))
-    no_tools: list[Any] | None = [] if template.needs_tool_list else None
-    return Normalized(chat, offered or no_tools, losses, sources, marked)
+    if not offered and not template.needs_tool_list:
+        return Normalized(chat, None, losses, sources, marked)
+    return Normalized(chat, offered, losses, sources, marked)
 
 
 def _adapted(
     chat: list[Json], template: Capabilities, *, has_tools: bool
 ) -> tuple[list[Json], list[Sources]]:
-    """Gives the messages in the template's form, and each one's sources. It changes `chat`."""
+    """Returns the messages in the template's form, and each one's sources. It changes `chat`.
+
+    The order matters. For example, a system message that became the user's may then have to be
+    merged with its neighbour. A step is skipped if no message needs it, which spares its probes.
+    """
     if has_tools and template.needs_system_for_tools and chat[0]["role"] != "system":
         chat.insert(0, {"role": "system", "content": ""})
     for message in chat:
         if not isinstance(message["content"], str):
-            message["content"] = _content(message, template)
+            message["content"] = _adapted_parts(message, template)
     if any(message["role"] == "system" for message in chat):
-        chat = _with_system_placed(chat, template)
+        chat = _with_system_adapted(chat, template)
     if template.needs_alternation:
         chat = _merged(chat, ("user", "assistant"))
     if any("tool_calls" in message or message["role"] == "tool" for message in chat):
         chat = _with_calls_adapted(chat, template)
-    chat = [
-        _with_reasoning_placed(message, template) if message["role"] == "assistant" else message
-        for message in _with_results_answered(chat, template)
-    ]
+    chat = list(_with_results_answered(chat, template))
+    for index, message in enumerate(chat):
+        if message["role"] == "assistant":
+            chat[index] = _with_reasoning_adapted(message, template)
     if template.needs_parts:
         chat = [{**message, "content": _parts(message["content"])} for message in chat]
     sources = [message.pop(_SOURCES, ()) for message in chat]
     return chat, sources
 
 
-def _tools(given: Iterable[Any] | None, template: Capabilities) -> list[Any]:
+def _adapted_tools(given: Iterable[object] | None, template: Capabilities) -> list[Any]:
     if not given:
         return []
     tools = read_tools(given, keep_bare=template.takes_bare_tools)
@@ -78,6 +95,7 @@ def _tools(given: Iterable[Any] | None, template: Capabilities) -> list[Any]:
 
 
 def _losses(chat: list[Json], tools: list[Any], template: Capabilities) -> Iterator[str]:
+    """Names each thing in the conversation that the template shows nowhere, with repeats."""
     if tools and template.lacks_tools:
         yield "tools"
     for message in chat:
@@ -102,33 +120,69 @@ def _drops_text_beside_calls(template: Capabilities) -> bool:
     return template.lacks_text_beside_calls and not template.takes_text_before_calls
 
 
-def _content(message: Json, template: Capabilities) -> str | list[Json]:
+# Content and reasoning
+
+
+def _adapted_parts(message: Json, template: Capabilities) -> Content:
+    """Returns the parts that the template takes, or their text if it takes no parts in this role.
+
+    Parts are probed only in a user's message, so every other role gets a string.
+    """
     kinds = template.part_types if message["role"] == "user" else frozenset()
     parts = [part for part in message["content"] if part["type"] == "text" or part["type"] in kinds]
+    if parts and kinds:
+        return parts
     # vLLM and llama.cpp put a newline between the parts too.
-    return parts if parts and kinds else "\n".join(part["text"] for part in parts)
+    return "\n".join(part["text"] for part in parts)
 
 
-def _parts(content: str | list[Json]) -> list[Json]:
-    return [text_part(content)] if isinstance(content, str) else content
+def _parts(content: Content) -> list[Json]:
+    """Returns content as parts. Even an empty string is one, as a template may read `parts[0]`."""
+    if isinstance(content, str):
+        return [text_part(content)]
+    return content
+
+
+def _with_reasoning_adapted(message: Json, template: Capabilities) -> Json:
+    """Moves a reply's reasoning to where the template reads it, and adds a field that it needs."""
+    has_calls = "tool_calls" in message
+    thought = message.get("reasoning_content")
+    if thought:
+        probed_key = template.call_reasoning_key if has_calls else template.reasoning_key
+        key = probed_key or template.named_reasoning_key or "reasoning_content"
+        message = with_reasoning(message, key, thought)
+    if has_calls:
+        required_key = template.call_form.reasoning_key
+    else:
+        required_key = template.required_reasoning_key
+    if required_key and message.get(required_key) is None:
+        message[required_key] = ""
+    return message
+
+
+# Calls and results
 
 
 def _with_calls_adapted(chat: list[Json], template: Capabilities) -> list[Json]:
+    """Gives calls and results the arguments, ids, names and order that the template needs."""
     adapted: list[Json] = []
-    names: dict[str, str] = {}  # By the call's id.
+    names: dict[str, str] = {}  # The function's name, by the id that its call was given with.
+    # This runs for every message on every turn, so its steps are not functions of their own.
     for message in chat:
         for call in message.get("tool_calls", ()):
             function = call["function"]
-            function["arguments"] = _arguments(function["arguments"], template)
+            function["arguments"] = _adapted_arguments(function["arguments"], template)
             names[str(call.get("id"))] = function["name"]
             if template.needs_short_ids:
                 call["id"] = _short_id(call.get("id"))
+
         if message["role"] == "tool":
             if template.needs_result_names and not message.get("name"):
                 message["name"] = names.get(str(message.get("tool_call_id")), "")
             if template.needs_short_ids:
                 message["tool_call_id"] = _short_id(message.get("tool_call_id"))
         elif "tool_calls" in message and message["content"]:
+            # Text that cannot stand beside a call joins the reasoning, or gets its own message.
             if message.get("reasoning_content") and template.needs_calls_without_text:
                 thought = _joined([message["reasoning_content"], message["content"]])
                 message.update(reasoning_content=thought, content="")
@@ -136,56 +190,82 @@ def _with_calls_adapted(chat: list[Json], template: Capabilities) -> list[Json]:
                 adapted.append({key: message[key] for key in ("role", "content", _SOURCES)})
                 message["content"] = ""
         adapted.append(message)
-    return list(_with_single_calls(adapted)) if template.needs_single_calls else adapted
+    if template.needs_single_calls:
+        return list(_with_single_calls(adapted))
+    return adapted
 
 
-def _arguments(arguments: Any, template: Capabilities) -> Any:
+def _adapted_arguments(arguments: object, template: Capabilities) -> object:
+    """Returns a call's arguments as a string of JSON or as a dict, as the template wants them."""
     if isinstance(arguments, str) and arguments.strip() in ("", "null"):
         arguments = {}
     if template.call_form.as_json:
         return as_json(arguments)
-    try:
-        parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
-    except (ValueError, RecursionError):
-        parsed = None
+    parsed = arguments
+    if isinstance(arguments, str):
+        try:
+            parsed = json.loads(arguments)
+        except (ValueError, RecursionError):
+            parsed = None
     if hasattr(parsed, "items"):
         return parsed
     # Models do write broken arguments, and the conversation has to go on past them.
-    return {"arguments": arguments} if template.needs_object_arguments else arguments
+    if template.needs_object_arguments:
+        return {"arguments": arguments}
+    return arguments
 
 
 def _short_id(given: object) -> str:
-    """Mistral's templates want nine letters or digits."""
+    """Returns an id of nine letters or digits. It is a hash, so a call and its result agree."""
     text = str(given)
-    if len(text) == 9 and text.isascii() and text.isalnum():
+    is_alphanumeric = text.isascii() and text.isalnum()
+    if len(text) == _SHORT_ID_LENGTH and is_alphanumeric:
         return text
-    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:9]
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:_SHORT_ID_LENGTH]
 
 
 def _with_single_calls(chat: list[Json]) -> Iterator[Json]:
-    """Parallel calls become one call after another, each followed by its result."""
-    at = 0
-    while at < len(chat):
-        message, at = chat[at], at + 1
+    """Turns parallel calls into one call after another, each followed by its result."""
+    index = 0
+    while index < len(chat):
+        message = chat[index]
+        index += 1
         calls = message.get("tool_calls", ())
         if len(calls) < 2:
             yield message
             continue
-        results: dict[Any, list[Json]] = {}
-        while at < len(chat) and chat[at]["role"] == "tool":
-            results.setdefault(chat[at].get("tool_call_id"), []).append(chat[at])
-            at += 1
+
+        results_by_id: dict[object, list[Json]] = {}
+        while index < len(chat) and chat[index]["role"] == "tool":
+            results_by_id.setdefault(chat[index].get("tool_call_id"), []).append(chat[index])
+            index += 1
         for call in calls:
             yield {**message, "tool_calls": [call]}
-            if answers := results.get(call.get("id")):
-                yield answers.pop(0)
+            results = results_by_id.get(call.get("id"))
+            if results:
+                yield results.pop(0)
+            # Only the first call keeps the message's text and reasoning.
             message = {"role": message["role"], "content": "", _SOURCES: message[_SOURCES]}
-        for unclaimed in results.values():
+        for unclaimed in results_by_id.values():
             yield from unclaimed
 
 
-def _with_system_placed(chat: list[Json], template: Capabilities) -> list[Json]:
-    """System text for which the template has no place is said by the user."""
+def _with_results_answered(chat: list[Json], template: Capabilities) -> Iterator[Json]:
+    """Puts a reply between a tool's result and a user's message, if the template needs one."""
+    previous_role = None
+    for message in chat:
+        user_follows_result = previous_role == "tool" and message["role"] == "user"
+        if user_follows_result and template.reply_after_result is not None:
+            yield {"role": "assistant", "content": template.reply_after_result}
+        previous_role = message["role"]
+        yield message
+
+
+# Roles
+
+
+def _with_system_adapted(chat: list[Json], template: Capabilities) -> list[Json]:
+    """Gives the user each system message that the template would not show where it stands."""
     if not template.lacks_system and not template.lacks_later_system:
         return chat
     chat = _merged(chat, ("system",))
@@ -196,60 +276,44 @@ def _with_system_placed(chat: list[Json], template: Capabilities) -> list[Json]:
     return chat
 
 
-def _with_results_answered(chat: list[Json], template: Capabilities) -> Iterator[Json]:
-    """Some templates let the user speak only once the assistant has."""
-    previous = None
-    for message in chat:
-        is_abrupt = previous == "tool" and message["role"] == "user"
-        if is_abrupt and template.reply_after_result is not None:
-            yield {"role": "assistant", "content": template.reply_after_result}
-        previous = message["role"]
-        yield message
-
-
-def _with_reasoning_placed(message: Json, template: Capabilities) -> Json:
-    calls = "tool_calls" in message
-    if thought := message.get("reasoning_content"):
-        key = template.call_reasoning_key if calls else template.reasoning_key
-        key = key or template.named_reasoning_key or "reasoning_content"
-        message = with_reasoning(message, key, thought)
-    required = template.call_form.reasoning_key if calls else template.required_reasoning_key
-    if required and message.get(required) is None:
-        message[required] = ""
-    return message
-
-
 def _merged(chat: list[Json], roles: tuple[str, ...]) -> list[Json]:
-    """Each run of messages in one of these roles becomes one message."""
+    """Makes one message of each run of messages in one of these roles. A call ends its run."""
     runs: list[list[Json]] = []
+    previous: Json = {}
     for message in chat:
-        last = runs[-1][-1] if runs else {}
-        role = message["role"]
-        if role in roles and role == last.get("role") and "tool_calls" not in last:
+        repeats_role = message["role"] in roles and message["role"] == previous.get("role")
+        if repeats_role and "tool_calls" not in previous:
             runs[-1].append(message)
         else:
             runs.append([message])
+        previous = message
     return [run[0] if len(run) == 1 else _as_one(run) for run in runs]
 
 
 def _as_one(run: list[Json]) -> Json:
+    """Joins the messages' contents and their reasoning. Every other field is the last one's."""
     message = {**run[-1], "content": _joined([each["content"] for each in run])}
-    message[_SOURCES] = tuple(source for each in run for source in _sources_of(each))
-    if thought := _joined([each.get("reasoning_content") or "" for each in run]):
+    message[_SOURCES] = tuple(source for each in run for source in _sources_with_text(each))
+    thought = _joined([each.get("reasoning_content") or "" for each in run])
+    if thought:
         message["reasoning_content"] = thought
     return message
 
 
-def _sources_of(message: Json) -> Sources:
+def _sources_with_text(message: Json) -> Sources:
+    """Returns the sources of a message that is about to be merged, each with its first text."""
     sources: Sources = message.get(_SOURCES, ())
-    if len(sources) != 1:
+    if len(sources) != 1:  # It was merged before, or we made it up.
         return sources
-    return (
-        (sources[0][0], next((part.get("text", "") for part in _parts(message["content"])), "")),
-    )
+    origin, _ = sources[0]
+    parts = _parts(message["content"])
+    if not parts:
+        return ((origin, ""),)
+    return ((origin, parts[0].get("text", "")),)
 
 
-def _joined(contents: list[Any]) -> str | list[Json]:
+def _joined(contents: list[Any]) -> Content:
+    """Joins strings with a blank line. If any content is a list of parts, so is the result."""
     if all(isinstance(content, str) for content in contents):
         return "\n\n".join(filter(None, contents))
     return [part for content in contents for part in _parts(content)]

@@ -12,24 +12,30 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tokseam._messages import Json, other_fields
+from tokseam._messages.form import SYSTEM_ROLES
 
+# The kinds of things that can be lost, as the warnings name them.
 CALLS = "tool calls"
 RESULTS = "tools' results"
 TEXT_BESIDE_CALLS = "text beside a tool call"
 OTHER_ROLES = "messages in a role that it does not know"
 OTHER_FIELDS = "text in a message's extra fields"
 _KINDS_BY_ROLE = {
-    "system": "a system prompt",
-    "developer": "a system prompt",
+    **dict.fromkeys(SYSTEM_ROLES, "a system prompt"),
     "user": "a user's message",
     "assistant": "an assistant's message",
     "tool": RESULTS,
 }
+# A marker is only letters and digits, so that no escaping or trimming changes it.
 _MARKER = re.compile(r"Zq[0-9]+x[0-9]+probe")
 
 
 class MarkedChat:
-    """A copy of messages that were read, with a marker for each text and each call's arguments."""
+    """A copy of messages that were read, with a marker for each text and each call's arguments.
+
+    Args:
+        fields: What `count_fields` gives for the messages, before any are merged.
+    """
 
     def __init__(self, chat: list[Json], fields: Counter[str]) -> None:
         self._kinds: dict[str, str] = {}  # For each marker, the kind of thing that it stands for.
@@ -45,7 +51,7 @@ class MarkedChat:
     def loses_a_field(
         self, rendered: str, template: str, render: Callable[[list[Json]], str]
     ) -> bool:
-        """Says whether a field with text that the reader does not know has no effect on the prompt.
+        """Tells whether a field with text that the reader does not know goes unused.
 
         A template may test such a field's value without printing it, so a marker would not do.
         Instead the copy is rendered again without the field. Fields that the template never names
@@ -56,7 +62,9 @@ class MarkedChat:
         if self._fields - count_fields(self.messages):  # Merging two messages dropped one.
             return True
         words = set(re.findall(r"[\w-]+", template))
-        groups = [self._fields.keys() - words, *({key} for key in self._fields.keys() & words)]
+        unnamed = self._fields.keys() - words
+        named = self._fields.keys() & words
+        groups = [unnamed, *({key} for key in named)]
         for keys in filter(None, groups):
             without = [
                 {key: value for key, value in message.items() if key not in keys}
@@ -68,7 +76,9 @@ class MarkedChat:
         return False
 
     def _marked(self, message: Json) -> Json:
-        marked, content = dict(message), message["content"]
+        """Returns a copy of one message. Its media and other fields stay as they are."""
+        marked = dict(message)
+        content = message["content"]
         kind = _KINDS_BY_ROLE.get(message["role"], OTHER_ROLES)
         if "tool_calls" in message:
             kind = TEXT_BESIDE_CALLS
@@ -91,6 +101,7 @@ class MarkedChat:
         return {**call, "function": {**call["function"], "arguments": arguments}}
 
     def _marker(self, text: str, kind: str) -> str:
+        """Returns a new marker for the text. Blank text stays, as templates test for that."""
         if not text or text.isspace():
             return text
         # The hash lets the renderer tell conversations apart, so that it can resume each one.

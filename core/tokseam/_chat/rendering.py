@@ -1,9 +1,21 @@
-"""Has transformers render a conversation, under options that our ids can honour."""
+"""Has transformers render a conversation, and encodes the text with the engine.
+
+The ids must be those of the reference's `apply_chat_template`. Usually they are the ids of the
+rendered text, with no special ids added. There are two exceptions:
+
+- The tokenizer's class has its own `apply_chat_template`, as Mistral's does. It is asked for the
+  ids, since it may not encode what it renders.
+- With `sanitize_control_tokens`, a control token inside a message is encoded as ordinary text,
+  while the same token from the template is not.
+
+So a conversation may have no one text with the right ids. `exact_text` serves the callers that
+need such a text, as a session does, and raises `NoSuchText` if there is none.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from tokseam._base.checks import check_text
 from tokseam._chat.capabilities import blank_tokenizer, capabilities_of
@@ -15,6 +27,7 @@ from tokseam._engine.handle import EngineHandle
 from tokseam._errors import InvalidInput, InvalidType, TokseamError
 from tokseam._hooks import transformers as hooks
 from tokseam._hooks.stock import stock_of, warn
+from tokseam._hooks.transformers import PretrainedTokenizer
 from tokseam._ids import TokenIds
 from tokseam._monitor.verify import Verifier
 from tokseam._render.intercept import interceptor_of
@@ -24,8 +37,9 @@ if TYPE_CHECKING:
     from tokseam._render.sandbox import Sandbox
 
 Messages = Sequence[Mapping[str, Any]]
-# Options that shape the ids after rendering, each with the value at which it does nothing.
-_NEUTRAL: dict[str, object] = {
+# These options shape the ids after rendering, which we do not do. Each is accepted only with the
+# value at which it does nothing.
+_NEUTRAL_VALUES: dict[str, object] = {
     "tokenize": True,
     "padding": False,
     "truncation": False,
@@ -42,46 +56,55 @@ class NoSuchText(InvalidInput):
 
 
 class RenderedChat(NamedTuple):
+    """A rendered conversation, with what `map_chat` needs to render it again in other ways."""
+
     text: str
     ids: TokenIds
-    sandbox: "Sandbox | None"  # None if transformers' own code does not render it.
-    variables: dict[str, Any]
+    sandbox: "Sandbox | None"  # Runs the template. None if transformers' own code does not run it.
+    variables: dict[str, Any]  # What transformers hands the template.
     sources: list[Sources] | None  # With `normalize`, for each message that the template sees.
 
 
 def render(handle: EngineHandle, messages: Messages, /, **options: Any) -> str:
-    """The text of `apply_chat_template`."""
-    with _explained(options):
+    """Returns the text that `apply_chat_template` would."""
+    with _template_errors_explained(options):
         return _ChatArguments(handle, messages, **options).text()
 
 
 def encode(handle: EngineHandle, messages: Messages, /, **options: Any) -> TokenIds:
-    """The ids of `apply_chat_template`."""
+    """Returns the ids that `apply_chat_template` would."""
     source = handle.reference.source
-    with _explained(options):
+    with _template_errors_explained(options):
         chat = _ChatArguments(handle, messages, **options)
         if hooks.overrides_chat_template(chat.tokenizer):
-            return chat.own_ids()
-        if chat.sanitized:
+            return chat.ids_from_override()
+        if chat.is_sanitized:
             from transformers.utils.chat_template_utils import encode_marked_chat
 
-            stand_in = _EncodeProxy(source, partial(_encode_text, handle))
-            ids: TokenIds = encode_marked_chat(stand_in, chat.marked_text())
+            # transformers encodes the text between the markers part by part, through our engine.
+            proxy = _EncodeProxy(source, partial(_encode_text, handle))
+            ids: TokenIds = encode_marked_chat(proxy, chat.marked_text())
             return ids
         text = chat.text()
-    return _encode_text(handle, text)
+    return _encode_text(handle, text)  # An error here is not the template's.
 
 
 def exact_text(handle: EngineHandle, messages: Messages, /, **options: Any) -> str:
-    """The text whose ids, without BOS or EOS, are those of `encode`. Raises `NoSuchText`."""
-    with _explained(options):
+    """Returns the text whose ids, with no special ids added, are those of `encode`.
+
+    It raises `NoSuchText` if there is none.
+    """
+    with _template_errors_explained(options):
         return _exact_text(handle, _ChatArguments(handle, messages, **options))
 
 
 def nearest_text(handle: EngineHandle, messages: Messages, /, **options: Any) -> str:
-    """`exact_text`, but with a warning and the rendered text if the tokenizer's own chat code
-    gives other ids than that text has. Released programs keep sessions of such tokenizers."""
-    with _explained(options):
+    """Returns `exact_text`, or else, for a tokenizer with its own chat code, the rendered text.
+
+    In the second case it warns, and does not raise, since programs that were written for an earlier
+    release keep sessions of such tokenizers.
+    """
+    with _template_errors_explained(options):
         chat = _ChatArguments(handle, messages, **options)
         try:
             return _exact_text(handle, chat)
@@ -93,7 +116,8 @@ def nearest_text(handle: EngineHandle, messages: Messages, /, **options: Any) ->
 
 
 def render_for_map(handle: EngineHandle, messages: Messages, /, **options: Any) -> RenderedChat:
-    with _explained(options):
+    """Returns the exact text and its ids, with the template and the variables that gave them."""
+    with _template_errors_explained(options):
         chat = _ChatArguments(handle, messages, **options)
         text = _exact_text(handle, chat)
         sandbox, variables = chat.sandbox_and_variables()
@@ -101,7 +125,10 @@ def render_for_map(handle: EngineHandle, messages: Messages, /, **options: Any) 
 
 
 def rendering_route(handle: EngineHandle, template: str | None) -> tuple[str, str] | None:
-    """How much of this template, or else the tokenizer's own, a turn runs. None without one."""
+    """Says how much of a template runs on each turn, and why, for `tokseam check`.
+
+    Without `template`, it judges the tokenizer's own, and returns None if there is none.
+    """
     source = handle.reference.source
     if template is None and not getattr(source, "chat_template", None):
         return None
@@ -112,35 +139,46 @@ def rendering_route(handle: EngineHandle, template: str | None) -> tuple[str, st
         return "in full", f"{type(tokenizer).__name__} has its own apply_chat_template"
     if not handle.engine.reuses:
         return "in full", handle.engine.route.reason
-    ends = {f"{name}_token": getattr(tokenizer, f"{name}_token") or "" for name in ("bos", "eos")}
-    apply = partial(_stock_apply, tokenizer, **ends)
-    with _explained({"normalize": True}):
-        return template_route(apply, tokenizer.get_chat_template(template, [{}]))
+    # A template may fail if these are undefined, as they are for the blank tokenizer.
+    tokens = {name: getattr(tokenizer, name) or "" for name in ("bos_token", "eos_token")}
+    apply = partial(_stock_apply, tokenizer, **tokens)
+    with _template_errors_explained({"normalize": True}):  # The user gave no messages to normalize.
+        return template_route(apply, _template_for_tools(tokenizer, template))
 
 
-def shows_tools(source: Any, template: str | None) -> bool:
-    """Whether this template, or else the tokenizer's own, has a place for tools."""
+def shows_tools(source: object, template: str | None) -> bool:
+    """Tells whether this template, or else the tokenizer's own, writes tools into the prompt."""
     tokenizer = _able_to_render(source)
     if template is None and not getattr(tokenizer, "chat_template", None):
+        # Chat code that needs no template cannot be probed, so we assume that it does.
         return hooks.overrides_chat_template(tokenizer)
-    capabilities = capabilities_of(tokenizer.get_chat_template(template, [{}]), with_tools=True)
+    capabilities = capabilities_of(_template_for_tools(tokenizer, template), with_tools=True)
     return not capabilities.lacks_tools
 
 
-def _able_to_render(source: Any) -> Any:
-    return source if hasattr(source, "apply_chat_template") else blank_tokenizer()
+def _able_to_render(source: object) -> PretrainedTokenizer:
+    """Returns the reference, or a blank tokenizer for one that cannot render, like tiktoken's."""
+    if hasattr(source, "apply_chat_template"):
+        return cast("PretrainedTokenizer", source)
+    return blank_tokenizer()
+
+
+def _template_for_tools(tokenizer: PretrainedTokenizer, template: str | None) -> str:
+    """Returns the template for a call with tools. Some tokenizers have a second one for that."""
+    return tokenizer.get_chat_template(template, [{}])
 
 
 def _exact_text(handle: EngineHandle, chat: "_ChatArguments") -> str:
+    """Returns the rendered text, unless own chat code or sanitizing gives the chat other ids."""
     if hooks.overrides_chat_template(chat.tokenizer):
         text = chat.text()
-        if chat.own_ids() != _encode_text(handle, text):
+        if chat.ids_from_override() != _encode_text(handle, text):
             raise NoSuchText(
                 f"{type(chat.tokenizer).__name__} has its own apply_chat_template, whose ids "
                 "are not those of its text. Use encode_chat."
             )
         return text
-    if not chat.sanitized:
+    if not chat.is_sanitized:
         return chat.text()
     text = chat.marked_text()
     if any(marker in text for marker in hooks.control_markers()):
@@ -148,11 +186,11 @@ def _exact_text(handle: EngineHandle, chat: "_ChatArguments") -> str:
             "sanitize_control_tokens is on and a message holds a control token, so no one "
             "text has the right ids. Use encode_chat, or pass sanitize_control_tokens=False."
         )
-    return text
+    return text  # There was nothing to sanitize.
 
 
-def _stock_apply(tokenizer: Any, messages: Any, /, **options: Any) -> Any:
-    """transformers' own method, even under `install`."""
+def _stock_apply(tokenizer: PretrainedTokenizer, messages: object, /, **options: Any) -> Any:
+    """Calls the stock `apply_chat_template`, even if `install` has replaced it."""
     return stock_of(type(tokenizer).apply_chat_template)(tokenizer, messages, **options)
 
 
@@ -162,78 +200,141 @@ def _encode_text(handle: EngineHandle, text: str) -> TokenIds:
 
 
 class _ChatArguments:
-    """The checked arguments of one call."""
+    """The checked arguments of one call, and the ways to render them.
+
+    Attributes:
+        tokenizer: The transformers tokenizer that renders them.
+        is_sanitized: Whether `sanitize_control_tokens` is on, by an option or by default.
+        sources: With `normalize`, the given messages from which each rendered one was made.
+    """
 
     def __init__(
-        self, handle: EngineHandle, messages: Any, /, *, normalize: bool = False, **options: Any
+        self,
+        handle: EngineHandle,
+        messages: Messages,
+        /,
+        *,
+        normalize: bool = False,
+        **options: Any,
     ) -> None:
+        # This runs on every turn, so the steps that every call takes are written out here.
         check_messages(messages)
-        self._handle, source = handle, handle.reference.source
+        source = handle.reference.source
+        self.tokenizer = _able_to_render(source)
         self.sources: list[Sources] | None = None
-        for name, neutral in _NEUTRAL.items():
+        self._handle = handle
+        self._stock = partial(_stock_apply, self.tokenizer)
+        self._messages: list[Any] = messages if isinstance(messages, list) else list(messages)
+        self._options = options  # The steps below take out those that are not for rendering.
+
+        for name, neutral in _NEUTRAL_VALUES.items():
             if name in options and options.pop(name) not in (neutral, {}):
                 raise InvalidInput(
                     f"{name} is not supported here: the result is all the ids of one conversation. "
                     "Shorten it with fit_chat, or call apply_chat_template on "
                     "tokseam.accelerate(tokenizer), which takes every option."
                 )
-        native = hasattr(source, "apply_chat_template")
-        self.tokenizer = _able_to_render(source)
-        self._stock = partial(_stock_apply, self.tokenizer)
+
         sanitize = options.pop("sanitize_control_tokens", None)
-        default = getattr(self.tokenizer, "sanitize_control_tokens", False)
-        self.sanitized = bool(default if sanitize is None else sanitize)
-        if self.sanitized and not native:
-            raise InvalidInput("sanitize_control_tokens needs a transformers tokenizer.")
-        if self.sanitized:
+        sanitizes_by_default = getattr(self.tokenizer, "sanitize_control_tokens", False)
+        self.is_sanitized = bool(sanitizes_by_default if sanitize is None else sanitize)
+        if self.is_sanitized:
+            if self.tokenizer is not source:
+                raise InvalidInput("sanitize_control_tokens needs a transformers tokenizer.")
             hooks.require_support("sanitize_control_tokens")
-        self._sanitizing = (
-            {"sanitize_control_tokens": self.sanitized} if self.sanitized or default else {}
-        )
-        if normalize:
-            options["tools"] = options.get("tools") or None
-        tools, template = options.get("tools"), options.pop("chat_template", None)
-        adapted = None
+        # Older versions of transformers lack the option, so it is passed on only if it matters.
+        self._sanitize_option: dict[str, bool] = {}
+        if self.is_sanitized or sanitizes_by_default:
+            self._sanitize_option["sanitize_control_tokens"] = self.is_sanitized
+
+        if normalize and not options.get("tools"):
+            options["tools"] = None  # An empty list would choose the template for tools.
+        template = options.pop("chat_template", None)
         if template is not None or getattr(self.tokenizer, "chat_template", None):
-            template = self.tokenizer.get_chat_template(template, tools)
+            template = self.tokenizer.get_chat_template(template, options.get("tools"))
             options["chat_template"] = template
             if normalize:
-                capabilities = capabilities_of(template, with_tools=tools is not None)
-                adapted = normalized(messages, tools, capabilities)
-                messages, options["tools"] = adapted.messages, adapted.tools
-                self.sources = adapted.sources
+                self._normalize(template)
         elif not hooks.overrides_chat_template(self.tokenizer):  # Mistral's needs no template.
             raise InvalidInput(
                 f"This {type(source).__name__} has no chat template. "
                 "Pass the model's Jinja template as chat_template."
             )
-        self._messages = messages if isinstance(messages, list) else list(messages)
-        self._options = options
-        if adapted is not None:
-            self._warn_of_losses(adapted)
 
     def text(self) -> str:
-        """The plain text. Sanitizing changes only how a text is encoded."""
+        """Returns the rendered text. Sanitizing changes only how a text is encoded."""
         return self._text_of(self._messages, self._handle.verifier, self._handle.counters)
 
-    def _text_of(self, messages: list[Any], verifier: Verifier, counters: Counters) -> str:
-        engine, tokenizer = self._handle.engine, self.tokenizer
+    def marked_text(self) -> str:
+        """Returns the text with markers around the control tokens that came from the messages.
+
+        transformers returns that text to nobody, so a proxy catches it on its way to the tokenizer.
+        """
+        from transformers import PreTrainedTokenizerBase
+
+        return str(
+            PreTrainedTokenizerBase.apply_chat_template(
+                _EncodeProxy(self.tokenizer, str),
+                self._messages,
+                return_dict=False,
+                **self._options,
+                **self._sanitize_option,
+            )
+        )
+
+    def ids_from_override(self) -> TokenIds:
+        """Returns the ids from the `apply_chat_template` of the tokenizer's own class."""
+        ids = self.tokenizer.apply_chat_template(
+            self._messages,
+            **self._options,
+            tokenize=True,
+            return_dict=False,
+            **self._sanitize_option,
+        )
+        return TokenIds(ids)
+
+    def sandbox_and_variables(self) -> "tuple[Sandbox | None, dict[str, Any]]":
+        """Returns the template's sandbox and variables, or `(None, {})` if we cannot see them."""
+        if hooks.overrides_chat_template(self.tokenizer):
+            return None, {}
+        interceptor = interceptor_of(self._options["chat_template"])
+        if interceptor is None:
+            return None, {}
         options = {**self._options, "tokenize": False}
-        if hooks.overrides_chat_template(tokenizer):
-            return str(tokenizer.apply_chat_template(messages, **options))
+        variables = interceptor.variables(self._stock, self._messages, options)
+        if not variables:
+            return None, {}
+        return interceptor.template.sandbox, variables
+
+    def _text_of(self, messages: list[Any], verifier: Verifier, counters: Counters) -> str:
+        """Renders messages under this call's options, resuming an earlier render if it can."""
+        engine = self._handle.engine
+        options = {**self._options, "tokenize": False}
+        if hooks.overrides_chat_template(self.tokenizer):
+            return str(self.tokenizer.apply_chat_template(messages, **options))
         if not engine.reuses:
             return str(self._stock(messages, **options))
         renderer = Renderer.of(engine.cache)
         if self._handle.lease is not None:
             self._handle.lease.using(renderer)
-        call = ChatCall(tokenizer, self._stock, messages, options)
+        call = ChatCall(self.tokenizer, self._stock, messages, options)
         return str(renderer.apply(call, verifier, counters))
+
+    def _normalize(self, template: str) -> None:
+        """Replaces the messages and tools by their form for this template."""
+        tools = self._options["tools"]
+        capabilities = capabilities_of(template, with_tools=tools is not None)
+        adapted = normalized(self._messages, tools, capabilities)
+        self._messages = adapted.messages
+        self._options["tools"] = adapted.tools
+        self.sources = adapted.sources
+        self._warn_of_losses(adapted)
 
     def _warn_of_losses(self, adapted: Normalized) -> None:
         """Warns of what the template never writes, and then of what it leaves out this time."""
         for kind in adapted.losses:
             warn(f"The chat template has no place for {kind}, so the prompt lacks that.")
-        # The copy is no call of the user's, so it is neither verified nor counted.
+        # The marked copy is no call of the user's, so it is neither verified nor counted.
         unused = Counters()
         render_copy = partial(self._text_of, verifier=Verifier(0, unused), counters=unused)
         try:
@@ -249,77 +350,48 @@ class _ChatArguments:
         if adapted.marked.loses_a_field(rendered, self._options["chat_template"], render_copy):
             warn(f"The chat template has no place for {OTHER_FIELDS}, so the prompt lacks that.")
 
-    def sandbox_and_variables(self) -> "tuple[Sandbox | None, dict[str, Any]]":
-        """The template, and what transformers hands it."""
-        interceptor = (
-            None
-            if hooks.overrides_chat_template(self.tokenizer)
-            else interceptor_of(self._options["chat_template"])
-        )
-        options = {**self._options, "tokenize": False}
-        variables = interceptor and interceptor.variables(self._stock, self._messages, options)
-        return (
-            (interceptor.template.sandbox, variables) if interceptor and variables else (None, {})
-        )
-
-    def own_ids(self) -> TokenIds:
-        """The ids from the tokenizer's own `apply_chat_template`."""
-        return TokenIds(self._apply(tokenize=True, return_dict=False, **self._sanitizing))
-
-    def marked_text(self) -> str:
-        """The text with markers around the control tokens that came from the messages.
-
-        transformers returns it to nobody, so a stand-in catches it on its way to the tokenizer.
-        """
-        from transformers import PreTrainedTokenizerBase
-
-        return str(
-            PreTrainedTokenizerBase.apply_chat_template(
-                _EncodeProxy(self.tokenizer, str),
-                self._messages,
-                return_dict=False,
-                **self._options,
-                **self._sanitizing,
-            )
-        )
-
-    def _apply(self, **options: Any) -> Any:
-        return self.tokenizer.apply_chat_template(self._messages, **self._options, **options)
-
 
 class _EncodeProxy:
-    """A transformers tokenizer in everything but encoding, which goes to `encode_text`."""
+    """Acts as a transformers tokenizer in everything but encoding, which `encode_text` does."""
 
-    def __init__(self, tokenizer: Any, encode_text: Callable[[str], Any]) -> None:
-        self._real, self._encode_text = tokenizer, encode_text
+    def __init__(
+        self, tokenizer: PretrainedTokenizer, encode_text: Callable[[str], object]
+    ) -> None:
+        self._real = tokenizer
+        self._encode_text = encode_text
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._real, name)
 
-    def __call__(self, text: str, **options: Any) -> dict[str, Any]:
+    def __call__(self, text: str, **options: object) -> dict[str, object]:
         return {"input_ids": self._encode_text(text)}
 
-    def encode(self, text: str, **options: Any) -> Any:
+    def encode(self, text: str, **options: object) -> object:
         return self._encode_text(text)
 
 
 def check_messages(messages: object) -> None:
+    """Refuses what is not one conversation, such as a batch, which transformers would take."""
     if isinstance(messages, str | bytes) or not isinstance(messages, Sequence):
         raise InvalidType(f"messages must be a list of messages, not {type(messages).__name__}.")
     if not messages:
         raise InvalidInput("messages is empty. A chat template needs at least one message.")
-    if isinstance(messages[0], str):
+    first = messages[0]
+    if isinstance(first, str):
         raise InvalidType("The messages should be dicts with a role and content, not strings.")
-    if isinstance(messages[0], list | tuple) or hasattr(messages[0], "messages"):
+    if isinstance(first, list | tuple) or hasattr(first, "messages"):
         raise InvalidType(
-            f"messages[0] must be a dict with a role and content, not {type(messages[0]).__name__}."
+            f"messages[0] must be a dict with a role and content, not {type(first).__name__}."
             " Pass one conversation at a time."
         )
 
 
 @contextmanager
 def surrogates_explained(text: str) -> Iterator[None]:
-    """Names the cause if a tokenizer fails on a lone surrogate. tiktoken encodes one."""
+    """Names the cause if a tokenizer fails on half of a surrogate pair in the text.
+
+    The text is not checked beforehand, since tiktoken does encode such a text.
+    """
     try:
         yield
     except (TypeError, UnicodeError) as error:
@@ -332,19 +404,19 @@ def surrogates_explained(text: str) -> Iterator[None]:
 
 
 @contextmanager
-def _explained(options: Mapping[str, Any]) -> Iterator[None]:
+def _template_errors_explained(options: Mapping[str, object]) -> Iterator[None]:
+    """Turns a template's error into one of ours, which suggests `normalize` if that was off."""
     try:
         yield
     except (TokseamError, MemoryError, ImportError):
         raise
     except Exception as error:  # A template is a program, and may raise anything.
-        kind = InvalidType if isinstance(error, TypeError) else InvalidInput
-        hint = (
-            ""
-            if options.get("normalize")
-            else " For messages in a provider's format, pass normalize=True."
-        )
-        raise kind(
+        message = (
             f"The chat template cannot render this conversation ({type(error).__name__}: "
-            f"{error!s:.500}).{hint}"
-        ) from error
+            f"{error!s:.500})."
+        )
+        if not options.get("normalize"):
+            message += " For messages in a provider's format, pass normalize=True."
+        if isinstance(error, TypeError):
+            raise InvalidType(message) from error
+        raise InvalidInput(message) from error

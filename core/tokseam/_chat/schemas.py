@@ -11,6 +11,7 @@ from typing import Any
 from tokseam._messages import Json
 
 Repair = Callable[[Json], Json]  # From a function's definition to a repaired copy.
+# Where schemas stand: in a function, by name inside a schema, and alone or in a list inside one.
 _SCHEMAS_OF_A_FUNCTION = ("parameters", "return", "response")
 _MAPS_OF_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _HOLDERS_OF_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
@@ -18,7 +19,7 @@ _SCALAR_TYPES = ("string", "number", "integer", "boolean")
 _USUAL_TYPES = (*_SCALAR_TYPES, "array", "object")
 
 
-def repairs_for(tool: Any, renders: Callable[[Any], bool]) -> tuple[Repair, ...]:
+def repairs_for(tool: object, renders: Callable[[object], bool]) -> tuple[Repair, ...]:
     """Finds the mildest repairs after which the tool renders, or none if nothing helps.
 
     It adds one repair after another until the tool renders, and then takes back each that the
@@ -27,7 +28,7 @@ def repairs_for(tool: Any, renders: Callable[[Any], bool]) -> tuple[Repair, ...]
     if renders(tool):
         return ()
     chosen: list[Repair] = []
-    latest = repaired(tool, [_unchanged])
+    latest = repaired(tool, [_unchanged])  # This turns a Python function into its schema.
     for repair in _REPAIRS:
         candidate = repaired(latest, [repair])
         if candidate == latest:
@@ -38,7 +39,7 @@ def repairs_for(tool: Any, renders: Callable[[Any], bool]) -> tuple[Repair, ...]
             break
     else:
         return ()
-    for repair in reversed(chosen[:-1]):
+    for repair in reversed(chosen[:-1]):  # The last one made the difference, so it stays.
         others = [other for other in chosen if other is not repair]
         if renders(repaired(tool, others)):
             chosen = others
@@ -97,12 +98,14 @@ def _without_nulls(schema: Json) -> Json:
 
 
 def _with_objects_as_schemas(schema: Json) -> Json:
-    """Spells out a schema that is `true`, `false` or null, and the list form of `items`."""
+    """Writes as an object each schema that is `true`, `false` or null, and a list of `items`."""
 
     def as_object(inner: Any) -> Any:
         if inner is False:
             return {"not": {}}
-        return {} if inner is None or inner is True else inner
+        if inner is None or inner is True:
+            return {}
+        return inner
 
     schema = dict(schema)
     if isinstance(schema.get("properties"), Mapping):
@@ -121,9 +124,11 @@ def _with_objects_as_schemas(schema: Json) -> Json:
 
 
 def _with_a_lower_case_type(schema: Json) -> Json:
-    """Gemini writes `STRING` for `string`."""
+    """Turns Gemini's `STRING` into `string`."""
     kind = schema.get("type")
-    return {**schema, "type": kind.lower()} if isinstance(kind, str) else schema
+    if isinstance(kind, str):
+        return {**schema, "type": kind.lower()}
+    return schema
 
 
 def _with_nullable(schema: Json) -> Json:
@@ -131,18 +136,22 @@ def _with_nullable(schema: Json) -> Json:
     kinds = schema.get("type")
     if not isinstance(kinds, list) or "null" not in kinds:
         return schema
-    others = [kind for kind in kinds if kind != "null"] or ["null"]
-    return {**schema, "type": others[0] if len(others) == 1 else others, "nullable": True}
+    others = [kind for kind in kinds if kind != "null"]
+    if len(others) > 1:
+        return {**schema, "type": others, "nullable": True}
+    return {**schema, "type": others[0] if others else "null", "nullable": True}
 
 
 def _with_properties(schema: Json) -> Json:
-    is_lacking = schema.get("type") == "object" and schema.get("properties") is None
-    return {**schema, "properties": {}} if is_lacking else schema
+    if schema.get("type") == "object" and schema.get("properties") is None:
+        return {**schema, "properties": {}}
+    return schema
 
 
 def _with_required(schema: Json) -> Json:
-    is_lacking = schema.get("type") == "object" and schema.get("required") is None
-    return {**schema, "required": []} if is_lacking else schema
+    if schema.get("type") == "object" and schema.get("required") is None:
+        return {**schema, "required": []}
+    return schema
 
 
 def _with_descriptions(schema: Json) -> Json:
@@ -156,35 +165,49 @@ def _with_a_type(schema: Json) -> Json:
 
 
 def _with_one_type(schema: Json) -> Json:
+    """Writes a list of types as one string, such as "integer | string"."""
     kinds = schema.get("type")
-    return {**schema, "type": " | ".join(map(str, kinds))} if isinstance(kinds, list) else schema
+    if isinstance(kinds, list):
+        return {**schema, "type": " | ".join(map(str, kinds))}
+    return schema
 
 
 def _with_items(schema: Json) -> Json:
-    is_lacking = schema.get("type") == "array" and schema.get("items") is None
-    return {**schema, "items": {"type": "any"}} if is_lacking else schema
+    if schema.get("type") == "array" and schema.get("items") is None:
+        return {**schema, "items": {"type": "any"}}
+    return schema
 
 
 def _with_the_default_described(schema: Json) -> Json:
-    return schema if isinstance(schema.get("default", ""), str) else _described(schema, ["default"])
+    """Moves a default that is no string, since a template may add it to a string."""
+    if isinstance(schema.get("default", ""), str):
+        return schema
+    return _described(schema, ["default"])
 
 
 def _with_the_enum_described(schema: Json) -> Json:
+    """Moves an enum that holds anything but strings, for the same reason."""
     values = schema.get("enum", [])
-    is_all_text = isinstance(values, list) and all(isinstance(value, str) for value in values)
-    return schema if is_all_text else _described(schema, ["enum"])
+    if isinstance(values, list) and all(isinstance(value, str) for value in values):
+        return schema
+    return _described(schema, ["enum"])
 
 
 def _with_an_unusual_type_described(schema: Json) -> Json:
-    """Some templates recurse without end on a type that they do not know, such as `null`."""
+    """Moves a type such as `null`, on which some templates recurse without end."""
     kind = schema.get("type")
     if kind in (None, "any"):
         return _without(schema, "type")
-    return schema if kind in _USUAL_TYPES else _described(schema, ["type"])
+    if kind in _USUAL_TYPES:
+        return schema
+    return _described(schema, ["type"])
 
 
 def _as_plain_properties(function: Json) -> Json:
-    """The last resort: each parameter is a string, whose description holds its real schema."""
+    """Leaves each parameter only a scalar type, and a description that holds its real schema.
+
+    This is the last resort. A parameter whose type is not a scalar becomes a string.
+    """
 
     def as_plain(schema: Json) -> Json:
         if schema.get("type") in _SCALAR_TYPES:
@@ -196,7 +219,11 @@ def _as_plain_properties(function: Json) -> Json:
 
 
 def _described(schema: Json, keys: list[str]) -> Json:
-    """Moves keywords into the description, as JSON, so that the model still reads them."""
+    """Moves keywords into the description, as JSON, so that the model still reads them.
+
+    >>> _described({"description": "Floors.", "enum": [1, 2]}, ["enum"])
+    {'description': 'Floors. {"enum": [1, 2]}'}
+    """
     moved = {key: schema[key] for key in keys}
     note = json.dumps(moved, ensure_ascii=False, default=str) if moved else ""
     description = f"{schema.get('description') or ''} {note}".strip()
@@ -212,10 +239,10 @@ def _with_each_property(schema: Json, change: Callable[[Json], Json]) -> Json:
     properties = schema.get("properties")
     if not isinstance(properties, Mapping):
         return schema
-    changed = {
-        name: change(dict(each)) if isinstance(each, Mapping) else each
-        for name, each in properties.items()
-    }
+    changed = dict(properties)
+    for name, each in properties.items():
+        if isinstance(each, Mapping):
+            changed[name] = change(dict(each))
     return {**schema, "properties": changed}
 
 
@@ -240,7 +267,8 @@ def _at_every_depth(change: Callable[[Json], Json]) -> Repair:
     return repair
 
 
-# From those that keep the schema's meaning to those that keep it only in a description.
+# They are tried in this order: first those that keep the schema's meaning, and last those that keep
+# it only in a description.
 _REPAIRS: tuple[Repair, ...] = (
     _with_a_description,
     _with_parameters,

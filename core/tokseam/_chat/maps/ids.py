@@ -3,53 +3,84 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokseam._chat.chat_map import ChatMap
 from tokseam._chat.maps.owners import TEMPLATE, MappedText, Unmappable
 from tokseam._chat.maps.replies import assistant_mask_of
 from tokseam._chat.normalizing import Sources
-from tokseam._chat.rendering import Messages, render_for_map
+from tokseam._chat.rendering import Messages, RenderedChat, render_for_map
 from tokseam._engine.handle import EngineHandle
 from tokseam._ids import pack, to_bytes
 from tokseam._render.sandbox import UnsupportedConstruct
 
 
 def map_chat(handle: EngineHandle, messages: Messages, /, **options: Any) -> ChatMap:
-    found = render_for_map(handle, messages, **options)
-    if found.sandbox is None:
+    """Returns the conversation's ids and where each comes from, or raises `Unmappable`."""
+    rendered = render_for_map(handle, messages, **options)
+    chat = _mapped_text(rendered)
+    mask = assistant_mask_of(chat)  # This also corrects `chat.owners`, so it comes first.
+    owners = chat.owners
+    if rendered.sources is not None:
+        owners = _owners_as_given(chat, rendered.sources)
+
+    last_characters = _last_characters(handle, rendered)
+    indices = owners[last_characters]
+    has_message = indices != TEMPLATE
+    counts = np.bincount(indices[has_message], minlength=len(messages))
+    is_written = mask[last_characters] & has_message
+    return ChatMap(rendered.ids, indices.tolist(), is_written.astype(int).tolist(), counts.tolist())
+
+
+def _mapped_text(rendered: RenderedChat) -> MappedText:
+    """Renders the conversation again, and this time notes the owner of each character."""
+    if rendered.sandbox is None:
         raise Unmappable("the tokenizer renders it with code of its own")
-    if found.sandbox.obstacle:
-        raise Unmappable(f"the template is not analysed, as {found.sandbox.obstacle}")
-    if not all(isinstance(message, dict) for message in found.variables["messages"]):
+    if rendered.sandbox.obstacle:
+        raise Unmappable(f"the template is not analysed, as {rendered.sandbox.obstacle}")
+    if not all(isinstance(message, dict) for message in rendered.variables["messages"]):
         raise Unmappable("a message is not a dict")
     try:
-        chat = MappedText(found.sandbox, found.variables)
+        chat = MappedText(rendered.sandbox, rendered.variables)
     except UnsupportedConstruct as error:
         raise Unmappable(f"the template is not analysed, as {error}") from None
-    if not chat.text.startswith(found.text):  # `continue_final_message` cuts the end off.
+    # The texts need not be equal, since `continue_final_message` takes the end off the first.
+    if not chat.text.startswith(rendered.text):
         raise Unmappable("the template wrote another text the second time")
-    mask = assistant_mask_of(chat)
-    owners = chat.owners if found.sources is None else _as_given(chat, found.sources)
-    located = handle.reference.locate(found.text)
-    if located is None or pack(located[0]) != to_bytes(found.ids):
-        raise Unmappable("the tokenizer does not say where its tokens lie")
-    last_characters = np.maximum(np.asarray(located[1], np.intp) - 1, 0)
-    indices = owners[last_characters]
-    counts = np.bincount(indices[indices != TEMPLATE], minlength=len(messages))
-    written = mask[last_characters] & (indices != TEMPLATE)
-    return ChatMap(found.ids, indices.tolist(), written.astype(int).tolist(), counts.tolist())
+    return chat
 
 
-def _as_given(chat: MappedText, sources: list[Sources]) -> Any:
-    """From normalized messages' indices. Of several that were joined, each starts at its text."""
+def _last_characters(handle: EngineHandle, rendered: RenderedChat) -> NDArray[np.intp]:
+    """Returns the position in the text of each token's last character."""
+    located = handle.reference.locate(rendered.text)
+    if located is not None:
+        ids, ends = located
+        if pack(ids) == to_bytes(rendered.ids):
+            return np.maximum(np.asarray(ends, np.intp) - 1, 0)
+    raise Unmappable("the tokenizer does not say where its tokens lie")
+
+
+def _owners_as_given(chat: MappedText, sources: list[Sources]) -> NDArray[np.int32]:
+    """Translates the owners from indices of normalized messages to indices of the given ones.
+
+    A message that normalizing made up has no source, and so counts as the template's own text.
+    """
     owners = np.full(len(chat.text), TEMPLATE, np.int32)
-    for start, end, at in chat.spans():
-        place = start
-        for order, (origin, text) in enumerate(sources[at] if at != TEMPLATE else ()):
-            found = chat.text.find(text.strip(), place, end) if len(sources[at]) > 1 else start
+    for start, end, owner in chat.spans():
+        if owner == TEMPLATE or not sources[owner]:
+            continue
+        first_origin, _ = sources[owner][0]
+        owners[start:end] = first_origin
+        if len(sources[owner]) == 1:
+            continue
+        # Several messages were merged. Each later one takes over where its own text begins.
+        position = start
+        for order, (origin, text) in enumerate(sources[owner]):
+            stripped = text.strip()  # Many templates trim a message's text.
+            found = chat.text.find(stripped, position, end)
             if found < 0:
                 raise Unmappable("the template rewrites messages that had to be joined")
-            if not order or text.strip():
-                owners[found if order else start : end] = origin
-            place = found + len(text.strip())
+            if order > 0 and stripped:
+                owners[found:end] = origin
+            position = found + len(stripped)
     return owners

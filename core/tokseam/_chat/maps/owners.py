@@ -1,4 +1,13 @@
-"""Gives each character of a rendered conversation the index of its message."""
+"""Gives each character of a rendered conversation an *owner*: the index of its message.
+
+Most templates loop over the messages, and then a message owns all that its iteration writes,
+headers included. Two habits of templates need more:
+
+- A template may build a list of its own, and loop over that. Such an iteration belongs to the
+  messages whose texts it writes.
+- It may write a message's text elsewhere, such as the system prompt before the loop or inside the
+  user's turn. The message then owns that text, and nothing around it.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -10,136 +19,206 @@ from numpy.typing import NDArray
 from tokseam._chat.maps.text_spans import TextSpan, find_text_spans
 from tokseam._errors import InvalidInput
 from tokseam._messages import Json
+from tokseam._messages.form import SYSTEM_ROLES
 from tokseam._render.locate import Iteration, render_text, render_with_iterations
 from tokseam._render.sandbox import Sandbox
 
-TEMPLATE = -1
+TEMPLATE = -1  # The owner of the template's own text, such as the generation prompt.
 
 
 class Unmappable(InvalidInput):
+    """We cannot be sure which message some part of the conversation belongs to."""
+
     def __init__(self, reason: str) -> None:
         super().__init__(f"This conversation cannot be mapped: {reason}.")
 
 
 class MappedText:
-    """A text and its `owners`. A message has all that its iteration writes, or else its text."""
+    """A rendered conversation, with the owner of each character.
+
+    Attributes:
+        roles: For each message, "system", "user", "assistant" or "tool".
+        owners: For each character of `text`, the index of its message, or `TEMPLATE`.
+    """
 
     def __init__(self, sandbox: Sandbox, variables: dict[str, Any]) -> None:
-        self._sandbox, self.variables = sandbox, variables
-        # One dict may stand at two places, and iterations know a message by its identity.
+        self._sandbox = sandbox
+        self.variables = variables
+        # An iteration knows its message by identity, and one dict may be in the list twice.
         self.messages: list[Json] = [dict(message) for message in variables["messages"]]
         self.roles = [_role_of(message) for message in self.messages]
         self.text, iterations = render_with_iterations(
             sandbox, variables | {"messages": self.messages}
         )
         self.owners: NDArray[np.int32] = np.full(len(self.text), TEMPLATE, np.int32)
-        placed = self._place(iterations)
-        unplaced = set(range(len(self.messages))) - placed
-        text_spans = self._text_spans(unplaced)
-        placed |= self._place_rebuilt(iterations, [a for a in text_spans if a.message in unplaced])
-        for text_span in text_spans:
-            self._place_moved(text_span, is_placed=text_span.message in placed)
 
-    def other(self, messages: list[Json], *, prompt: bool) -> "MappedText | None":
-        """Other messages under the same options, unless the template refuses them."""
+        # A message is *assigned* once it owns an iteration.
+        assigned = self._assign_iterations(iterations)
+        unassigned = set(range(len(self.messages))) - assigned
+        spans = self._text_spans(unassigned)
+        unassigned_spans = [span for span in spans if span.message in unassigned]
+        assigned |= self._assign_iterations_by_text(iterations, unassigned_spans)
+        for span in spans:
+            self._assign_moved_text(span, is_assigned=span.message in assigned)
+
+    def variant(self, messages: list[Json], *, prompt: bool) -> "MappedText | None":
+        """Maps other messages under the same options, or returns None if that fails.
+
+        Args:
+            prompt: The value of `add_generation_prompt`.
+        """
         changes = {"messages": messages, "add_generation_prompt": prompt}
         try:
             return MappedText(self._sandbox, self.variables | changes)
         except Exception:  # A template is a program, and may raise anything.
             return None
 
-    def text_of(self, messages: list[Json], *, prompt: Any) -> str:
+    def text_of(self, messages: list[Json], *, prompt: object) -> str:
+        """Renders other messages under the same options. It raises whatever the template does."""
         changes = {"messages": messages, "add_generation_prompt": prompt}
         return render_text(self._sandbox, self.variables | changes)
 
     def spans(self) -> Iterator[TextSpan]:
-        """Each run of characters with one owner."""
-        starts = [0, *(np.flatnonzero(np.diff(self.owners)) + 1).tolist()] if self.text else []
-        for start, end in zip(starts, [*starts[1:], len(self.text)], strict=False):
+        """Yields each run of characters that have one owner."""
+        if not self.text:
+            return
+        changes = (np.flatnonzero(np.diff(self.owners)) + 1).tolist()
+        for start, end in zip([0, *changes], [*changes, len(self.text)], strict=True):
             yield TextSpan(start, end, int(self.owners[start]))
 
-    def extent(self, message: int) -> tuple[int, int] | None:
-        found = np.flatnonzero(self.owners == message)
-        return (int(found[0]), int(found[-1]) + 1) if found.size else None
+    def extent(self, message: int) -> TextSpan | None:
+        """Returns the span from a message's first character to its last, if it owns any."""
+        positions = np.flatnonzero(self.owners == message)
+        if not positions.size:
+            return None
+        return TextSpan(int(positions[0]), int(positions[-1]) + 1, message)
 
-    def _place(self, iterations: list[Iteration]) -> set[int]:
-        """An inner loop may only look a message up, so a message's outermost iterations count."""
-        depths: dict[int, int] = {}
-        for each in iterations:
-            if each.message is not None:
-                depths[each.message] = min(each.depth, depths.get(each.message, each.depth))
-        for each in iterations:
-            if each.message is not None and each.depth == depths[each.message]:
-                self.owners[each.start : each.end] = each.message
-        return set(depths)
+    def _assign_iterations(self, iterations: list[Iteration]) -> set[int]:
+        """Gives each message the iterations that ran over it, and returns those that got any.
 
-    def _text_spans(self, unplaced: set[int]) -> list[TextSpan]:
-        """Those of the placed messages too, where they can be had: they check the iterations."""
+        Only a message's outermost iterations count, as an inner loop may merely look it up.
+        """
+        least_depths: dict[int, int] = {}
+        for iteration in iterations:
+            if iteration.message is not None:
+                least_so_far = least_depths.get(iteration.message, iteration.depth)
+                least_depths[iteration.message] = min(iteration.depth, least_so_far)
+        for iteration in iterations:
+            if iteration.message is not None and iteration.depth == least_depths[iteration.message]:
+                self.owners[iteration.start : iteration.end] = iteration.message
+        return set(least_depths)
+
+    def _text_spans(self, unassigned: set[int]) -> list[TextSpan]:
+        """Finds where the messages' texts are.
+
+        The spans of assigned messages only check their iterations. So if the template does not bear
+        sentinels in every message, we do without those.
+        """
 
         def render(messages: list[Json]) -> str:
             return self.text_of(messages, prompt=self.variables["add_generation_prompt"])
 
-        for only in (False, True):
-            found = find_text_spans(self.text, self.messages, render, unplaced, only_unplaced=only)
-            if found is not None:
-                return found
+        for only_unassigned in (False, True):
+            spans = find_text_spans(
+                self.text, self.messages, render, unassigned, only_unassigned=only_unassigned
+            )
+            if spans is not None:
+                return spans
         raise Unmappable("the template takes apart a message that it writes outside its own turn")
 
-    def _place_rebuilt(self, iterations: list[Iteration], text_spans: list[TextSpan]) -> set[int]:
-        """A loop over the template's own list: an iteration is for the messages that it holds."""
-        starts, covered = [text_span.start for text_span in text_spans], 0
-        placed: set[int] = set()
-        loops, silent = set(), []
-        for each in iterations:
-            if each.message is not None or each.start < covered:
-                continue
-            inside = text_spans[bisect_left(starts, each.start) : bisect_left(starts, each.end)]
-            spoken = [
-                text_span for text_span in inside if self.roles[text_span.message] != "system"
-            ]
-            firsts = {
-                text_span.message: text_span.start for text_span in reversed(spoken or inside)
-            }
-            if not firsts:
-                silent.append(each)
-                continue
-            if any(self.roles[at] == "assistant" for at in placed.intersection(firsts)):
-                raise Unmappable("the template writes one reply in several places")
-            for order, at in enumerate(reversed(firsts)):
-                self.owners[firsts[at] if order else each.start : each.end] = at
-            placed.update(firsts)
-            loops.add(each.loop)
-            covered = each.end
-        unseen = sorted(set(range(len(self.messages))) - placed - {a.message for a in text_spans})
-        for each in silent:
-            if each.loop in loops and not each.depth:
-                placed.add(self._place_silent(each, unseen))
-        return placed
+    def _assign_iterations_by_text(
+        self, iterations: list[Iteration], spans: list[TextSpan]
+    ) -> set[int]:
+        """Gives each iteration over a list of the template's own to the messages that it writes.
 
-    def _place_silent(self, iteration: Iteration, unseen: list[int]) -> int:
-        """A message with no text is known by its place: it is the next that has not been seen."""
-        before = int(self.owners[iteration.start - 1]) if iteration.start else TEMPLATE
-        at = bisect_right(unseen, before)
-        if unseen[at : at + 1] != [before + 1] or unseen[at + 1 : at + 2] == [before + 2]:
+        It returns those messages. `spans` are the texts of the messages that have no iteration yet.
+        """
+        span_starts = [span.start for span in spans]
+        assigned: set[int] = set()
+        assigned_until = 0  # An iteration that starts before this is nested in an assigned one.
+        loops_of_messages: set[int] = set()
+        without_text: list[Iteration] = []
+        for iteration in iterations:
+            if iteration.message is not None or iteration.start < assigned_until:
+                continue
+            first = bisect_left(span_starts, iteration.start)
+            stop = bisect_left(span_starts, iteration.end)
+            if first == stop:
+                without_text.append(iteration)
+                continue
+            assigned |= self._share_out(iteration, spans[first:stop], assigned)
+            loops_of_messages.add(iteration.loop)
+            assigned_until = iteration.end
+
+        with_text = {span.message for span in spans}
+        unseen = sorted(set(range(len(self.messages))) - assigned - with_text)
+        for iteration in without_text:
+            if iteration.loop in loops_of_messages and iteration.depth == 0:
+                assigned.add(self._assign_by_order(iteration, unseen))
+        return assigned
+
+    def _share_out(
+        self, iteration: Iteration, spans: list[TextSpan], assigned: set[int]
+    ) -> set[int]:
+        """Divides one iteration among the messages whose texts it holds, and returns those.
+
+        The first message gets the iteration's header, and each later one starts at its own text.
+        """
+        # A system prompt that is written inside another message's turn does not own that turn.
+        without_system = [span for span in spans if self.roles[span.message] != "system"]
+        if without_system:
+            spans = without_system
+        # Going backwards leaves each message's earliest start, and orders the messages by their
+        # last text, latest first.
+        starts = {span.message: span.start for span in reversed(spans)}
+        if any(self.roles[message] == "assistant" for message in assigned.intersection(starts)):
+            raise Unmappable("the template writes one reply in several places")
+        first_message, *later_messages = reversed(starts)
+        self.owners[iteration.start : iteration.end] = first_message
+        for message in later_messages:
+            self.owners[starts[message] : iteration.end] = message
+        return set(starts)
+
+    def _assign_by_order(self, iteration: Iteration, unseen: list[int]) -> int:
+        """Gives an iteration with no message's text to the message after the previous owner.
+
+        That message must be among the `unseen`, of which no text was found. The one after it must
+        not be, or the iteration could be either's.
+        """
+        previous = TEMPLATE
+        if iteration.start > 0:
+            previous = int(self.owners[iteration.start - 1])
+        message = previous + 1
+        index = bisect_right(unseen, previous)
+        next_unseen = unseen[index : index + 2]
+        if message not in next_unseen or message + 1 in next_unseen:
             raise Unmappable("the template writes a turn that no one message accounts for")
-        self.owners[iteration.start : iteration.end] = before + 1
-        return before + 1
+        self.owners[iteration.start : iteration.end] = message
+        return message
 
-    def _place_moved(self, text_span: TextSpan, *, is_placed: bool) -> None:
-        """Text outside its message's iteration, as a system prompt often is."""
-        start, end, at = text_span
-        owners = self.owners[start:end] if end > start else self.owners[max(start - 1, 0) : end + 1]
-        if (owners == at).all() or (end == start and at in owners):
+    def _assign_moved_text(self, span: TextSpan, *, is_assigned: bool) -> None:
+        """Gives a message its text if that lies outside its iteration, as a system prompt may."""
+        start, end, message = span
+        owners = self.owners[start:end]
+        is_split = start == end
+        if is_split:  # We know only one end of the text, so look at the character on each side.
+            owners = self.owners[max(start - 1, 0) : end + 1]
+        if (owners == message).all() or (is_split and message in owners):
             return
-        involved = {at, *np.unique(owners).tolist()} - {TEMPLATE}
-        if any(self.roles[each] == "assistant" for each in involved):
+
+        involved = {message, *np.unique(owners).tolist()} - {TEMPLATE}
+        if any(self.roles[index] == "assistant" for index in involved):
             raise Unmappable("the template does not write each reply in an iteration of its own")
-        if end == start and not is_placed:
+        if is_split and not is_assigned:
             raise Unmappable("the template cuts up a message that it writes outside its own turn")
-        self.owners[start:end] = at
+        self.owners[start:end] = message
 
 
 def _role_of(message: Json) -> str:
-    """One of four. Any other role speaks for a tool."""
-    role = "system" if message.get("role") == "developer" else message.get("role")
-    return str(role) if role in ("system", "user", "assistant") else "tool"
+    """Reduces a role to one of four. One that we do not know, such as "ipython", is a tool's."""
+    role = message.get("role")
+    if role in SYSTEM_ROLES:
+        return "system"
+    if role in ("user", "assistant"):
+        return str(role)
+    return "tool"

@@ -1,6 +1,13 @@
-"""Finds what the model would have written: a reply, less its prompt and with its end of turn.
+r"""Finds the characters that the model would have written, for `assistant_mask`.
 
-What a template prompts with and ends on is learnt by rendering parts of the conversation.
+That is a reply without its header, which the generation prompt supplies, and with the tag that ends
+its turn. For ChatML:
+
+    <|im_start|>assistant\nHello!<|im_end|>\n
+                           ^^^^^^^^^^^^^^^^^^
+
+What a template prompts with, and what it ends on, is learnt by rendering parts of the conversation.
+A template is a program and may raise anything on those, in which case we go without the answer.
 """
 
 import re
@@ -12,134 +19,250 @@ from numpy.typing import NDArray
 
 from tokseam._chat.maps.owners import TEMPLATE, MappedText, Unmappable
 from tokseam._chat.maps.text_spans import TextSpan
-from tokseam._messages.form import text_part
+from tokseam._messages.form import Json, text_part
 from tokseam._render.values import shared_length
 
+# A tag is a control token such as `<|im_end|>` or `[/INST]`.
 _TAG = r"<[^<>\s]{1,40}>|\[/?[A-Z_]{1,40}\]"
-_PIECE = re.compile(rf"{_TAG}|\w+|.", re.DOTALL)  # Texts are compared by whole pieces.
+_LONGEST_TAG = 42  # Forty characters and two brackets.
+# Texts are compared by whole atoms, so that `<think>` and `<tool_call>` do not share a `<t`.
+_ATOM = re.compile(rf"{_TAG}|\w+|.", re.DOTALL)
 _NEXT_TAG = re.compile(rf"\s*(?:{_TAG})")
+_FINAL_TAG = re.compile(rf"(?:{_TAG})\Z")
 _NAMES_THE_MODEL = re.compile("assistant|model|bot", re.IGNORECASE)
 _OPENS_A_THOUGHT = re.compile(r"\W+(think|thinking|thought|channel)\W+", re.IGNORECASE)
-_LONGEST_TAG, _REPLY = 42, "Zq7reply"
+_TRIAL_REPLY = "Zq7reply"  # No template has this word in its own text.
+
+# The texts that may prompt a reply, by the role of the message before it.
+_Prompts = dict[str, list[str]]
 
 
 def assistant_mask_of(chat: MappedText) -> NDArray[np.bool_]:
-    """For each character. It also mends `chat.owners` at the edges that it learns of."""
-    ends_turns = _disown_opening(chat)
-    _disown_prompt(chat)
-    prompts, after_calls = _prompts(chat), _end_of_calls(chat)
-    mask, text, seen = np.zeros(len(chat.text), np.bool_), chat.text, set()
+    """Tells for each character whether the model would have written it.
+
+    It also corrects `chat.owners` where an iteration wrote more or less than its own message.
+    """
+    _disown_bos(chat)
+    trial = _trial_of(chat)
+    if trial is not None:
+        _disown_preamble(chat, trial)
+    _disown_generation_prompt(chat)
+    ends_turns = trial is None or _ends_replies(trial)
+    prompts = _prompts(chat)
+    end_of_calls = _end_of_calls(chat)
+
+    mask = np.zeros(len(chat.text), np.bool_)
+    begun: set[int] = set()  # A reply may own several spans, and only its first has a header.
     for reply in list(chat.spans()):
-        start, end, at = reply
-        if at == TEMPLATE or chat.roles[at] != "assistant":
+        start, end, message = reply
+        if message == TEMPLATE or chat.roles[message] != "assistant":
             continue
-        if at not in seen:
-            start = _end_of_header(text, reply, prompts, chat.roles[at - 1] if at else None)
-            has_calls = chat.messages[at].get("tool_calls")
-            if has_calls and text.startswith(after_calls, end):
-                end += 0 if text.endswith(after_calls, 0, end) else len(after_calls)
-        seen.add(at)
-        if not ends_turns and (tag := _NEXT_TAG.match(text, end)):
-            end = tag.end()  # The model stops by opening the next turn.
-        eos = chat.variables.get("eos_token")
-        if at == len(chat.messages) - 1 and eos and text[end:] == eos:
-            end = len(text)
-        chat.owners[start:end], mask[start:end] = at, True
+        if message not in begun:
+            begun.add(message)
+            follows_user = message > 0 and chat.roles[message - 1] == "user"
+            start = _end_of_header(chat.text, reply, prompts, follows_user=follows_user)
+            if chat.messages[message].get("tool_calls"):
+                end = _past_tag(chat.text, end, end_of_calls)
+        end = _past_stop_token(chat, message, end, ends_turns=ends_turns)
+        chat.owners[start:end] = message
+        mask[start:end] = True
     return mask
 
 
-def _disown_opening(chat: MappedText) -> bool:
-    """The first iteration may write a BOS or a default system prompt, which a later one does not.
+# Text that an iteration wrote, though it is not its message's
 
-    The same trial shows whether the template writes anything to end a reply, which is returned.
-    """
+
+def _disown_bos(chat: MappedText) -> None:
+    """Gives the template a BOS at the start, unless it recurs: some open every turn with it."""
     bos = chat.variables.get("bos_token")
-    if isinstance(bos, str) and chat.text.rfind(bos) == 0:  # Some open every turn with it.
+    if isinstance(bos, str) and chat.text.rfind(bos) == 0:
         chat.owners[: len(bos)] = TEMPLATE
+
+
+def _trial_of(chat: MappedText) -> MappedText | None:
+    """Maps the conversation up to its first question, a made-up reply, and the question again."""
     if "user" not in chat.roles:
-        return True
-    at = chat.roles.index("user")
-    asked = chat.messages[at]
-    content = [text_part(_REPLY)] if isinstance(asked.get("content"), list) else _REPLY
-    reply = {"role": "assistant", "content": content}
-    trial = chat.other([*chat.messages[: at + 1], reply, asked], prompt=False)
-    if trial is None:
-        return True
-    first, answer, again = chat.extent(at), trial.extent(at + 1), trial.extent(at + 2)
-    if at == 0 and first and again and chat.text.endswith(trial.text[slice(*again)], *first):
-        chat.owners[first[0] : first[1] - (again[1] - again[0])] = TEMPLATE
-    return not (answer and trial.text[slice(*answer)].rstrip().endswith(_REPLY))
+        return None
+    index = chat.roles.index("user")
+    question = chat.messages[index]
+    reply: Json = {"role": "assistant", "content": _TRIAL_REPLY}
+    if isinstance(question.get("content"), list):
+        reply["content"] = [text_part(_TRIAL_REPLY)]
+    return chat.variant([*chat.messages[: index + 1], reply, question], prompt=False)
 
 
-def _disown_prompt(chat: MappedText) -> None:
-    """The last iteration may write the generation prompt."""
+def _disown_preamble(chat: MappedText, trial: MappedText) -> None:
+    """Gives the template what only the first iteration writes, such as a default system prompt.
+
+    That is whatever a question has in front when it opens the conversation, and not when it recurs.
+    """
+    if chat.roles[0] != "user":
+        return
+    opening = chat.extent(0)
+    repeated = trial.extent(2)
+    if opening is None or repeated is None:
+        return
+    turn = trial.text[repeated.start : repeated.end]
+    if chat.text.endswith(turn, opening.start, opening.end):
+        chat.owners[opening.start : opening.end - len(turn)] = TEMPLATE
+
+
+def _disown_generation_prompt(chat: MappedText) -> None:
+    """Gives the template the generation prompt, which the last iteration may have written."""
     if chat.variables["add_generation_prompt"]:
-        with suppress(Exception):  # A template is a program, and may raise anything.
-            without = chat.text_of(chat.messages, prompt=False)
-            if chat.text.startswith(without):
-                chat.owners[len(without) :] = TEMPLATE
+        with suppress(Exception):
+            unprompted = chat.text_of(chat.messages, prompt=False)
+            if chat.text.startswith(unprompted):
+                chat.owners[len(unprompted) :] = TEMPLATE
 
 
-def _prompts(chat: MappedText) -> dict[object, list[str]]:
-    """What may prompt a reply, by the role of the message before it."""
-    prompts: dict[object, list[str]] = {}
-    for at, before in enumerate(chat.roles[:-1], 1):
-        if chat.roles[at] == "assistant" and before not in prompts:
-            prompts[before] = list(_prompts_after(chat, at)) if before != "assistant" else []
+# Where a reply ends
+
+
+def _ends_replies(trial: MappedText) -> bool:
+    """Tells whether the template writes anything after a reply's text to end its turn."""
+    reply = trial.extent(len(trial.messages) - 2)
+    if reply is None:
+        return True
+    return not trial.text[reply.start : reply.end].rstrip().endswith(_TRIAL_REPLY)
+
+
+def _end_of_calls(chat: MappedText) -> str:
+    """Returns the tag with which a conversation ends if it ends on a tool call, or else ""."""
+    with_calls = [index for index, each in enumerate(chat.messages) if each.get("tool_calls")]
+    if not with_calls:
+        return ""
+    try:
+        text = chat.text_of(chat.messages[: with_calls[0] + 1], prompt=False)
+    except Exception:
+        return ""
+    tag = _FINAL_TAG.search(text[-_LONGEST_TAG:])
+    return tag.group() if tag else ""
+
+
+def _past_tag(text: str, end: int, tag: str) -> int:
+    """Extends a reply over the tag that ends it, if the next iteration is what wrote that."""
+    if text.startswith(tag, end) and not text.endswith(tag, 0, end):
+        return end + len(tag)
+    return end
+
+
+def _past_stop_token(chat: MappedText, message: int, end: int, *, ends_turns: bool) -> int:
+    """Extends a reply over the token on which the model stops, if that is outside its iteration."""
+    if not ends_turns:  # The model stops by opening the next turn.
+        tag = _NEXT_TAG.match(chat.text, end)
+        if tag:
+            end = tag.end()
+    eos = chat.variables.get("eos_token")
+    is_last = message == len(chat.messages) - 1
+    if is_last and chat.text[end:] == eos:  # The template wrote it after its loop.
+        return len(chat.text)
+    return end
+
+
+# Where a reply begins
+
+
+def _prompts(chat: MappedText) -> _Prompts:
+    """Finds the generation prompts, at the first reply that follows each role."""
+    prompts: _Prompts = {}
+    for index, previous_role in enumerate(chat.roles[:-1], 1):
+        is_first_such_reply = chat.roles[index] == "assistant" and previous_role not in prompts
+        if is_first_such_reply and previous_role != "assistant":
+            prompts[previous_role] = list(_prompts_after(chat, index))
     return prompts
 
 
 def _prompts_after(chat: MappedText, count: int) -> Iterator[str]:
-    prompted = chat.other(chat.messages[:count], prompt=True)
+    """Yields up to two readings of the generation prompt after the first `count` messages."""
+    prompted = chat.variant(chat.messages[:count], prompt=True)
     if prompted is None:
         return
     text = prompted.text
-    with suppress(Exception):  # A template is a program, and may raise anything.
-        same = shared_length(text, chat.text_of(chat.messages[:count], prompt=False))
-        pieces = _PIECE.finditer(text, max(same - _LONGEST_TAG, 0))
-        yield text[next((each.start() for each in pieces if each.end() > same), same) :]
-    if last := prompted.extent(count - 1):  # Some write a part of it whether asked or not.
-        yield text[last[1] :]
+    # The first is what `add_generation_prompt` adds.
+    with suppress(Exception):
+        shared = shared_length(text, chat.text_of(chat.messages[:count], prompt=False))
+        yield text[_start_of_atom(text, shared) :]
+    # The second is all after the last message, as some write a part of it whether asked or not.
+    last = prompted.extent(count - 1)
+    if last is not None:
+        yield text[last.end :]
 
 
-def _end_of_calls(chat: MappedText) -> str:
-    """The tag with which a conversation ends if it ends on a call, or ""."""
-    at = next((at for at, m in enumerate(chat.messages) if m.get("tool_calls")), None)
-    if at is not None:
-        with suppress(Exception):  # A template is a program, and may raise anything.
-            end = chat.text_of(chat.messages[: at + 1], prompt=False)[-_LONGEST_TAG:]
-            return tag.group() if (tag := re.search(rf"(?:{_TAG})\Z", end)) else ""
-    return ""
+def _start_of_atom(text: str, position: int) -> int:
+    """Moves a position back to the start of the tag or word that it is in.
+
+    >>> _start_of_atom("Hi<|assistant|>", 4)
+    2
+    """
+    for atom in _ATOM.finditer(text, max(position - _LONGEST_TAG, 0)):
+        if atom.end() > position:
+            return atom.start()
+    return position
 
 
-def _end_of_header(
-    text: str, reply: TextSpan, prompts: dict[object, list[str]], before: object
-) -> int:
-    """Where the model takes over from the prompt."""
-    if before == "user" and not prompts[before]:
+def _end_of_header(text: str, reply: TextSpan, prompts: _Prompts, *, follows_user: bool) -> int:
+    """Returns where the model takes over: after the longest prompt with which the reply begins.
+
+    A reply may rightly have no header, as after Mistral's `[/INST]`. But if the prompt after a
+    user's message names the model, a reply there that does not begin with it is refused.
+    """
+    if follows_user and not prompts["user"]:
         raise Unmappable("the template cannot show what prompts a reply")
-    found = [_end_of(prompt, text, reply) for each in prompts.values() for prompt in each]
-    ends = [end for end in found if end is not None]
-    if not ends and before == "user" and _NAMES_THE_MODEL.search(prompts[before][0]):
+    ends = [_end_of_prompt(prompt, text, reply) for each in prompts.values() for prompt in each]
+    found = [end for end in ends if end is not None]
+    if found:
+        return max(found)
+    if follows_user and _NAMES_THE_MODEL.search(prompts["user"][0]):
         raise Unmappable("a reply does not begin as the template's generation prompt does")
-    return max(ends, default=reply.start)
+    return reply.start
 
 
-def _end_of(prompt: str, text: str, reply: TextSpan) -> int | None:
-    """How far the reply follows the prompt, if at all. The turn before may have written a part."""
-    pieces, (start, end, _) = _PIECE.findall(prompt.lstrip()), reply
-    earlier = (n for n in range(len(pieces), 0, -1) if text.endswith("".join(pieces[:n]), 0, start))
-    matched, thought = next(earlier, 0), None
-    if pieces and not matched:  # It may also have written all of it, with other tags.
-        opened = rf"{re.escape(pieces[0])}(?:{_TAG})+\Z"
-        if re.search(opened, text[max(start - 2 * _LONGEST_TAG, 0) : start]):
+def _end_of_prompt(prompt: str, text: str, reply: TextSpan) -> int | None:
+    """Returns how far the reply follows the prompt, or None if it does not even begin to.
+
+    >>> text = "<|bot|><think>Hm.</think>Hi"
+    >>> reply = TextSpan(0, len(text), 0)
+    >>> text[_end_of_prompt("<|bot|><think>", text, reply) :]
+    'Hm.</think>Hi'
+
+    This prompt switches reasoning off, so the model must have opened its thought by itself:
+
+    >>> text[_end_of_prompt("<|bot|><think></think>", text, reply) :]
+    '<think>Hm.</think>Hi'
+    """
+    atoms = _ATOM.findall(prompt.lstrip())
+    start, end, _ = reply
+    matched = _atoms_before(atoms, text, start)  # The previous turn may have written some of it.
+    position = start
+    if not matched:
+        if atoms and _is_opened_before(atoms[0], text, start):
             return start
-    at = start if matched else end - len(text[start:end].lstrip())
-    for piece in pieces[matched:]:
-        if not text.startswith(piece, at, end):
-            # The prompt has begun to reason in another way, so the reply did so by itself.
-            at = thought or at
+        position = end - len(text[start:end].lstrip())
+
+    thought_start = None
+    for atom in atoms[matched:]:
+        if not text.startswith(atom, position, end):
+            if thought_start is not None:
+                return thought_start
             break
-        thought = thought or (at if matched and _OPENS_A_THOUGHT.fullmatch(piece) else None)
-        at, matched = at + len(piece), matched + 1
-    return at if matched else None
+        opens_a_thought = matched > 0 and _OPENS_A_THOUGHT.fullmatch(atom)
+        if opens_a_thought and thought_start is None:
+            thought_start = position
+        position += len(atom)
+        matched += 1
+    return position if matched else None
+
+
+def _atoms_before(atoms: list[str], text: str, position: int) -> int:
+    """Returns how many of a prompt's first atoms stand just before the position."""
+    for count in range(len(atoms), 0, -1):
+        if text.endswith("".join(atoms[:count]), 0, position):
+            return count
+    return 0
+
+
+def _is_opened_before(first_atom: str, text: str, position: int) -> bool:
+    """Tells whether the previous turn wrote a whole prompt that has other tags after its first."""
+    before = text[max(position - 2 * _LONGEST_TAG, 0) : position]
+    return re.search(rf"{re.escape(first_atom)}(?:{_TAG})+\Z", before) is not None

@@ -1,4 +1,9 @@
-"""Finds where messages' texts end up, by rendering them between two signs."""
+"""Finds where the messages' texts end up, by rendering each between two sentinels.
+
+With `§` for a character that the conversation lacks, the text "Hi" of message 3 becomes
+`§3(§Hi§3)§`. If the render is the real text once the sentinels are taken out, they did not change
+what the template does, and their positions are right.
+"""
 
 import re
 from collections.abc import Callable, Container
@@ -7,11 +12,12 @@ from typing import Any, NamedTuple
 from tokseam._messages import Json
 from tokseam._messages.form import REASONING_FIELDS
 
-_PRIVATE_USE = range(0xF0000, 0xF0100)
+# Characters for private use. No template treats them specially, and few texts have any.
+_DELIMITERS = range(0xF0000, 0xF0100)
 
 
 class TextSpan(NamedTuple):
-    """A range of the text that is one message's. It is empty if the template split its text."""
+    """A part of the rendered text that is one message's."""
 
     start: int
     end: int
@@ -22,58 +28,81 @@ def find_text_spans(
     text: str,
     messages: list[Json],
     render: Callable[[list[Json]], str],
-    unplaced: Container[int],
+    unassigned: Container[int],
     *,
-    only_unplaced: bool,
+    only_unassigned: bool,
 ) -> list[TextSpan] | None:
-    """In order. None if the signs change what else the template writes.
+    """Returns the spans in order, or None if the sentinels change what else the template writes.
 
-    The calls of `unplaced` messages are marked too, as they may have no other text.
+    If the template splits a text, a sentinel may come out without its partner. That gives an empty
+    span.
+
+    Args:
+        unassigned: The messages that own no iteration. The names of their calls get sentinels too,
+            as they may have no other text.
+        only_unassigned: Whether to leave the other messages without sentinels.
     """
-    sign = next((chr(code) for code in _PRIVATE_USE if chr(code) not in text), None)
-    if sign is None:
+    delimiter = next((chr(code) for code in _DELIMITERS if chr(code) not in text), None)
+    if delimiter is None:
         return None
-    marked = [
-        message
-        if only_unplaced and at not in unplaced
-        else _marked(message, f"{sign}{at}", sign, with_calls=at in unplaced)
-        for at, message in enumerate(messages)
-    ]
+    bracketed = list(messages)
+    for index, message in enumerate(messages):
+        if index in unassigned or not only_unassigned:
+            sentinels = _Sentinels(
+                f"{delimiter}{index}({delimiter}", f"{delimiter}{index}){delimiter}"
+            )
+            bracketed[index] = sentinels.in_message(message, with_calls=index in unassigned)
     try:
-        parts = re.split(f"{sign}([0-9]+)([()]){sign}", render(marked))
+        parts = re.split(f"{delimiter}([0-9]+)([()]){delimiter}", render(bracketed))
     except Exception:  # A template is a program, and may raise anything.
         return None
-    if "".join(parts[::3]) != text:
+    # `split` gives a text, a sentinel's number, its bracket, the next text, and so on.
+    texts = parts[::3]
+    if "".join(texts) != text:
         return None
-    text_spans: list[TextSpan] = []
-    at, opened = 0, None
-    for before, number, side in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
-        at += len(before)
-        start = text_spans.pop().start if side == ")" and opened == number else at
-        text_spans.append(TextSpan(start, at, int(number)))
-        opened = number if side == "(" else None
-    return text_spans
+
+    spans: list[TextSpan] = []
+    position = 0
+    open_number = None  # The previous sentinel's number, if that was an opening one.
+    for text_before, number, bracket in zip(texts, parts[1::3], parts[2::3], strict=False):
+        position += len(text_before)
+        if bracket == ")" and number == open_number:
+            spans[-1] = TextSpan(spans[-1].start, position, int(number))
+        else:
+            spans.append(TextSpan(position, position, int(number)))
+        open_number = number if bracket == "(" else None
+    return spans
 
 
-def _marked(message: Json, mark: str, sign: str, *, with_calls: bool) -> Json:
-    def between_marks(value: Any) -> Any:
+class _Sentinels(NamedTuple):
+    """One message's pair of sentinels. The message is as the user gave it, and may be any JSON."""
+
+    opening: str
+    closing: str
+
+    def in_message(self, message: Json, *, with_calls: bool) -> Json:
+        """Returns a copy of the message with each of its texts between the sentinels."""
+        copy: Json = self._in_fields(message, ("content", *REASONING_FIELDS))
+        calls = message.get("tool_calls")
+        if with_calls and isinstance(calls, list):
+            copy["tool_calls"] = list(map(self._in_call, calls))
+        return copy
+
+    def _in_call(self, call: Any) -> Any:
+        if isinstance(call, dict) and "function" in call:
+            return {**call, "function": self._in_fields(call["function"], ("name",))}
+        return self._in_fields(call, ("name",))
+
+    def _in_fields(self, holder: Any, keys: tuple[str, ...]) -> Any:
+        if not isinstance(holder, dict):
+            return holder
+        return {**holder, **{key: self._around(holder[key]) for key in keys if key in holder}}
+
+    def _around(self, value: Any) -> Any:
         if isinstance(value, list):
-            return [with_marks(part, ("text", "thinking")) for part in value]
-        if not isinstance(value, str) or not (core := value.strip()):
+            return [self._in_fields(part, ("text", "thinking")) for part in value]
+        if not isinstance(value, str) or not value.strip():
             return value
-        return value.replace(core, f"{mark}({sign}{core}{mark}){sign}", 1)
-
-    def with_marks(item: Any, keys: tuple[str, ...]) -> Any:
-        if not isinstance(item, dict):
-            return item
-        return {key: between_marks(value) if key in keys else value for key, value in item.items()}
-
-    marked: Json = with_marks(message, ("content", *REASONING_FIELDS))
-    if with_calls and isinstance(calls := message.get("tool_calls"), list):
-        marked["tool_calls"] = [
-            {**call, "function": with_marks(call["function"], ("name",))}
-            if isinstance(call, dict) and "function" in call
-            else with_marks(call, ("name",))
-            for call in calls
-        ]
-    return marked
+        # White space stays outside, where the template can still trim it.
+        stripped = value.strip()
+        return value.replace(stripped, f"{self.opening}{stripped}{self.closing}", 1)
