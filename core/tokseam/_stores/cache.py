@@ -1,4 +1,4 @@
-"""The segment cache over any backend: written behind the caller's back, and never failing."""
+"""Runs the segment cache over any backend. It writes in the background, and a failure is a miss."""
 
 import logging
 import os
@@ -14,24 +14,34 @@ from tokseam._counters import Counters
 from tokseam._errors import StoreError
 from tokseam._stores.envelope import seal, unseal
 
+# Past this many queued bytes, new items are dropped, so that a slow store cannot fill the memory.
 QUEUE_LIMIT = 128 * 2**20
-REST_SECONDS = 2.0  # How long a backend that failed is left alone.
+_BYTES_PER_ITEM = 150  # What a queued item takes beside its value: its key, a tuple and headers.
+# A backend that failed is left alone for this long, so that not every batch waits for a timeout.
+REST_SECONDS = 2.0
+# `flush` starts no batch after this long, so that a slow store cannot hold up its caller for good.
 _FLUSH_SECONDS = 20.0
-_GATHER_SECONDS = 0.05  # How long a writer waits for more items before it starts.
-_ITEM_OVERHEAD = 150
-_BATCH = 490  # Items. Each binds two variables, and SQLite before 3.32 allows 999.
+# A writer waits this long before it starts, so that a burst of calls shares a thread and a commit.
+_GATHER_SECONDS = 0.05
+_BATCH_ITEMS = 490  # Each item binds two variables, and SQLite before 3.32 allows 999.
 
-Items = Sequence[tuple[bytes, bytes]]
+Items = Sequence[tuple[bytes, bytes]]  # Keys with their values.
 
 
 class _Batch(NamedTuple):
+    """Items that wait to be written.
+
+    The queue's size is the last batch's `end` less the first one's `start`. A running total would
+    need a lock.
+    """
+
     items: Items
     start: int  # Bytes queued before it, since the queue was last empty,
     end: int  # and with it.
 
 
 class SegmentBackend(Protocol):
-    """Sealed values by key, within a size limit. Each call may fail with a `StoreError`."""
+    """Holds sealed values by key, within a size limit. Each call may raise a `StoreError`."""
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]: ...
 
@@ -41,21 +51,27 @@ class SegmentBackend(Protocol):
 
 
 class SegmentCache:
-    """A `SegmentStore`. One that is not `enabled` neither reads nor writes its backend.
+    """A `SegmentStore` over a backend.
 
-    A writer thread lives only until the queue is empty, so an app that joins its threads never
-    waits for an idle one. `put` takes no lock for an exception or a signal handler to trip on.
+    `put` only queues its items, and starts a thread to write them. It takes no lock for an
+    exception or a signal handler to trip on. The thread lives only until the queue is empty, so an
+    app that joins its threads never waits for an idle one.
+
+    Args:
+        location: Names the store in messages.
+        enabled: If false, `get` and `put` do not touch the backend.
     """
 
     def __init__(
         self, backend: SegmentBackend, location: str, counters: Counters, *, enabled: bool
     ) -> None:
         self._backend = backend
-        self._location, self._counters = location, counters
+        self._location = location
+        self._counters = counters
         self._enabled = enabled
         self._warned = False
-        self._readable = True
-        self._rest_until = 0.0
+        self._readable = True  # False from a failed read until the writer has seen one work.
+        self._rest_until = 0.0  # Until then, queued items are dropped instead of written.
         self._next_write = 0.0
         self.start_empty()
         _CACHES.add(self)
@@ -64,8 +80,8 @@ class SegmentCache:
         found: list[bytes | None] = []
         try:
             while self._enabled and self._readable and len(found) < len(keys):
-                batch = keys[len(found) : len(found) + _BATCH]
-                found += map(self._open, batch, self._backend.get(batch))
+                batch = keys[len(found) : len(found) + _BATCH_ITEMS]
+                found += map(self._unsealed, batch, self._backend.get(batch))
         except StoreError as error:
             # Only the writer tries again, so a dead store costs callers one timeout in all.
             self._readable = False
@@ -75,23 +91,15 @@ class SegmentCache:
     def put(self, items: Items) -> None:
         if not self._enabled:
             return
-        for at in range(0, len(items), _BATCH):
-            self._enqueue(items[at : at + _BATCH])
+        for start in range(0, len(items), _BATCH_ITEMS):
+            self._enqueue(items[start : start + _BATCH_ITEMS])
         now = time.monotonic()
-        if now < self._next_write:
+        if now < self._next_write:  # A writer has yet to look at the queue, and will find these.
             return
-        try:
-            if threading.main_thread().is_alive():
-                # Not a daemon: the interpreter then waits for the last writes at exit, as
-                # multiprocessing's children do, which skip atexit.
-                threading.Thread(
-                    target=self._write_soon, name="tokseam-store", daemon=False
-                ).start()
-                self._next_write = now + _GATHER_SECONDS
-                return
-        except RuntimeError:
-            pass
-        self.flush()  # The process is ending, or has no thread to spare.
+        if self._start_writer():
+            self._next_write = now + _GATHER_SECONDS
+        else:
+            self.flush()
 
     def flush(self) -> None:
         deadline = time.monotonic() + _FLUSH_SECONDS
@@ -109,23 +117,40 @@ class SegmentCache:
                 raise StoreError(message) from error
 
     def start_empty(self) -> None:
-        """Forget the queue and its writer, as a forked child must."""
+        """Forgets the queue and its writer, as a forked child must: its parent writes those."""
         self._writing = threading.RLock()
         self._queue: deque[_Batch] = deque()
         self._next_write = 0.0  # Until then, a writer that has not yet looked is waiting.
 
     def _enqueue(self, items: Items) -> None:
+        """Queues one batch, or drops it if the queue is full."""
         try:
-            oldest, start = self._queue[0].start, self._queue[-1].end
-        except IndexError:
+            oldest = self._queue[0].start
+            start = self._queue[-1].end
+        except IndexError:  # The writer may empty the queue at any moment, so we cannot ask first.
             oldest = start = 0
-        end = start + sum(len(value) + _ITEM_OVERHEAD for _, value in items)
+        end = start + sum(len(value) + _BYTES_PER_ITEM for _, value in items)
         if end - oldest <= QUEUE_LIMIT:
             self._queue.append(_Batch(items, start, end))
 
-    def _open(self, key: bytes, value: bytes | None) -> bytes | None:
+    def _start_writer(self) -> bool:
+        """Starts a writer, or returns False if the process is ending or has no thread to spare."""
         try:
-            return None if value is None else bytes(unseal(b"s" + key, value))
+            if not threading.main_thread().is_alive():
+                return False
+            # It is no daemon, so the interpreter waits for the last writes at exit. That holds in
+            # multiprocessing's children too, which skip atexit.
+            threading.Thread(target=self._write_soon, name="tokseam-store", daemon=False).start()
+        except RuntimeError:
+            return False
+        return True
+
+    def _unsealed(self, key: bytes, value: bytes | None) -> bytes | None:
+        """Returns a stored value's payload, or None if the value is missing or damaged."""
+        if value is None:
+            return None
+        try:
+            return bytes(unseal(b"s" + key, value))
         except StoreError as error:  # The caller encodes the segment, and its put mends the value.
             self._warn(error)
             return None
@@ -140,19 +165,21 @@ class SegmentCache:
                 self._writing.release()
 
     def _write_batch(self) -> None:
-        """Write the oldest items, or drop them all while the backend is left alone."""
+        """Writes the oldest items, or drops them all while the backend is left alone."""
         if time.monotonic() < self._rest_until:
             self._queue.clear()
         items: list[tuple[bytes, bytes]] = []
-        with suppress(IndexError):
-            while len(items) + len(self._queue[0].items) <= _BATCH:
+        with suppress(IndexError):  # The queue has run empty.
+            while len(items) + len(self._queue[0].items) <= _BATCH_ITEMS:
                 items += self._queue.popleft().items
+        if not items:
+            return
         try:
-            if items and not self._readable:
-                self._backend.get([items[0][0]])
+            if not self._readable:  # Try a read here, where no caller waits for it.
+                first_key, _ = items[0]
+                self._backend.get([first_key])
                 self._readable = True
-            if items:
-                self._backend.add([(key, seal(b"s" + key, value)) for key, value in items])
+            self._backend.add([(key, seal(b"s" + key, value)) for key, value in items])
         except StoreError as error:
             self._fail(error)
 
@@ -161,6 +188,7 @@ class SegmentCache:
         self._warn(error)
 
     def _warn(self, error: StoreError) -> None:
+        """Counts an error. Only the first is logged, as a store that is down fails every call."""
         self._counters.store_errors += 1
         if not self._warned:
             self._warned = True

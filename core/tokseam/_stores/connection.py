@@ -1,4 +1,4 @@
-"""A SQLite connection that threads take in turn, that never crosses a fork, and fails in words."""
+"""A SQLite connection that threads take in turn, that never crosses a fork, and explains errors."""
 
 import atexit
 import os
@@ -18,8 +18,10 @@ from tokseam._stores.contract import is_system_error
 from tokseam._stores.envelope import Damaged
 
 T = TypeVar("T")
-# By what SQLite's message holds.
-_MENDS = {
+# Another process holds a lock for about one commit, so it is worth asking again this soon.
+LOCK_POLL_SECONDS = 0.005
+# Advice for the user, by words in SQLite's message. Any other error of SQLite's counts as damage.
+_ADVICE = {
     "is locked": "Another program holds the lock: stop it, or try again",
     "is full": "Free some space, and try again",
     "readonly": "The disk or the file is read-only: make it writable",
@@ -31,10 +33,20 @@ _MENDS = {
 
 
 class Connection:
+    """Opens a database when it is needed, and again after an error, a fork or `close`.
+
+    It never creates the file, so a database that has gone missing is an error, and not an empty
+    one.
+
+    Args:
+        pragmas: These are set on each new connection.
+        timeout: The seconds to wait for a database that is locked.
+    """
+
     def __init__(self, path: Path, pragmas: dict[str, str | int], timeout: float) -> None:
         self.lock = threading.RLock()
-        self._open: sqlite3.Connection | None = None
-        self._inode = 0
+        self._connection: sqlite3.Connection | None = None
+        self._inode = 0  # That of the file which is open.
         self._path = path
         self._pragmas = pragmas
         self._timeout = timeout
@@ -42,13 +54,15 @@ class Connection:
             _CONNECTIONS.add(self)
 
     def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Do `work`, which is safe to repeat, with the connection to itself.
+        """Calls `work` with the connection to itself, and turns SQLite's errors into `StoreError`.
 
         A signal handler that uses the store in mid-transaction cannot wait for the work that it
         interrupted. So it rolls that work back, which starts again once the handler returns.
+        `work` must therefore be safe to repeat.
         """
         deadline = time.monotonic() + self._timeout
         with self.lock:
+            # Threads that queue for a locked database must not each wait out the timeout in turn.
             if time.monotonic() > deadline:
                 raise _explain(sqlite3.OperationalError("database is locked"))
             while True:
@@ -57,7 +71,8 @@ class Connection:
                     connection = self._ready()
                     return work(connection)
                 except BaseException as error:
-                    was_displaced = connection is not None and connection is not self._open
+                    # A signal handler that has used the store has closed our connection.
+                    was_displaced = connection is not None and connection is not self._connection
                     self.close()
                     if was_displaced and isinstance(error, sqlite3.ProgrammingError):
                         continue
@@ -66,9 +81,9 @@ class Connection:
                     raise
 
     def close(self) -> None:
-        """The last connection to close moves the write-ahead log into the database."""
+        """Rolls back and closes. The last connection to do so empties the write-ahead log."""
         with self.lock, suppress(sqlite3.Error):
-            connection, self._open = self._open, None
+            connection, self._connection = self._connection, None
             if connection is not None:
                 try:
                     connection.rollback()  # Closing alone would wait for every cursor to go.
@@ -78,20 +93,25 @@ class Connection:
     def __del__(self) -> None:
         # At exit the interpreter may have set this module's names to None, so this uses none.
         with self.lock:
-            connection, self._open = self._open, None
+            connection, self._connection = self._connection, None
             if connection is not None:
                 connection.close()
 
     def _ready(self) -> sqlite3.Connection:
+        """Returns a connection to the file that is now at the path, outside any transaction."""
+        inode = self._path.stat().st_ino
+        connection = self._connection
         # A save into a file that was removed or replaced would succeed, and be lost.
-        inode, connection = self._path.stat().st_ino, self._open
-        if connection is None or inode != self._inode or connection.in_transaction:
-            self.close()
-            connection = self._connect()
-            self._open, self._inode = connection, inode
+        is_same_file = inode == self._inode
+        if connection is not None and is_same_file and not connection.in_transaction:
+            return connection
+        self.close()
+        connection = self._connect()
+        self._connection, self._inode = connection, inode  # A signal handler sees both or neither.
         return connection
 
     def _connect(self) -> sqlite3.Connection:
+        """Opens the file and sets the pragmas. Transactions are left to the caller to begin."""
         deadline = time.monotonic() + self._timeout
         while True:
             connection = sqlite3.connect(
@@ -110,11 +130,13 @@ class Connection:
                 # A change of journal mode fails at once where other statements wait.
                 if "is locked" not in str(error) or time.monotonic() > deadline:
                     raise
-                time.sleep(0.005)
+                time.sleep(LOCK_POLL_SECONDS)
 
 
 def uri_of(path: PurePath) -> str:
-    r"""SQLite takes no host in a URI, so that of a Windows share becomes part of the path.
+    r"""Returns the URI by which SQLite opens a file.
+
+    SQLite takes no host in a URI, so that of a Windows share becomes part of the path:
 
     >>> from pathlib import PureWindowsPath
     >>> uri_of(PureWindowsPath(r"\\wsl.localhost\Debian\a b?.db"))
@@ -124,13 +146,14 @@ def uri_of(path: PurePath) -> str:
 
 
 def _explain(error: sqlite3.Error | OSError) -> StoreError:
+    """Returns the error to raise in this one's stead, with advice where we have some."""
     if isinstance(error, FileNotFoundError):
         return Damaged(f"{error.filename} is missing")
     if isinstance(error, OSError):
         return StoreError(str(error))
-    for words, mend in _MENDS.items():
+    for words, advice in _ADVICE.items():
         if words in str(error):
-            return StoreError(f"{error}. {mend}")
+            return StoreError(f"{error}. {advice}")
     return Damaged(str(error) or type(error).__name__)
 
 
@@ -140,7 +163,10 @@ _REGISTRY_LOCK = threading.RLock()
 
 @contextmanager
 def _all_closed() -> Iterator[None]:
-    """A child inherits SQLite's belief that it holds the file's locks, but not the locks."""
+    """Keeps every connection closed during a fork.
+
+    A child would inherit SQLite's belief that it holds the file's locks, but not the locks.
+    """
     with _REGISTRY_LOCK, ExitStack() as held:
         for connection in list(_CONNECTIONS):
             held.enter_context(connection.lock)

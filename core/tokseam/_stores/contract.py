@@ -1,4 +1,4 @@
-"""What every store promises. A store holds bytes, and knows nothing of text or ids."""
+"""Says what every store promises. A store holds bytes, and knows nothing of text or ids."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Protocol, TypeGuard
 
 from tokseam._counters import Counters
 
-NONCE_BYTES = 8
+NONCE_BYTES = 8  # With 64 random bits, two writes to one log will not have the same by chance.
 
 
 @dataclass(frozen=True)
@@ -15,13 +15,14 @@ class Version:
 
     epoch: bytes  # Random, and new whenever the log starts over, so that a version never recurs.
     count: int  # Records in the log.
-    nonce: bytes = (
-        b""  # Random for each write: a log restored from a backup may reach `count` anew.
-    )
+    # Random for each write, as a log that was restored from a backup may reach `count` anew.
+    nonce: bytes = b""
 
 
 @dataclass(frozen=True)
 class Log:
+    """What one read of a session found."""
+
     version: Version
     records: list[bytes]  # The last records of the log: all of them if there are `version.count`.
     ttl: float | None
@@ -29,6 +30,8 @@ class Log:
 
 @dataclass(frozen=True)
 class Usage:
+    """How many sessions and segments a store holds, and about how much space they take."""
+
     sessions: int
     session_bytes: int
     segments: int
@@ -36,16 +39,16 @@ class Usage:
 
 
 class SessionStore(Protocol):
-    """The user's data: an ordered log of records for each name. Any failure is a `StoreError`."""
+    """Holds the user's data: a log of records for each name. Any failure raises a `StoreError`."""
 
     def read(self, name: str, since: Version | None = None) -> Log | None:
-        """One consistent view of the log, or None if there is no such session.
+        """Returns one consistent view of the log, or None if there is no such session.
 
         If the log still passes through `since`, only the later records are read.
         """
 
     def version(self, name: str) -> Version | None:
-        """Where the log ends, or None if there is no such session."""
+        """Returns where the log ends, or None if there is no such session."""
 
     def write(
         self,
@@ -57,7 +60,7 @@ class SessionStore(Protocol):
         ttl: float | None,
         nonce: bytes | None = None,
     ) -> Version:
-        """Add a record, durably and atomically, or with `restart` replace the log by it.
+        """Adds a record, durably and atomically, or with `restart` replaces the log by it.
 
         Raises `SessionConflict` unless the log is at `base` (None: does not exist). The session
         expires `ttl` seconds from now, or never. A caller that chooses the new version's `nonce`
@@ -65,36 +68,37 @@ class SessionStore(Protocol):
         """
 
     def delete(self, name: str) -> bool:
-        """Remove a session, even a damaged one. False if there was none."""
+        """Removes a session, even a damaged one, and tells whether there was one."""
 
     def names(self) -> list[str]:
-        """The sessions that have not expired, sorted."""
+        """Returns the names of the sessions that have not expired, sorted."""
 
 
 class SegmentStore(Protocol):
-    """Disposable values by key. A failure is a miss with one warning, never an error."""
+    """Holds disposable values by key. A failure is a miss with one warning, never an error."""
 
-    def get(self, keys: Sequence[bytes]) -> list[bytes | None]: ...
+    def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """Returns each key's value, or None where it has none."""
 
     def put(self, items: Sequence[tuple[bytes, bytes]]) -> None:
-        """Queue the items and return at once: they are written off the caller's path."""
+        """Queues the items and returns at once. They are written in the background."""
 
     def flush(self) -> None:
-        """Wait, for a bounded time, until what was queued is written."""
+        """Waits, for a bounded time, until what was queued is written."""
 
     def clear(self) -> None:
-        """Remove every value. The user asked for it, so here a failure is a `StoreError`."""
+        """Removes every value. The user asked for it, so here a failure is a `StoreError`."""
 
 
 class Store(Protocol):
-    """Sessions and a segment cache in one place."""
+    """Holds sessions and a segment cache, in one folder or on one server."""
 
     counters: Counters  # For its errors, which may happen in the background.
-    lookup_ms: float  # About what one look in its segment cache takes.
+    lookup_ms: float  # About what one lookup in its segment cache takes.
 
     @property
     def location(self) -> str:
-        """The folder, or the URL without its credentials: fit to print."""
+        """The folder, or the URL without its credentials, so that it is fit to print."""
 
     @property
     def sessions(self) -> SessionStore: ...
@@ -103,12 +107,16 @@ class Store(Protocol):
     def segments(self) -> SegmentStore: ...
 
     def usage(self) -> Usage:
-        """How much the store holds, and about how much space that takes."""
+        """Returns how much the store holds, and about how much space that takes."""
 
     def close(self) -> None:
-        """Flush and release files or connections. A later call opens them again."""
+        """Flushes, and releases files or connections. A later call opens them again."""
 
 
 def is_system_error(error: BaseException) -> TypeGuard[OSError]:
-    """False for the TimeoutError that an app raises from its alarm handler, which must reach it."""
+    """Tells whether an error comes from the operating system, and so is the store's to report.
+
+    The `TimeoutError` that an app raises from its alarm handler is an `OSError` too, but has no
+    `errno`. It must reach the app as it is.
+    """
     return isinstance(error, OSError) and error.errno is not None

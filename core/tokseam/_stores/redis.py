@@ -1,20 +1,36 @@
-"""The store in Redis or Valkey: a hash for each session, beside the segment cache."""
+"""The store in Redis or Valkey, which has a hash for each session beside the segment cache.
+
+A session's hash has the fields `head` and `label`, and its records under `0`, `1` and so on. It is
+read and changed by Lua scripts, each of which is atomic and takes one round trip.
+"""
 
 import math
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from tokseam._counters import Counters
 from tokseam._stores.cache import SegmentCache
 from tokseam._stores.contract import Usage
-from tokseam._stores.logs import LogChange, LogRows, SessionLogs
+from tokseam._stores.logs import LogChange, LogListing, LogRows, SessionLogs
 from tokseam._stores.redis_client import MEMORY, Address, OutOfMemory, RedisConnection, ServerMemory
 from tokseam._stores.redis_segments import RedisSegments
 
+if TYPE_CHECKING:
+    from redis import Redis
+    from redis.client import Pipeline
+
+# The seconds to wait for an answer, unless the URL sets others. A session that gives up raises, so
+# it waits longer than the cache does.
 SESSION_TIMEOUT = 5.0
 _LONGEST_TTL = 1e12  # Seconds. Redis refuses an expiry that overflows its clock.
-_FULLEST = 0.8  # A save that may fill more of the server than this first removes the cache.
+# A save that may fill more of the server than this first removes the cache. The cache stops at a
+# lower share by itself, so this is for a large save, or for a server that others are filling.
+_FULLEST = 0.8
+_KEYS_PER_SCAN = 1000  # Redis's default of 10 would take a hundred times the round trips.
 
+# Returns the server's used and maximum memory and, if the session exists, its head and its records
+# from index ARGV[1] on.
 _READ = (
     MEMORY
     + """
@@ -28,6 +44,7 @@ end
 """
 )
 
+# Does `SessionBackend.swap`, with an empty string for None.
 # A script is not rolled back when it fails, and a server that is out of memory refuses only a
 # script's first write. So the first write is the whole change, and the rest merely tidies.
 _SWAP = """
@@ -49,10 +66,17 @@ return 1
 
 
 class RedisStore:
+    """A `Store` on a server, which workers on many machines may share.
+
+    Args:
+        cache_limit: The bytes that the segment cache may take. 0 turns it off.
+    """
+
     lookup_ms = 2.0  # A server in the same region.
 
     def __init__(self, url: str, cache_limit: int) -> None:
-        address, memory = Address.of(url), ServerMemory()
+        address = Address.of(url)
+        memory = ServerMemory()
         self._segments = RedisSegments(address, cache_limit, memory)
         self._sessions = _RedisSessions(address, memory, self._segments)
         self.location = address.location
@@ -61,10 +85,13 @@ class RedisStore:
         self.segments = SegmentCache(
             self._segments, self.location, self.counters, enabled=cache_limit > 0
         )
-        self.segments.get([b""])
+        self.segments.get([b""])  # This connects now, and warns if that fails.
 
     def usage(self) -> Usage:
-        return Usage(len(self.sessions.names()), self._sessions.size(), *self._segments.usage())
+        sessions = len(self.sessions.names())
+        session_bytes = self._sessions.size()
+        segments, segment_bytes = self._segments.usage()
+        return Usage(sessions, session_bytes, segments, segment_bytes)
 
     def close(self) -> None:
         self.segments.flush()
@@ -73,55 +100,75 @@ class RedisStore:
 
 
 class _RedisSessions:
+    """A `SessionBackend`. It knows the segment cache only to take its memory when a save must."""
+
     def __init__(self, address: Address, memory: ServerMemory, segments: RedisSegments) -> None:
         self.client = RedisConnection(address, SESSION_TIMEOUT)
-        self._read, self._swap = self.client.script(_READ), self.client.script(_SWAP)
-        self._prefix, self._memory, self._segments = address.prefix + b"session:", memory, segments
+        self._read = self.client.script(_READ)
+        self._swap = self.client.script(_SWAP)
+        self._prefix = address.prefix + b"session:"
+        self._memory = memory
+        self._segments = segments
 
     def read(self, key: bytes, first: int) -> LogRows | None:
-        used, most, *rows = self._read([self._address(key)], [first])
+        used, most, *rows = self._read([self._hash_name(key)], [first])
         self._memory.note(used, most)
-        return LogRows(rows[0], rows[1:]) if rows else None
+        if not rows:
+            return None
+        return LogRows(head=rows[0], records=rows[1:])
 
     def swap(self, key: bytes, head: bytes | None, change: LogChange) -> bool:
-        ttl = "" if change.ttl is None else math.ceil(min(change.ttl, _LONGEST_TTL) * 1000)
-        values = [head or "", change.head, change.label or "", change.index, change.record, ttl]
+        ttl_ms: int | bytes = b""
+        if change.ttl is not None:
+            ttl_ms = math.ceil(min(change.ttl, _LONGEST_TTL) * 1000)
+        label = change.label or b""
+        arguments = (head or b"", change.head, label, change.index, change.record, ttl_ms)
+
         if len(change.record) > self._memory.room(_FULLEST):  # A read has just measured it.
             self._segments.give_up(self.client)
         try:
-            return bool(self._swap([self._address(key)], values))
+            return bool(self._swap([self._hash_name(key)], arguments))
         except OutOfMemory:
             self._segments.give_up(self.client)
-            return bool(self._swap([self._address(key)], values))
+            return bool(self._swap([self._hash_name(key)], arguments))
 
     def remove(self, key: bytes) -> bool:
-        return bool(self.client.run(lambda redis: redis.delete(self._address(key))))
+        return bool(self.client.run(lambda redis: redis.delete(self._hash_name(key))))
 
-    def index(self) -> list[tuple[bytes, bytes | None, bytes | None]]:
-        return [
-            (bytes.fromhex(address[len(self._prefix) :].decode()), head, label)
-            for address, (head, label) in self._ask_each("hmget", ["head", "label"])
-            if head is not None or label is not None  # Else deleted since the scan.
-        ]
+    def index(self) -> list[LogListing]:
+        replies = self._ask_each(lambda pipeline, name: pipeline.hmget(name, ["head", "label"]))
+        listings = []
+        for name, (head, label) in replies.items():
+            if head is None and label is None:  # It was deleted after the scan.
+                continue
+            key = bytes.fromhex(name.removeprefix(self._prefix).decode())
+            listings.append(LogListing(key, head, label))
+        return listings
 
     def has_expired(self, expiry: float) -> bool:
-        """The server expires keys by its own clock, which workers on many machines share."""
+        """Says no: the server expires keys by its own clock, which all the workers share."""
         return False
 
     def size(self) -> int:
-        return sum(size or 0 for _, size in self._ask_each("memory_usage", 0))
+        """Returns the bytes that all sessions take on the server."""
+        # With 0 samples, Redis measures every field of a hash instead of a few.
+        sizes = self._ask_each(lambda pipeline, name: pipeline.memory_usage(name, samples=0))
+        return sum(filter(None, sizes.values()))
 
-    def _ask_each(self, command: str, argument: object) -> list[tuple[bytes, Any]]:
-        pattern = re.sub(rb"[][*?\\]", rb"\\\g<0>", self._prefix) + b"[0-9a-f]" * 64
+    def _ask_each(self, ask: "Callable[[Pipeline, bytes], object]") -> dict[bytes, Any]:
+        """Sends one command for each session's hash, and returns the replies by the hash's name."""
+        escaped_prefix = re.sub(rb"[][*?\\]", rb"\\\g<0>", self._prefix)
+        pattern = escaped_prefix + b"[0-9a-f]" * 64  # A SHA-256 in hex.
 
-        def work(redis: Any) -> list[tuple[bytes, Any]]:
-            addresses = list(set(redis.scan_iter(pattern, count=1000)))
+        def work(redis: "Redis") -> dict[bytes, Any]:
+            # A scan may give a key twice.
+            names = list(set(redis.scan_iter(pattern, count=_KEYS_PER_SCAN)))
             pipeline = redis.pipeline(transaction=False)
-            for address in addresses:
-                getattr(pipeline, command)(address, argument)
-            return list(zip(addresses, pipeline.execute(), strict=True))
+            for name in names:
+                ask(pipeline, name)
+            return dict(zip(names, pipeline.execute(), strict=True))
 
         return self.client.run(work)
 
-    def _address(self, key: bytes) -> bytes:
+    def _hash_name(self, key: bytes) -> bytes:
         return self._prefix + key.hex().encode()

@@ -1,24 +1,41 @@
-"""A connection to Redis or Valkey: its URL, its failures in words, and how full the server is."""
+"""Connects to Redis or Valkey: it reads the URL, explains failures, and tracks the server's memory.
+
+No message may show the password. So errors about a URL quote neither it nor redis-py's own error.
+"""
 
 import math
 import re
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
 
 from tokseam._base.checks import require
 from tokseam._errors import InvalidInput, StoreError
 from tokseam._stores.contract import is_system_error
 from tokseam._stores.envelope import Damaged
 
+if TYPE_CHECKING:
+    from redis import Redis
+
 T = TypeVar("T")
+# Takes a Lua script's keys and arguments, and returns its reply, whose shape the script decides.
+Script = Callable[[Sequence[bytes], Sequence[bytes | int]], Any]
+
+_MAX_CACHE_TIMEOUT = 1e6  # Seconds. A socket refuses a timeout that is infinite or huge.
+# redis-py raises when its pool is used up. With this many, every thread gets a connection.
+_MAX_CONNECTIONS = 2**16
+# A report of the server's memory is trusted for this long, which spares a round trip per write.
+_MEMORY_REPORT_SECONDS = 1
+# A command's data is in the server's memory several times over while a script stores it.
+_COPIES_ON_SERVER = 4
 _UNUSABLE = (
     "store is not a usable Redis URL. Write redis://user:password@host:port/0, with any / ? # @ in "
     "the password percent-encoded. After a ? put only prefix, cache_timeout and redis-py's "
     "connection options (not decode_responses)."
 )
-# Lua for a script's start. A user without the right to INFO gets zeros, which mean no limit.
+# Lua that sets `used` and `most` to the server's used and maximum memory, for a script to return. A
+# user without the right to INFO gets zeros, which mean no limit.
 MEMORY = """
 local info = redis.pcall('INFO', 'memory')
 if type(info) ~= 'string' then info = '' end
@@ -32,110 +49,149 @@ class OutOfMemory(StoreError):
 
 
 class Address(NamedTuple):
-    url: str  # For redis-py.
-    location: str  # Fit to print.
-    prefix: bytes  # Starts every key.
-    cache_timeout: float | None
+    """A store's URL, with tokseam's own options taken out of it."""
+
+    url: str  # What is left for redis-py.
+    location: str  # This has no credentials, and so is fit to print.
+    prefix: bytes  # Every key starts with this.
+    cache_timeout: float | None  # In seconds.
 
     @classmethod
     def of(cls, url: str) -> "Address":
+        """Parses a URL, or raises `InvalidInput`.
+
+        >>> address = Address.of("valkey://me:secret@host/0?prefix=app:&socket_timeout=9")
+        >>> address.url
+        'redis://me:secret@host/0?socket_timeout=9'
+        >>> address.location, address.prefix
+        ('valkey://host/0?prefix=app:', b'app:tokseam:')
+        """
         try:
             parts = urlsplit(url)
             options = dict(parse_qsl(parts.query))
-            prefix, given = options.pop("prefix", ""), options.pop("cache_timeout", None)
-            timeout = None if given is None else float(given)
-            # An unescaped / ? or # in a password turns the rest of it into other parts of the URL.
-            is_usable = (
-                "@" not in parts.path + parts.query + parts.fragment
-                and (parts.scheme == "unix" or (parts.path.strip("/") or "0").isdecimal())
-                and (timeout is None or 0 < timeout < 1e6)
-            )
+            prefix = options.pop("prefix", "")
+            timeout = None
+            if "cache_timeout" in options:
+                timeout = float(options.pop("cache_timeout"))
+            is_timeout_usable = timeout is None or 0 < timeout < _MAX_CACHE_TIMEOUT
+            is_usable = is_timeout_usable and _is_well_formed(parts)
         except ValueError:
             is_usable = False
-        if not is_usable:
+        if not is_usable:  # Raised out here, it does not carry the ValueError and its text along.
             raise InvalidInput(_UNUSABLE)
-        location = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-        return cls(
-            f"{parts.scheme.replace('valkey', 'redis')}://{parts.netloc}{parts.path}"
-            f"?{urlencode(options)}",
-            f"{location}?{urlencode({'prefix': prefix}, safe=':')}" if prefix else location,
-            prefix.encode() + b"tokseam:",
-            timeout,
-        )
+
+        host = parts.netloc.rpartition("@")[2]
+        location = f"{parts.scheme}://{host}{parts.path}"
+        if prefix:
+            location += "?" + urlencode({"prefix": prefix}, safe=":")
+        scheme = parts.scheme.replace("valkey", "redis")
+        redis_url = f"{scheme}://{parts.netloc}{parts.path}?{urlencode(options)}"
+        return cls(redis_url, location, prefix.encode() + b"tokseam:", timeout)
+
+
+def _is_well_formed(parts: SplitResult) -> bool:
+    """Tells whether the password is all where it belongs, and the path is a database or socket."""
+    # An unescaped / ? or # in a password turns the rest of it into other parts of the URL.
+    if "@" in parts.path + parts.query + parts.fragment:
+        return False
+    if parts.scheme == "unix":
+        return True
+    database = parts.path.strip("/")
+    return database == "" or database.isdecimal()
 
 
 class ServerMemory:
-    """The server's memory, as the last script reported it."""
+    """The server's memory in bytes, as the last script reported it."""
 
     def __init__(self) -> None:
-        self.used, self.most, self._seen = 0, math.inf, -math.inf
+        self.used = 0
+        self.most = math.inf  # The server's `maxmemory`.
+        self._seen = -math.inf
 
     def note(self, used: bytes, most: bytes) -> None:
+        """Takes the two numbers that `MEMORY` gives. A maximum of 0 means that there is none."""
+        # Sessions and the cache's writer share this object, so the fields change together.
         self.used, self.most, self._seen = int(used), int(most) or math.inf, time.monotonic()
 
     @property
     def is_recent(self) -> bool:
-        return time.monotonic() - self._seen < 1
+        return time.monotonic() - self._seen < _MEMORY_REPORT_SECONDS
 
     def room(self, share: float) -> float:
-        """Bytes that one command may bring without passing this share. The server copies them."""
-        return (share * self.most - self.used) / 4
+        """Returns the bytes that one command may bring without filling more than this share."""
+        return (share * self.most - self.used) / _COPIES_ON_SERVER
 
 
 class RedisConnection:
-    """With `is_capped`, the URL's own timeouts may only shorten `timeout`."""
+    """Wraps a redis-py client, which connects on first use, and turns its errors into ours.
+
+    Args:
+        timeout: The seconds to wait for the server, unless the URL sets others.
+        is_capped: If true, the URL's own timeouts may only shorten `timeout`.
+    """
 
     def __init__(self, address: Address, timeout: float, *, is_capped: bool = False) -> None:
-        self._redis = require("redis", "redis")
+        require("redis", "redis")
+        from redis import Redis, RedisError
+        from redis.backoff import NoBackoff
+        from redis.retry import Retry
+
+        self._redis_error = RedisError
         try:
-            # No retries, so that a server out of reach costs one timeout.
-            self._client = self._redis.Redis.from_url(
+            # There are no retries, so that a server out of reach costs one timeout.
+            self._client = Redis.from_url(
                 address.url,
                 socket_timeout=timeout,
                 socket_connect_timeout=timeout,
-                retry=self._redis.retry.Retry(self._redis.backoff.NoBackoff(), 0),
+                retry=Retry(NoBackoff(), retries=0),
                 protocol=2,
-                max_connections=2**16,
+                max_connections=_MAX_CONNECTIONS,
             )
             pool = self._client.connection_pool
             options = pool.connection_kwargs
-            for name in ("socket_timeout", "socket_connect_timeout") if is_capped else ():
-                options[name] = min(options[name], timeout)
-            pool.connection_class(**options)  # Checks them, and connects nowhere.
-            is_usable = not options.get("decode_responses")
-        except (ValueError, TypeError, self._redis.RedisError):
+            if is_capped:
+                for name in ("socket_timeout", "socket_connect_timeout"):
+                    options[name] = min(options[name], timeout)
+            pool.connection_class(**options)  # This checks them, and connects nowhere.
+            is_usable = not options.get("decode_responses")  # Our values are not text.
+        except (ValueError, TypeError, RedisError):
             is_usable = False  # redis-py's message may quote the password.
         if not is_usable:
             raise InvalidInput(_UNUSABLE)
 
-    def script(self, source: str) -> Callable[[list[bytes], list[Any]], Any]:
-        """A function from keys and arguments to the script's result."""
+    def script(self, source: str) -> Script:
+        """Returns a function that runs a Lua script on the server, by way of `run`."""
         script = self._client.register_script(source)
         return lambda keys, arguments: self.run(lambda _: script(keys, arguments))
 
-    def run(self, work: Callable[[Any], T], *, is_retry: bool = False) -> T:
-        """Do `work` with redis-py's client. Raises `StoreError`."""
+    def run(self, work: "Callable[[Redis], T]", *, is_retry: bool = False) -> T:
+        """Calls `work` with redis-py's client. If the server fails it, this raises `StoreError`."""
         try:
             return work(self._client)
         except BaseException as error:
-            if not (isinstance(error, self._redis.RedisError) or is_system_error(error)):
+            is_store_failure = isinstance(error, self._redis_error) or is_system_error(error)
+            if not is_store_failure:  # It is a KeyboardInterrupt, say.
                 # An answer may be on its way, which the next command would take for its own.
                 self.close()
                 raise
-            # A pipeline's error quotes its command, and with it the values.
-            kind, cause = type(error).__name__, str(error).rpartition("caused error: ")[2]
+            kind = type(error).__name__
+            # A pipeline's error quotes its command, and with it the values. Keep only the cause.
+            cause = str(error).rpartition("caused error: ")[2]
         if re.search("read only replica|Link with MASTER is down", cause):
-            # After a failover, open connections stay with the old primary. It wrote nothing.
+            # After a failover, open connections stay with the old primary. It wrote nothing, so it
+            # is safe to connect anew and try once more.
             self.close()
             if not is_retry:
                 return self.run(work, is_retry=True)
         raise _explained(kind, cause.rstrip("."))
 
     def close(self) -> None:
+        """Closes the connections that no thread is using. A later call connects again."""
         self._client.connection_pool.disconnect(inuse_connections=False)
 
 
 def _explained(kind: str, cause: str) -> StoreError:
+    """Returns our error for one of redis-py's, given the name of its class and its message."""
     if "WRONGTYPE" in cause:
         return Damaged("one of its keys holds something other than a hash")
     if "'maxmemory'" in cause:
