@@ -162,11 +162,11 @@ FAULTS = {
     "_sessions/content.py": [
         ("min(bisect_left(ends, start)", "min(bisect_right(ends, start)", EDITS),
         ("bisect_right(ends, end) + 1", "bisect_left(ends, end) + 1", EDITS),
-        ("max(same - 1, 0)", "same", EDITS),
+        ("max(same_count - 1, 0)", "same_count", EDITS),
         ("start <= self.prefix.chars", "start < self.prefix.chars", EDITS),
-        ("starts_text=not (low or has_prefix)", "starts_text=not low", EDITS),
+        ("starts_text=not (first or has_prefix)", "starts_text=not first", EDITS),
         (" + self.texts[-1][0])", ")", EDITS),
-        ("not (i or has_prefix)", "False", EDITS),
+        ("index == 0 and is_flat", "False", EDITS),
     ],
     "_render/values.py": [
         (
@@ -294,7 +294,7 @@ FAULTS = {
     ],
     "_render/intercept.py": [("if not was_called:", "if False:", CONVERSATIONS)],
     "_sessions/history.py": [
-        ("r.fingerprint == base.fingerprint != NO_IDS", "r.fingerprint != NO_IDS", SESSIONS),
+        ("each.fingerprint == fingerprint != NO_IDS", "each.fingerprint != NO_IDS", SESSIONS),
         ("    if own is not base.latest:", "    if False:", SESSIONS),
     ],
 }

@@ -1,4 +1,19 @@
-"""The difference between two strings that are held in parts, and a rope to apply it to."""
+"""Finds the difference between two strings that are held in parts, and applies it to the old one.
+
+A difference is a list of *spans*, and some new data. Each span either copies a range of the old
+string, or takes the next so much of the data. Here 9 characters are copied, 3 are new, and 4 more
+are copied from position 9:
+
+>>> spans, data = diff(3, [" small", " now"], [" smallest", " now"])
+>>> spans, data
+([(0, 9), (-1, 3), (9, 4)], ['est'])
+>>> rope = Rope("", ["One", " small", " now"])
+>>> rope.apply(spans, "".join(data))
+>>> rope.joined()
+'One smallest now'
+
+All of this works on `bytes` too, which is how ids are saved.
+"""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -10,58 +25,97 @@ from tokseam._engine.matching import common_prefix_length, common_suffix_length
 from tokseam._sessions.content import ends_of
 from tokseam._stores.envelope import Damaged
 
-NEW = -1
-# A start in the old string and a length, or NEW and the length of the next stretch of new data.
+NEW = -1  # The start of a span that takes new data.
+# A start in the old string and a length, or NEW and how much of the new data to take.
 Span = tuple[int, int]
 
 
 def diff(
     kept: int, old: Sequence[AnyStr], new: Sequence[AnyStr]
 ) -> tuple[list[Span], list[AnyStr]]:
-    """Spans and new data that give `new` from `old`, both of which follow `kept` shared units."""
+    """Returns the spans and the new data that make one string out of another.
+
+    Whole parts are compared. That finds most of what is shared, as an edit leaves the pieces that
+    it does not touch as they were.
+
+    Args:
+        kept: The length of a beginning that the two strings are known to share.
+        old: The parts of the old string after that beginning.
+        new: Those of the new string.
+    """
     spans: list[Span] = []
     data: list[AnyStr] = []
+    _add_span(spans, 0, kept)
+
     starts = [kept, *ends_of(old, kept)]
+    first_index_of = {part: index for index, part in reversed(list(enumerate(old)))}
+    # Each old part is copied only once, so that no log can grow by copying. See `Rope.apply`.
+    unused = set(range(len(old)))
+    old_index = 0  # The old part that is likely to come next.
+    for new_index, part in enumerate(new):
+        is_next = old_index in unused and old[old_index] == part
+        if not is_next:
+            old_index = first_index_of.get(part, len(old))
 
-    def add(start: int, length: int) -> None:
-        last, reach = spans[-1] if spans else (NEW - 1, 0)
-        if last == start == NEW or (last >= 0 and start == last + reach):
-            spans[-1] = last, reach + length
-        elif length:
-            spans.append((start, length))
-
-    add(0, kept)
-    places = {part: index for index, part in reversed(list(enumerate(old)))}
-    taken: set[int] = set()  # Each old part is copied once, so no log can grow by copying.
-    index = 0
-    for number, part in enumerate(new):
-        if not (index < len(old) and index not in taken and old[index] == part):
-            index = places.get(part, len(old))
-        if index < len(old) and index not in taken:
-            add(starts[index], len(part))
-        else:
-            head = tail = 0
-            if number == 0 and old:  # The first part to change has mostly just grown.
-                index, head = 0, common_prefix_length(old[0], 0, part, 0)
-                room = min(len(old[0]), len(part)) - head
-                tail = common_suffix_length(old[0], len(old[0]), part, len(part), room)
+        if old_index in unused:
+            _add_span(spans, starts[old_index], len(part))
+        elif new_index == 0 and old:
+            # The first part to change has usually just grown, so copy what is left of its ends.
+            old_index = 0
+            head, tail = _shared_ends(old[0], part)
             data.append(part[head : len(part) - tail])
-            add(kept, head)
-            add(NEW, len(data[-1]))
-            if tail:
-                add(starts[1] - tail, tail)
-        taken.add(index)
-        index += 1
+            _add_span(spans, kept, head)
+            _add_span(spans, NEW, len(data[-1]))
+            _add_span(spans, starts[1] - tail, tail)
+        else:
+            data.append(part)
+            _add_span(spans, NEW, len(part))
+        unused.discard(old_index)
+        old_index += 1
     return spans, data
 
 
+def _shared_ends(old: AnyStr, new: AnyStr) -> tuple[int, int]:
+    """Returns how much two strings share at their start, and how much more at their end."""
+    head = common_prefix_length(old, 0, new, 0)
+    rest = min(len(old), len(new)) - head
+    return head, common_suffix_length(old, len(old), new, len(new), rest)
+
+
+def _add_span(spans: list[Span], start: int, length: int) -> None:
+    """Adds a span, or lengthens the last one if this one continues it."""
+    if length == 0:
+        return
+    if spans:
+        last_start, last_length = spans[-1]
+        are_both_new = start == last_start == NEW
+        are_adjacent_copies = last_start != NEW and start == last_start + last_length
+        if are_both_new or are_adjacent_copies:
+            spans[-1] = last_start, last_length + length
+            return
+    spans.append((start, length))
+
+
 class Rope(Generic[AnyStr]):
+    """A string held in parts, so that a change near its end copies nothing that comes before.
+
+    A log has a record for each save. With a plain string, replaying it would copy the whole text
+    once for each.
+
+    Args:
+        empty: "" or b"", whichever the parts are.
+        ends: Where each part ends, if the caller has that at hand.
+    """
+
     def __init__(
         self, empty: AnyStr, parts: list[AnyStr], ends: "array[int] | None" = None
     ) -> None:
         self._empty: AnyStr = empty
         self.parts: list[AnyStr] = parts[:]
-        self.ends = ends_of(parts) if ends is None else ends[:]
+        if ends is None:
+            self.ends = ends_of(parts)
+        else:
+            self.ends = ends[:]
 
     def __len__(self) -> int:
         return self.ends[-1] if self.ends else 0
@@ -70,38 +124,60 @@ class Rope(Generic[AnyStr]):
         return self._empty.join(self.parts)
 
     def apply(self, spans: Sequence[Span], data: AnyStr) -> None:
-        """Takes time for what follows the shared beginning, and none for that."""
-        length, used, copied = len(self), 0, 0
-        whole = bisect_right(self.ends, spans[0][1]) if spans and spans[0][0] == 0 else 0
-        kept = self.ends[whole - 1] if whole else 0
+        """Changes the string as the spans say. A beginning that stays costs no time.
+
+        The spans come from a store, so they are checked, and `Damaged` is raised if they do not
+        fit. Together they may copy no more than the string holds. Otherwise each of a few small
+        records could double it.
+        """
+        length = len(self)
+        # If the first span copies the beginning, the parts that it covers can stay where they are.
+        kept_parts = 0
+        if spans and spans[0][0] == 0:
+            kept_parts = bisect_right(self.ends, spans[0][1])
+        kept_length = start_of(self.ends, kept_parts)
+
         parts: list[AnyStr] = []
-        for number, (start, count) in enumerate(spans):
+        used = copied = 0  # How much has been taken from `data`, and from the old string.
+        for index, (start, count) in enumerate(spans):
             if start == NEW and 0 < count <= len(data) - used:
                 parts.append(data[used : used + count])
                 used += count
             elif start >= 0 and 0 < count <= length - max(start, copied):
-                parts += self._between(start if number else start + kept, start + count)
+                skipped = kept_length if index == 0 else 0
+                parts += self._between(start + skipped, start + count)
                 copied += count
             else:
                 raise Damaged("a record points outside its text")
         if used != len(data):
             raise Damaged("a record holds data that it does not use")
-        self.parts[whole:] = parts
-        self.ends[whole:] = ends_of(parts, kept)
+        self.parts[kept_parts:] = parts
+        self.ends[kept_parts:] = ends_of(parts, kept_length)
 
     def regroup(self, ends: "array[int]") -> list[AnyStr]:
-        """The same string in parts that end as given."""
-        same: int = common_prefix_length(self.ends.tobytes(), 0, ends.tobytes(), 0) // ends.itemsize
-        offset = ends[same - 1] if same else 0
-        rest = self._empty.join(self.parts[same:])
-        edges = pairwise([offset, *ends[same:]])
-        return self.parts[:same] + [rest[start - offset : end - offset] for start, end in edges]
+        """Returns the same string in parts that end at `ends`."""
+        # The leading parts that already end there are taken as they are.
+        same_bytes: int = common_prefix_length(self.ends.tobytes(), 0, ends.tobytes(), 0)
+        same_count: int = same_bytes // ends.itemsize
+        offset = start_of(ends, same_count)
+        rest = self._empty.join(self.parts[same_count:])
+        bounds = pairwise([offset, *ends[same_count:]])
+        regrouped = [rest[start - offset : end - offset] for start, end in bounds]
+        return self.parts[:same_count] + regrouped
 
     def _between(self, start: int, end: int) -> list[AnyStr]:
+        """Returns the string from `start` up to `end`, in parts."""
         if start == end:
             return []
-        first, last = bisect_right(self.ends, start), bisect_left(self.ends, end)
+        first = bisect_right(self.ends, start)
+        last = bisect_left(self.ends, end)
         parts = self.parts[first : last + 1]
-        parts[-1] = parts[-1][: end - (self.ends[last - 1] if last else 0)]
-        parts[0] = parts[0][start - (self.ends[first - 1] if first else 0) :]
+        # The end is trimmed first, since the first and the last part may be the same one.
+        parts[-1] = parts[-1][: end - start_of(self.ends, last)]
+        parts[0] = parts[0][start - start_of(self.ends, first) :]
         return parts
+
+
+def start_of(ends: Sequence[int], index: int) -> int:
+    """Returns where a part starts, given where each part ends."""
+    return ends[index - 1] if index else 0

@@ -1,49 +1,60 @@
-"""Sessions that end with the process, for the service and the callback handler with no store."""
+"""Keeps sessions' logs in this process, for a service or a callback handler that has no store."""
 
 import time
 from typing import NamedTuple
 
 from tokseam._cache.budget import LOCK, Cache
-from tokseam._stores.logs import LogChange, LogRows
+from tokseam._stores.logs import LogChange, LogListing, LogRows
 
+# A sweep for expired logs goes through the whole cache, so only one save in this time makes one.
 _SWEEP_SECONDS = 10.0
-_PER_RECORD = 50  # Bytes beside the record's own.
+_BYTES_PER_RECORD = 50  # For the header of its `bytes`, and its slot in the tuple.
 
 
 class _InMemoryLog(NamedTuple):
     head: bytes
     label: bytes
     records: tuple[bytes, ...]
-    size: int
-    expiry: float | None
+    size: int  # In bytes.
+    expiry: float | None  # A Unix time.
 
 
 class InMemorySessions:
-    """A `SessionBackend` over a cache, whose limit decides how many sessions are kept."""
+    """A `SessionBackend` over a cache, whose limit decides how many sessions are kept.
+
+    Each log is one entry of the cache. So it is replaced or evicted whole, and a read needs no
+    lock.
+    """
 
     def __init__(self, cache: Cache, owner: object) -> None:
-        self._cache, self._owner = cache, owner
+        self._cache = cache
+        self._owner = owner
         self._next_sweep = time.time() + _SWEEP_SECONDS
 
     def read(self, key: bytes, first: int) -> LogRows | None:
         log: _InMemoryLog | None = self._cache.get((self._owner, key))
-        return log and LogRows(log.head, list(log.records[first:]))
+        if log is None:
+            return None
+        return LogRows(log.head, list(log.records[first:]))
 
     def swap(self, key: bytes, head: bytes | None, change: LogChange) -> bool:
         now = time.time()
         with LOCK:
             log: _InMemoryLog | None = self._cache.get((self._owner, key))
-            if (log and log.head) != head:
+            current_head = None if log is None else log.head
+            if current_head != head:
                 return False
             if change.label is not None or log is None:
-                log = _InMemoryLog(b"", change.label or b"", (), 2 * len(change.head), None)
-            size = log.size + len(change.record) + _PER_RECORD
+                # The log starts over. Its label is no longer than its head.
+                size = 2 * len(change.head)
+                log = _InMemoryLog(b"", change.label or b"", records=(), size=size, expiry=None)
+            size = log.size + len(change.record) + _BYTES_PER_RECORD
             expiry = None if change.ttl is None else now + change.ttl
             log = _InMemoryLog(change.head, log.label, (*log.records, change.record), size, expiry)
             self._cache.put((self._owner, key), log, size)
         if now > self._next_sweep:
             self._next_sweep = now + _SWEEP_SECONDS
-            self.index()
+            self.index()  # This removes the expired logs.
         return True
 
     def remove(self, key: bytes) -> bool:
@@ -52,17 +63,18 @@ class InMemorySessions:
             self._cache.discard((self._owner, key))
         return found
 
-    def index(self) -> list[tuple[bytes, bytes | None, bytes | None]]:
-        """Also removes what has expired."""
-        living: list[tuple[bytes, bytes | None, bytes | None]] = []
+    def index(self) -> list[LogListing]:
+        """Lists the logs that have not expired, and removes those that have."""
+        listings = []
         with LOCK:
             for key, log in self._cache.items_of(self._owner):
-                if isinstance(log, _InMemoryLog) and isinstance(key, bytes):
-                    if log.expiry is not None and self.has_expired(log.expiry):
-                        self._cache.discard((self._owner, key))
-                    else:
-                        living.append((key, log.head, log.label))
-        return living
+                if not isinstance(log, _InMemoryLog) or not isinstance(key, bytes):
+                    continue  # The owner is an engine, which caches other things too.
+                if log.expiry is not None and self.has_expired(log.expiry):
+                    self._cache.discard((self._owner, key))
+                else:
+                    listings.append(LogListing(key, log.head, log.label))
+        return listings
 
     def has_expired(self, expiry: float) -> bool:
         return expiry <= time.time()

@@ -1,4 +1,10 @@
-"""`Session`: a handle on one text that is edited in place."""
+"""The public `Session`, which is a handle on one text that is edited in place.
+
+A session's whole state is two immutable objects: its content, and its last save. An edit or a save
+works out a new one aside, and then assigns it. So an exception leaves nothing half done, and
+readers need no lock. The lock only keeps other threads' edits and saves out. It is reentrant, so a
+signal handler can edit or save in the middle of either, and both start again if one has edited.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import index
@@ -34,25 +40,35 @@ class Session:
         ttl: float | None,
     ) -> None:
         check_name(name)
-        self._repository, self._name, self._saved, self._ttl = repository, name, saved, ttl
-        self._handle, self._content = repository.handle, content
-        self._nonces: set[bytes] = set()
+        self._repository = repository
+        self._handle = repository.handle
+        self._name = name
+        self._ttl = ttl
+        self._saved = saved  # What this handle last read or wrote.
+        self._content = content
+        self._nonces: set[bytes] = set()  # See `SessionRepository.save`.
         self._lock = ProcessLock()
 
     @property
     def name(self) -> str | None:
+        """The name that `save` stores the session under, or None if it is anonymous."""
         return self._name
 
     @property
     def ttl(self) -> float | None:
-        """Seconds from each save until the session expires."""
+        """The seconds from each save until the session expires, or None if it never does."""
         return self._ttl
 
     @property
     def version(self) -> str | None:
-        """Names the save that this handle last read or wrote, under its tokenizer, or is None."""
+        """A string that identifies the save that this handle last read or wrote, or None.
+
+        It covers the tokenizer too, since another one has other ids for the same save.
+        """
         version = self._saved.version
-        return (version.nonce + self._handle.engine.fingerprint[:4]).hex() if version else None
+        if version is None:
+            return None
+        return (version.nonce + self._handle.engine.fingerprint[:4]).hex()
 
     @property
     def text(self) -> str:
@@ -61,21 +77,22 @@ class Session:
 
     @property
     def ids(self) -> TokenIds:
+        """The ids of the whole text. Later edits do not change the object that is returned."""
         return self._content.ids()
 
     def __len__(self) -> int:
         return self._content.size // ID_BYTES
 
     def __bool__(self) -> bool:
-        return True
+        return True  # Otherwise `__len__` would make an empty session false.
 
     def append(self, text: str) -> Patch:
-        """Add `text` at the end."""
+        """Adds `text` at the end, and returns how the ids changed."""
         text = check_text(text, self._handle.max_chars)
         return self._edit(lambda old: self._replaced(old, old.chars, old.chars, text))
 
     def replace(self, start: int, end: int, text: str) -> Patch:
-        """Put `text` in the place of the characters from `start` up to `end`."""
+        """Replaces the characters from `start` up to `end`, and returns how the ids changed."""
         text = check_text(text, self._handle.max_chars)
         try:
             start, end = index(start), index(end)
@@ -84,29 +101,29 @@ class Session:
         return self._edit(lambda old: self._replaced(old, start, end, text))
 
     def update(self, whole_text: str) -> Patch:
-        """Make this the session's text. Only what differs is encoded."""
+        """Makes this the session's whole text, and encodes only what differs."""
         text = check_text(whole_text, self._handle.max_chars)
         return self._edit(lambda old: self._repository.updated(old, text, self._saved.split))
 
     def update_chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> Patch:
-        """`update` with the rendered messages. Takes `encode_chat`'s options."""
+        """Renders the messages and passes the text to `update`. Takes `encode_chat`'s options."""
         text = _chat.nearest_text(self._handle, messages, **options)
         with _chat.surrogates_explained(text):
             return self.update(text)
 
     def fork(self, name: str | None = None) -> "Session":
-        """An independent, unsaved copy."""
+        """Returns an independent copy, which is not saved yet."""
         blank = self._repository.blank(self._saved.split)
         return Session(self._repository, name, blank, self._content, self._ttl)
 
     def snapshot(self) -> bytes:
-        """The session as portable bytes, for `StatefulTokenizer.restore`."""
+        """Returns the session as portable bytes, for `StatefulTokenizer.restore`."""
         split = self._saved.split
         record = history.record(self._repository.blank(split), self._content.flat(), split)
         return to_snapshot(record.pack())
 
     def save(self) -> None:
-        """Store what has changed. It is durable when this returns.
+        """Stores what has changed. It is durable when this returns.
 
         Raises `SessionConflict` if the name was saved or deleted since this handle read it.
         """
@@ -134,18 +151,21 @@ class Session:
         return f"<Session {self._name!r:.80}, {len(self):,} tokens>"
 
     def _edit(self, edit: Callable[[SessionContent], EditResult]) -> Patch:
-        """Work out the edited content aside, and then put it in place by one assignment."""
+        """Works out the edited content aside, and then makes it the session's by one assignment."""
         started = perf_counter()
         with self._lock():
             is_done = False
             while not is_done:  # Again, if a signal handler has made an edit meanwhile.
                 old = self._content
                 new, patch, encoded = self._repository.verified(edit(old), self._saved.split)
+                # The test and the assignment are one statement with no call in it, so that no
+                # signal handler can run between them. Do not split it.
                 self._content = new if (is_done := self._content is old) else self._content
         self._handle.counters.count(new.chars, encoded, started)
         return patch
 
     def _replaced(self, old: SessionContent, start: int, end: int, text: str) -> EditResult:
+        """Returns `old` with a range replaced. If reuse is off, the whole text is encoded."""
         if not 0 <= start <= end <= old.chars:
             raise InvalidInput(
                 f"The range from {start} to {end} does not lie in the session's {old.chars:,} "
