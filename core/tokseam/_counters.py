@@ -1,4 +1,4 @@
-"""Counts of the work done and spared."""
+"""Counts the work that was done and spared. Code adds to `Counters`, and users see `Stats`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
@@ -16,8 +16,8 @@ class Stats:
     # conversations that were left to transformers to render.
     fallbacks: int
     mismatches: int  # Results that `verify` found wrong.
-    bytes_held: int
-    seconds: float
+    bytes_held: int  # What the caches in memory hold now. This one is no total.
+    seconds: float  # The time that the calls took, by the wall clock.
     store_hits: int = 0  # Values that the store's segment cache supplied.
     store_errors: int = 0
     patches_applied: tuple[str, ...] = ()  # The methods that `install` has replaced,
@@ -26,7 +26,10 @@ class Stats:
 
 @dataclass(slots=True, eq=False)
 class Counters:
-    """Raised wherever a call is answered. Each only ever grows."""
+    """The running totals behind `Stats`, which explains them. Each only grows, until `reset`.
+
+    They take no lock, as they are added to on every call.
+    """
 
     calls: int = 0
     chars_reused: int = 0
@@ -38,10 +41,17 @@ class Counters:
     store_errors: int = 0
 
     def count(self, chars: int, encoded: int, started: float, *, calls: int = 1) -> None:
-        """Count a call that began at `started`, and had to encode so many of its characters."""
+        """Counts a call that has just ended.
+
+        Args:
+            chars: The length of its text.
+            encoded: How many characters it gave to the tokenizer. The rest count as reused.
+            started: What `perf_counter` said as it began.
+        """
         seconds = perf_counter() - started
         self.calls += calls
-        self.chars_reused += chars - encoded if chars > encoded else 0
+        if chars > encoded:
+            self.chars_reused += chars - encoded
         self.chars_encoded += encoded
         self.seconds += seconds
 
@@ -54,10 +64,13 @@ _NAMES = [field.name for field in fields(Counters)]
 
 
 def total(counters: Iterable[Counters]) -> Counters:
-    everyone = list(counters)
-    return Counters(*(sum(getattr(each, name) for each in everyone) for name in _NAMES))
+    """Returns new counters that hold the sums of these."""
+    summands = list(counters)
+    sums = {name: sum(getattr(each, name) for each in summands) for name in _NAMES}
+    return Counters(**sums)
 
 
 def stats_of(counters: Iterable[Counters], bytes_held: int) -> Stats:
+    """Returns the sums of the counters, in the form that users are shown."""
     summed = total(counters)
     return Stats(bytes_held=bytes_held, **{name: getattr(summed, name) for name in _NAMES})

@@ -1,8 +1,12 @@
-"""The errors that tokseam raises."""
+"""Defines the errors that tokseam raises.
+
+Where a built-in error fits, ours derives from it too, so that code written for the stock libraries
+still catches it.
+"""
 
 
 class TokseamError(Exception):
-    """Base of every error that tokseam raises itself."""
+    """The base of every error that tokseam raises itself."""
 
 
 class InvalidInput(TokseamError, ValueError):

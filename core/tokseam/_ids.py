@@ -1,4 +1,8 @@
-"""Token ids as an immutable sequence over shared buffers."""
+"""Holds token ids as an immutable sequence over shared buffers.
+
+The engine keeps each piece's ids in a buffer. A `TokenIds` only refers to those buffers, so a long
+text's ids are returned without being copied, and without a Python `int` for each.
+"""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -12,21 +16,33 @@ from tokseam._errors import InvalidInput, InvalidType
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
-ID_BYTES = 4  # Bytes in an id.
+ID_BYTES = 4  # An id is an unsigned 32-bit integer, as many vocabularies outgrow 16 bits.
+_MAX_IDS_IN_REPR = 16  # Of more than would fit on a line, `repr` shows only the first few.
 
 
 def pack(ids: Iterable[int]) -> bytes:
-    """Ids as a chunk: native unsigned 32-bit integers, the form in which the engine holds them."""
-    return array("I", ids if type(ids) is list else list(ids)).tobytes()
+    """Returns the ids as a buffer: unsigned 32-bit integers in the machine's byte order."""
+    if type(ids) is not list:  # `array` is quickest with a list, and would take bytes as packed.
+        ids = list(ids)
+    return array("I", ids).tobytes()
 
 
 class TokenIds(Sequence[int]):
-    """An immutable sequence of ids. `len` is O(1); `tolist()` and `np.asarray` copy them out."""
+    """An immutable sequence of ids. `len` is O(1); `tolist()` and `np.asarray` copy them out.
+
+    It equals a list or a tuple of the same ids, and can be sliced and added like one:
+
+    >>> ids = TokenIds([9906, 11, 1917])
+    >>> ids == [9906, 11, 1917]
+    True
+    >>> ids[1:] + [0]
+    TokenIds([11, 1917, 0])
+    """
 
     __slots__ = ("_buffers", "_length", "_starts")
     _buffers: Sequence[bytes]
     _length: int
-    _starts: "array[int] | None"
+    _starts: "array[int] | None"  # Each buffer's offset in bytes. The first subscript fills it in.
 
     def __init__(self, ids: Iterable[int] = ()) -> None:
         try:
@@ -37,7 +53,9 @@ class TokenIds(Sequence[int]):
             ) from None
         except TypeError as error:
             raise InvalidType(f"ids must be an iterable of integers: {error}.") from error
-        self._buffers, self._length, self._starts = (buffer,), len(buffer) // ID_BYTES, None
+        self._buffers = (buffer,)
+        self._length = len(buffer) // ID_BYTES
+        self._starts = None
 
     def __len__(self) -> int:
         return self._length
@@ -50,23 +68,28 @@ class TokenIds(Sequence[int]):
         if self._starts is None:
             self._starts = array("q", accumulate(map(len, self._buffers), initial=0))
         starts = self._starts
-        if not isinstance(index, slice):
-            position = as_index(index)
-            if not -self._length <= position < self._length:
-                raise IndexError("token index out of range")
-            offset = position % self._length * ID_BYTES
-            at = bisect_right(starts, offset) - 1
-            return memoryview(self._buffers[at]).cast("I")[(offset - starts[at]) // ID_BYTES]
+        if isinstance(index, slice):
+            return self._slice(index, starts)
+
+        position = as_index(index)
+        if not -self._length <= position < self._length:
+            raise IndexError("token index out of range")
+        offset = position % self._length * ID_BYTES
+        buffer_index = bisect_right(starts, offset) - 1
+        ids = memoryview(self._buffers[buffer_index]).cast("I")
+        return ids[(offset - starts[buffer_index]) // ID_BYTES]
+
+    def _slice(self, index: slice, starts: "array[int]") -> "TokenIds":
+        """Returns a slice. With a step of 1, it shares all its buffers but the first and last."""
         start, stop, step = index.indices(self._length)
         if step != 1:
             return from_buffers([memoryview(to_bytes(self)).cast("I")[index].tobytes()])
         if start >= stop:
             return TokenIds()
-        first, last = (
-            bisect_right(starts, start * ID_BYTES) - 1,
-            bisect_left(starts, stop * ID_BYTES) - 1,
-        )
+        first = bisect_right(starts, start * ID_BYTES) - 1
+        last = bisect_left(starts, stop * ID_BYTES) - 1
         buffers = list(self._buffers[first : last + 1])
+        # The end is trimmed first, since the first and the last buffer may be the same one.
         buffers[-1] = buffers[-1][: stop * ID_BYTES - starts[last]]
         buffers[0] = buffers[0][start * ID_BYTES - starts[first] :]
         return from_buffers(buffers, stop - start)
@@ -85,7 +108,7 @@ class TokenIds(Sequence[int]):
         return NotImplemented
 
     def __hash__(self) -> int:
-        return hash(tuple(self))
+        return hash(tuple(self))  # It equals that tuple, and so must hash like it.
 
     def __add__(self, other: "TokenIds | list[int] | tuple[int, ...]") -> "TokenIds | list[int]":
         """The sum is a plain list if `other` holds what is no id, such as the label -100."""
@@ -94,7 +117,9 @@ class TokenIds(Sequence[int]):
                 other = TokenIds(other)
             except InvalidInput:
                 return [*self.tolist(), *other]
-        return joined(self, other) if isinstance(other, TokenIds) else NotImplemented
+        if not isinstance(other, TokenIds):
+            return NotImplemented
+        return joined(self, other)
 
     def __radd__(self, other: list[int] | tuple[int, ...]) -> "TokenIds | list[int]":
         if not isinstance(other, list | tuple):
@@ -111,35 +136,48 @@ class TokenIds(Sequence[int]):
 
         if copy is False:
             raise ValueError("TokenIds cannot become an array without a copy.")
+        # An array over `bytes` would be read-only.
         ids = np.frombuffer(bytearray().join(self._buffers), np.uint32)
-        return ids if dtype is None else ids.astype(dtype, copy=False)
+        if dtype is None:
+            return ids
+        return ids.astype(dtype, copy=False)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["TokenIds"], tuple[list[int]]]:
         return TokenIds, (self.tolist(),)
 
     def __repr__(self) -> str:
-        if self._length <= 16:
+        if self._length <= _MAX_IDS_IN_REPR:
             return f"TokenIds({self.tolist()})"
-        return f"TokenIds([{', '.join(map(str, self[:8]))}, ...], {self._length} ids)"
+        first_ids = ", ".join(map(str, self[: _MAX_IDS_IN_REPR // 2]))
+        return f"TokenIds([{first_ids}, ...], {self._length} ids)"
 
     def tolist(self) -> list[int]:
-        """The ids as a new list, for JSON and for code that changes them."""
+        """Returns the ids as a new list, for JSON and for code that changes them."""
         return memoryview(to_bytes(self)).cast("I").tolist()
 
 
 def from_buffers(buffers: Sequence[bytes], length: int | None = None) -> TokenIds:
-    """Wrap chunks without copying them. The caller must never change the sequence afterwards."""
+    """Wraps buffers without copying them. The caller must never change the sequence afterwards.
+
+    Args:
+        length: The number of ids, if the caller knows it. That spares going through the buffers.
+    """
+    if length is None:
+        length = sum(map(len, buffers)) // ID_BYTES
     ids = TokenIds.__new__(TokenIds)
-    ids._buffers, ids._starts = buffers, None
-    ids._length = sum(map(len, buffers)) // ID_BYTES if length is None else length
+    ids._buffers = buffers
+    ids._length = length
+    ids._starts = None
     return ids
 
 
 def to_bytes(ids: TokenIds) -> bytes:
+    """Returns all the ids as one buffer."""
     return b"".join(ids._buffers)
 
 
 def joined(left: TokenIds, right: TokenIds) -> TokenIds:
+    """Returns the ids of one followed by those of the other, and shares the buffers of both."""
     return from_buffers([*left._buffers, *right._buffers], len(left) + len(right))
 
 
@@ -149,8 +187,12 @@ Ids: TypeAlias = "TokenIds | array[int]"
 
 
 def as_token_ids(ids: Ids) -> TokenIds:
+    """Returns the ids as a `TokenIds`, which is what users are given."""
     if not isinstance(ids, array):
         return ids
+    # This is `from_buffers` written out, as it runs for every short text.
     wrapped = TokenIds.__new__(TokenIds)
-    wrapped._buffers, wrapped._length, wrapped._starts = (ids.tobytes(),), len(ids), None
+    wrapped._buffers = (ids.tobytes(),)
+    wrapped._length = len(ids)
+    wrapped._starts = None
     return wrapped

@@ -1,12 +1,19 @@
-"""Fingerprints and cache keys."""
+"""The hash from which fingerprints and cache keys are made."""
 
 import hashlib
 
 
 def digest(*parts: str | bytes) -> bytes:
-    """Hash several parts to 32 bytes that no other list of parts shares."""
+    """Hashes several parts to 32 bytes.
+
+    Each part is hashed by itself first, so it matters where one ends and the next begins:
+
+    >>> digest("ab", "c") == digest("a", "bc")
+    False
+    """
     outer = hashlib.sha256()
     for part in parts:
-        data = part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part
-        outer.update(hashlib.sha256(data).digest())
+        if isinstance(part, str):
+            part = part.encode("utf-8", "surrogatepass")
+        outer.update(hashlib.sha256(part).digest())
     return outer.digest()

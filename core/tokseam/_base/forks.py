@@ -31,21 +31,25 @@ _LOCKING = (
 _IMPORT_HOOK = "tokseam._install.import_hook"  # The imports that pass through it are the app's own.
 # The other thread may itself be waiting for the one that forks, so the wait must have an end.
 _MOST_SECONDS = 30.0
-_POLL_SECONDS = 0.002
+_POLL_SECONDS = 0.002  # Nothing tells us when such a function returns, so we look this often.
 
-_guards: list[Guard] = []
-_forking = threading.local()
+_guards: list[Guard] = []  # In the order in which a fork enters them.
+_forking = threading.local()  # Its `held` has the guards that this thread's fork has entered.
 
 
 def hold_during_forks(guard: Guard, *, innermost: bool = False) -> None:
-    """Have every fork enter `guard()` before it, and leave it in both processes afterwards.
+    """Has every fork enter `guard()` before it, and leave it in both processes afterwards.
 
     Pass `innermost` for a lock that a thread may ask for while it holds one of the others.
     """
-    _guards.insert(len(_guards) if innermost else 0, guard)
+    if innermost:
+        _guards.append(guard)
+    else:
+        _guards.insert(0, guard)
 
 
 def _before_fork() -> None:
+    """Enters every guard, at a moment at which no other thread is in a `_LOCKING` function."""
     deadline = time.monotonic() + _MOST_SECONDS
     held = _forking.held = ExitStack()
     while True:
@@ -65,19 +69,22 @@ def _after_fork() -> None:
 
 
 def _others_hold_locks() -> bool:
+    """Tells whether any other thread holds a lock of Python's or a library's on our behalf."""
     frames = _current_frames()
     frames.pop(threading.get_ident(), None)
     return any(map(_holds_lock_for_us, frames.values()))
 
 
 def _holds_lock_for_us(frame: FrameType | None) -> bool:
-    """Whether a thread's stack shows a function that holds a lock, called from tokseam's code."""
+    """Tells whether a thread's stack shows a function that holds a lock, called from our code."""
     is_locked = False
-    while frame is not None:
+    while frame is not None:  # This goes from the innermost call outwards.
         module = str(frame.f_globals.get("__name__"))
-        if is_locked and module.startswith("tokseam") and module != _IMPORT_HOOK:
-            return True
-        is_locked = is_locked or f"{module}.{frame.f_code.co_qualname}".startswith(_LOCKING)
+        if is_locked:
+            if module.startswith("tokseam") and module != _IMPORT_HOOK:
+                return True
+        else:
+            is_locked = f"{module}.{frame.f_code.co_qualname}".startswith(_LOCKING)
         frame = frame.f_back
     return False
 

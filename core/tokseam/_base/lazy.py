@@ -27,7 +27,8 @@ def lazy_exports(
         needs: A library that those imports need, and the extra of tokseam that brings it.
     """
     caller = sys._getframe(1)
-    namespace, sources = caller.f_globals, _imported_names(caller.f_code)
+    namespace = caller.f_globals
+    sources = _imported_names(caller.f_code)
 
     def load(name: str) -> object:
         if name not in sources:
@@ -51,7 +52,8 @@ def _imported_names(code: CodeType) -> dict[str, str]:
 
     It reads the compiled code, as a frozen app has no source to read.
     """
-    sources, module = {}, ""
+    sources = {}
+    module = ""
     for instruction in dis.get_instructions(code):
         if instruction.opname == "IMPORT_NAME":
             module = instruction.argval

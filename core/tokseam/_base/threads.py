@@ -1,23 +1,31 @@
-"""Threads and locks that neither a fork nor the interpreter's exit can trip over."""
+"""Provides threads and locks that neither a fork nor the interpreter's exit can trip over."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, Self, TypeVar, overload
 
 T = TypeVar("T")
-_MOST_THREADS = 8
+_MOST_THREADS = 8  # Each call starts its own, so one call should not take all of a large machine.
 
 
 class ProcessLock:
-    """Gives a lock of the calling process. A fork may copy one that another thread holds."""
+    """A reentrant lock of which each process has its own. Use it as `with lock():`.
+
+    A fork may copy a lock that another thread holds, and the child would wait on it for good. So
+    this suits only data that is whole at every moment. For other data, see `forks`.
+    """
 
     def __init__(self) -> None:
         self._locks = {os.getpid(): threading.RLock()}
 
     def __call__(self) -> threading.RLock:
         pid = os.getpid()
-        return self._locks.get(pid) or self._locks.setdefault(pid, threading.RLock())
+        lock = self._locks.get(pid)
+        if lock is None:  # If two threads get here, `setdefault` gives both the same lock.
+            lock = self._locks.setdefault(pid, threading.RLock())
+        return lock
 
 
 class cached_property(Generic[T]):
@@ -49,26 +57,38 @@ class cached_property(Generic[T]):
 
 
 def map_texts(encode: Callable[[str], T], texts: Sequence[str], chars_per_thread: int) -> list[T]:
-    """`encode` for each text, in as many threads as the texts repay. They end with the call.
+    """Returns `encode(text)` for each text, from as many threads as the texts repay.
 
-    A pool would leave idle threads behind, and takes no work once the main thread has ended.
+    The threads end with the call. A pool would leave idle threads behind, and takes no work once
+    the main thread has ended.
+
+    Args:
+        chars_per_thread: The least text for which it is worth starting a thread.
     """
-    count = min(sum(map(len, texts)) // chars_per_thread, _MOST_THREADS, len(texts))
-    if count < 2 or (count := min(count, os.cpu_count() or 1)) < 2:
+    thread_count = min(sum(map(len, texts)) // chars_per_thread, _MOST_THREADS, len(texts))
+    if thread_count > 1:  # Most calls are small, and are spared asking the system.
+        thread_count = min(thread_count, os.cpu_count() or 1)
+    if thread_count < 2:
         return list(map(encode, texts))
-    size = -(-len(texts) // count)
-    done: dict[int, list[T]] = {}
+    return _map_in_threads(encode, texts, thread_count)
 
-    def share(start: int) -> list[T]:
-        return list(map(encode, texts[start : start + size]))
+
+def _map_in_threads(encode: Callable[[str], T], texts: Sequence[str], thread_count: int) -> list[T]:
+    """Gives each thread an equal run of the texts. The calling thread takes the first."""
+    share_size = math.ceil(len(texts) / thread_count)
+    starts = range(0, len(texts), share_size)
+    done: dict[int, list[T]] = {}  # By the index at which the share starts.
+
+    def encode_share(start: int) -> list[T]:
+        return list(map(encode, texts[start : start + share_size]))
 
     def help_with(start: int) -> None:
         try:
-            done[start] = share(start)
+            done[start] = encode_share(start)
         except BaseException:  # The caller does this share again, and so meets the error itself.
             return
 
-    starts, helpers = range(0, len(texts), size), []
+    helpers = []
     for start in starts[1:]:
         helper = threading.Thread(target=help_with, args=(start,), name="tokseam-encode")
         try:
@@ -77,8 +97,14 @@ def map_texts(encode: Callable[[str], T], texts: Sequence[str], chars_per_thread
             break
         helpers.append(helper)
     try:
-        done[0] = share(0)
+        done[0] = encode_share(0)
     finally:
         for helper in helpers:
             helper.join()
-    return [ids for start in starts for ids in done.get(start) or share(start)]
+
+    results: list[T] = []
+    for start in starts:
+        if start not in done:  # Its thread failed, or never started.
+            done[start] = encode_share(start)
+        results += done[start]
+    return results

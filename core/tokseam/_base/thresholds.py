@@ -23,7 +23,7 @@ class PieceSizes:
     max_chars: int = 4096
     # A text up to this long is remembered whole, as cutting it up would cost more than it saves.
     short_chars: int = 512
-    # So many characters identify a place in a text in the indexes. It must be a power of two.
+    # So many characters identify a position in a text in the indexes. It must be a power of two.
     key_chars: int = 64
 
 

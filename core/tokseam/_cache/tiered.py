@@ -1,4 +1,4 @@
-"""Bytes from memory, or else from a store."""
+"""Looks values up in memory first, and then in a store."""
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -14,31 +14,39 @@ K = TypeVar("K", bound=Hashable)
 
 
 class TieredCache(Generic[K]):
-    """A memo in front of a store's segment cache.
+    """A memo in front of a store's segment cache, if there is a store.
 
-    Each method's `stored_key` gives the form that a key has in the store. It is asked only for
-    what memory lacks, so it may be slow.
+    Each method takes a function `stored_key`, which returns the form that a key has in the store.
+    It is called only for keys that go to the store, so it may be slow.
     """
 
     def __init__(self, memo: Memo[K, bytes], store: "Store | None", counters: Counters) -> None:
-        self.memo, self.store, self._counters = memo, store, counters
+        self.memo = memo
+        self.store = store
+        self._counters = counters
 
     def get(
         self, keys: Iterable[K], stored_key: Callable[[K], bytes], *, saves_ms: float = math.inf
     ) -> dict[K, bytes]:
-        """The values that either tier has. The store is asked once, for all that memory lacks.
+        """Returns the values that either tier has. It asks the store once, for what memory lacks.
 
-        It is not asked if that would take longer than making the values anew, `saves_ms`.
+        Args:
+            saves_ms: How long it would take to make the values anew. If a lookup in the store takes
+                longer, the store is not asked.
         """
-        found, missing = {}, []
+        found = {}
+        missing = []
         for key in keys:
             value = self.memo.get(key)
             if value is None:
                 missing.append(key)
             else:
                 found[key] = value
-        if missing and self.store is not None and saves_ms >= self.store.lookup_ms:
-            missing = list(dict.fromkeys(missing))
+        if self.store is None or not missing:
+            return found
+
+        if saves_ms >= self.store.lookup_ms:
+            missing = list(dict.fromkeys(missing))  # A key may have been asked for twice.
             stored = self.store.segments.get(list(map(stored_key, missing)))
             for key, value in zip(missing, stored, strict=True):
                 if value is not None:
@@ -48,15 +56,17 @@ class TieredCache(Generic[K]):
         return found
 
     def put(self, values: Mapping[K, bytes], stored_key: Callable[[K], bytes]) -> None:
+        """Keeps the values in both tiers."""
         for key, value in values.items():
             self.memo.put(key, value)
         self.put_in_store(values, stored_key)
 
     def put_in_store(self, values: Mapping[K, bytes], stored_key: Callable[[K], bytes]) -> None:
+        """Queues the values for the store, if there is one, and keeps none in memory."""
         if values and self.store is not None:
             self.store.segments.put([(stored_key(key), value) for key, value in values.items()])
 
 
 def bytes_in(key: object, value: object) -> int:
-    """The weight of a key and a value that hold no other objects."""
+    """Returns the bytes of a key and a value that hold no other objects, as a `Memo`'s `weigh`."""
     return key.__sizeof__() + value.__sizeof__()

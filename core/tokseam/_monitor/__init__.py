@@ -1,1 +1,5 @@
-"""Watches tokseam at work: checks results against the stock libraries, and times the calls."""
+"""Watches tokseam at work. Its two modules do not depend on each other.
+
+`verify` checks a share of the results against the stock libraries. `meter` times the calls that
+tokenize, for the reports of `tokseam run`.
+"""
