@@ -72,7 +72,7 @@ def test_every_name_for_ids_changes_with_the_rules(tmp_path):
         from tokseam._dropins.harmony_messages import MessageIds
         tok = tokseam.StatefulTokenizer(samples.encoding(), store=sys.argv[1])
         harmony = MessageIds(types.SimpleNamespace(name="harmony"), None)._salt
-        segments = tok._handle.encoder(split=False).fingerprint
+        segments = tok._handle.encoder(split=False).cached.fingerprint
         print(tok.fingerprint, tok.session("chat").version, segments.hex(), harmony.hex())
     """
     now, again, later = (python(code, str(tmp_path), step).split() for step in "001")
