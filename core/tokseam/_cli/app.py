@@ -1,4 +1,7 @@
-"""The table of commands: the core's own, and those that integrations add by entry point."""
+"""Lists the commands: the core's own, and those that integrations add by entry point.
+
+Typer shows each command's docstring to users as its help, and makes flags of its parameters' names.
+"""
 
 import os
 from importlib.metadata import entry_points
@@ -11,8 +14,9 @@ from tokseam._cli import check, count, sessions, store
 
 
 def build() -> typer.Typer:
+    """Returns the whole command. `--help` lists its parts in the order that they have here."""
     app = _group("Exact, stateful tokenization: encode only what is new.")
-    app.callback()(_start)
+    app.callback()(_before_any_command)
     app.command("check")(check.check)
     app.command("count")(count.count)
     app.command("run")(_run)
@@ -51,7 +55,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _start(
+def _before_any_command(
     _: Annotated[
         bool,
         typer.Option(
@@ -63,6 +67,6 @@ def _start(
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
 
 
-# Only for `--help`: `main` hands `run` to argparse before Typer sees it.
+# This is here only for `--help`: `main` hands `run` to argparse before Typer sees it.
 def _run() -> None:
     """Run a Python app with its tokenizers accelerated."""

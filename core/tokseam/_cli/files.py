@@ -1,37 +1,49 @@
-"""Users' files as text."""
+"""Reads users' files as text, with errors that name the file and say what to do."""
 
 import codecs
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import BinaryIO
 
 from tokseam._errors import InvalidInput
 
-_CHUNK = 2**20
+# A file is read this much at a time: enough for few reads, and little beside a tokenizer's memory.
+_CHUNK_BYTES = 2**20
 
 
 @contextmanager
 def reading(file: str) -> Iterator[BinaryIO]:
-    """Open a file, or standard input for `-`. What goes wrong with it is told under its name."""
+    """Opens a file, or standard input for `-`.
+
+    An `OSError` or `InvalidInput` from anywhere in the `with` block is raised again as an
+    `InvalidInput` that starts with the file's name.
+    """
+    label = "standard input" if file == "-" else file
     try:
-        with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as stream:
-            yield stream
-    except (OSError, InvalidInput) as error:
-        cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
-        raise InvalidInput(f"{'standard input' if file == '-' else file}: {cause}.") from error
+        if file == "-":
+            yield sys.stdin.buffer
+        else:
+            with open(file, "rb") as stream:
+                yield stream
+    except OSError as error:
+        raise InvalidInput(f"{label}: {error.strerror}.") from error
+    except InvalidInput as error:
+        raise InvalidInput(f"{label}: {str(error).rstrip('.')}.") from error
 
 
 def chunks(stream: BinaryIO, encoding: str | None) -> Iterator[str]:
-    """The text, without a byte-order mark and with its line ends as they are."""
-    data = stream.read(_CHUNK)
+    """Yields the text, without a byte-order mark and with its line ends as they are.
+
+    With no `encoding`, the first bytes tell UTF-8, -16 and -32 apart. Even an empty stream yields
+    one chunk.
+    """
+    data = stream.read(_CHUNK_BYTES)
     encoding = encoding or json.detect_encoding(data)
-    try:
-        "".encode(encoding)  # Unlike a look-up, this refuses codecs such as hex.
-    except LookupError:
-        raise InvalidInput(f"--encoding {encoding} is not a text encoding") from None
-    decoder, line, first = codecs.getincrementaldecoder(encoding)(), 1, True
+    decoder = _decoder_for(encoding)
+    line = 1
+    is_first = True
     while True:
         try:
             text = decoder.decode(data, final=not data)
@@ -42,13 +54,25 @@ def chunks(stream: BinaryIO, encoding: str | None) -> Iterator[str]:
                 f"line {line} is not {encoding.removesuffix('-sig')} text. If the file is text, "
                 "name its encoding, as in --encoding cp1252"
             ) from None
-        yield text.removeprefix("\ufeff") if first else text
+        if is_first:
+            text = text.removeprefix("\ufeff")
+            is_first = False
+        yield text
         if not data:
             return
-        data, line, first = stream.read(_CHUNK), line + text.count("\n"), False
+        line += text.count("\n")
+        data = stream.read(_CHUNK_BYTES)
 
 
 def read_text(file: str) -> str:
-    """A whole file, such as a template or a prompt, with line ends as Python would read them."""
+    """Returns a whole file, such as a template or a prompt, with each CRLF turned into LF."""
     with reading(file) as stream:
         return "".join(chunks(stream, None)).replace("\r\n", "\n")
+
+
+def _decoder_for(encoding: str) -> codecs.IncrementalDecoder:
+    try:
+        "".encode(encoding)  # Unlike a look-up, this refuses codecs such as hex.
+    except LookupError:
+        raise InvalidInput(f"--encoding {encoding} is not a text encoding") from None
+    return codecs.getincrementaldecoder(encoding)()

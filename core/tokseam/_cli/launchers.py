@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import suppress
 from functools import cache, partial, wraps
-from typing import Any
+from typing import Any, Protocol
 
 from tokseam._cli import python_commands
 from tokseam._hooks.stock import Method
@@ -17,46 +17,55 @@ from tokseam._install.import_hook import Patcher, PatchPoint
 from tokseam._install.report import say
 
 Environment = MutableMapping[str, str]
-# Is given the program, its environment, which it may change, and whether it will load tokseam.
-BeforeExec = Callable[[str, Environment, bool], None]
-_Call = tuple[tuple[Any, ...], dict[str, Any]]
+_Arguments = tuple[tuple[Any, ...], dict[str, Any]]  # A call's `args` and `kwargs`.
+# These run another command, which may be a Python.
 _SHELLS = ("env", "sh", "bash", "dash", "zsh")
-_BEFORE_ENV = 9  # How many of `Popen`'s parameters lie between `args` and `env`.
+_ENV_INDEX = 9  # The index of `env` among those of `Popen`'s parameters that follow `args`.
+
+
+class BeforeExec(Protocol):
+    """Is told that this process is about to become `program`, and may change its environment."""
+
+    def __call__(self, program: str, environment: Environment, *, will_load: bool) -> None: ...
 
 
 def follow(before_exec: BeforeExec) -> None:
-    """Watch each way of starting a program. All of `os.exec*` end in `execv` or `execve`."""
+    """Watches each way of starting a program. All of `os.exec*` end in `execv` or `execve`."""
 
-    def execv(path: Any, argv: Any, /) -> _Call:
+    def adjust_execv(path: Any, argv: Any, /) -> _Arguments:
         _prepare_exec(path, argv, os.environ, before_exec)
         return (path, argv), {}
 
-    def execve(path: Any, argv: Any, env: Any) -> _Call:
+    def adjust_execve(path: Any, argv: Any, env: Any) -> _Arguments:
         environment = _decoded(env)
         _prepare_exec(path, argv, environment, before_exec)
         return (path, argv, environment), {}
 
-    for adjust in (execv, execve):
-        stock = getattr(os, adjust.__name__)
-        ours = _adjusting(stock, adjust)
-        ours.__module__ = "os"  # Where pickle will look for it.
-        setattr(os, adjust.__name__, ours)
-        if stock in os.supports_fd:
-            os.supports_fd.add(ours)
-    wrap = partial(_adjusting, adjust=_popen)
+    _replace_in_os("execv", adjust_execv)
+    _replace_in_os("execve", adjust_execve)
+    # The app may never import `subprocess`, so that is patched only once it does.
+    wrap = partial(_adjusting, adjust=_adjust_popen)
     Patcher([PatchPoint("subprocess", "Popen.__init__", None, wrap, is_watched=False)]).start()
 
 
 def keep_startup_first(environment: Environment) -> None:
-    """Put our start-up folder first on the path of a program that inherits `tokseam run`."""
+    """Puts our start-up folder first on the path of a program that inherits `tokseam run`."""
     if python_commands.VARIABLE in environment:
-        environment["PYTHONPATH"] = python_commands.with_startup_first(
-            environment.get("PYTHONPATH")
-        )
+        python_path = environment.get("PYTHONPATH")
+        environment["PYTHONPATH"] = python_commands.with_startup_first(python_path)
 
 
-def _adjusting(stock: Method, adjust: Callable[..., _Call]) -> Method:
-    """`stock`, called with the arguments that `adjust` makes of the caller's."""
+def _replace_in_os(name: str, adjust: Callable[..., _Arguments]) -> None:
+    stock = getattr(os, name)
+    ours = _adjusting(stock, adjust)
+    ours.__module__ = "os"  # That is where pickle will look for it.
+    setattr(os, name, ours)
+    if stock in os.supports_fd:
+        os.supports_fd.add(ours)
+
+
+def _adjusting(stock: Method, adjust: Callable[..., _Arguments]) -> Method:
+    """Returns a function that calls `stock` with the arguments that `adjust` makes of its own."""
 
     @wraps(stock)
     def adjusted(*args: Any, **kwargs: Any) -> Any:
@@ -74,54 +83,78 @@ def _adjusting(stock: Method, adjust: Callable[..., _Call]) -> Method:
 
 
 def _prepare_exec(path: Any, argv: Any, environment: Environment, before_exec: BeforeExec) -> None:
+    """Readies the environment for an exec, unless that exec is bound to fail."""
     program = os.fsdecode(path)
     # `execvp` tries each folder on PATH in turn, and most of those calls will fail.
-    if os.path.isfile(program) and os.access(program, os.X_OK):
-        command = [program, *map(os.fsdecode, argv[1:])]
-        keep_startup_first(environment)
-        will_load = _check(
-            command, python_commands.script_of(program), environment, is_launcher=True
-        )
-        before_exec(program, environment, will_load)
+    if not os.path.isfile(program) or not os.access(program, os.X_OK):
+        return
+    command = [program, *map(os.fsdecode, argv[1:])]
+    keep_startup_first(environment)
+    script = python_commands.script_of(program)
+    will_load = _check_command(command, script, environment, is_launcher=True)
+    before_exec(program, environment, will_load=will_load)
 
 
-def _popen(popen: object, args: Any, *others: Any, **options: Any) -> _Call:
-    is_positional = len(others) > _BEFORE_ENV
-    given = others[_BEFORE_ENV] if is_positional else options.get("env")
+def _adjust_popen(popen: object, args: Any, *others: Any, **options: Any) -> _Arguments:
+    """Takes the arguments of `Popen.__init__`, and changes `env` only if it has to."""
+    is_env_positional = len(others) > _ENV_INDEX
+    given = others[_ENV_INDEX] if is_env_positional else options.get("env")
     inherited = _decoded(os.environ if given is None else given)
     environment = dict(inherited)
     keep_startup_first(environment)
     if environment != inherited:
-        if is_positional:
-            others = (*others[:_BEFORE_ENV], environment, *others[_BEFORE_ENV + 1 :])
+        if is_env_positional:
+            others = (*others[:_ENV_INDEX], environment, *others[_ENV_INDEX + 1 :])
         else:
             options["env"] = environment
-    if isinstance(args, str | bytes | os.PathLike | list | tuple):  # An iterator is not used up.
-        command = list(map(os.fsdecode, args if isinstance(args, list | tuple) else [args]))
+
+    command = _popen_command(args)
+    if command is not None:
         if options.get("shell"):
             command.insert(0, "sh")
-        _check(command, "", environment, is_launcher=os.path.basename(command[0]) in _SHELLS)
+        is_shell = os.path.basename(command[0]) in _SHELLS
+        _check_command(command, "", environment, is_launcher=is_shell)
     return (popen, args, *others), options
 
 
-def _check(command: list[str], script: str, environment: Environment, *, is_launcher: bool) -> bool:
-    """Whether the command is a Python that will load tokseam. If one will not, that is said."""
+def _popen_command(args: object) -> list[str] | None:
+    """Returns the command's words. None for an iterator, which reading would use up."""
+    if isinstance(args, list | tuple):
+        return list(map(os.fsdecode, args))
+    if isinstance(args, str | bytes | os.PathLike):
+        return [os.fsdecode(args)]
+    return None
+
+
+def _check_command(
+    command: list[str], script: str, environment: Environment, *, is_launcher: bool
+) -> bool:
+    """Tells whether the command is a Python that will load tokseam, and warns of one that won't.
+
+    With `is_launcher`, a command that is no Python is searched for signs that it starts one
+    without tokseam.
+    """
     program = command[0]
     arguments = python_commands.python_arguments(program, command[1:], script)
     if arguments is None:
-        doubt = python_commands.launcher_warning(command, script) if is_launcher else None
-        if doubt:
-            _say_once(doubt)
+        if is_launcher:
+            warning = python_commands.launcher_warning(command, script)
+            if warning:
+                _say_once(warning)
         return False
+
     flag = python_commands.isolating_flag(arguments)
     if flag:
         _say_once(f"not used in {program}, as it is started with python's {flag}.")
-    elif python_commands.VARIABLE not in environment:
+        return False
+    if python_commands.VARIABLE not in environment:
         _say_once(f"not used in {program}, as it is started without {python_commands.VARIABLE}.")
-    return not flag and python_commands.VARIABLE in environment
+        return False
+    return True
 
 
 def _decoded(environment: Mapping[Any, Any]) -> dict[str, str]:
+    """Returns a copy that holds only strings, where the caller's may hold bytes or paths."""
     return {os.fsdecode(name): os.fsdecode(value) for name, value in environment.items()}
 
 

@@ -1,4 +1,7 @@
-"""What `tokseam run` tells each Python process of an app, through the environment."""
+"""Carries the options of `tokseam run` to each Python process of an app, and acts on them there.
+
+They travel as a JSON array in the variable `TOKSEAM_RUN`, which child processes inherit.
+"""
 
 import json
 import os
@@ -14,9 +17,11 @@ from tokseam._options import Options
 
 
 class RunPlan(NamedTuple):
-    options: Options  # Without `preload`: a variable has room for the files' names alone.
+    """What each process needs in order to install tokseam and to take part in the report."""
+
+    options: Options  # Its `preload` is empty, as a variable has room only for the files' names.
     preload_files: list[str]
-    modules: list[str]  # Finding the integrations is slow, so it is done once.
+    modules: list[str]  # The integrations' patch modules. Finding them is slow, so `run` does it.
     report: bool
     report_every: float | None
     temporary_folder: str | None  # Where the meters' folder goes, if there is to be a report.
@@ -24,14 +29,14 @@ class RunPlan(NamedTuple):
     # An exec keeps the process id, so the program that a launcher becomes takes over.
     reporter_pid: int | None
     meter_folder: str | None
-    first_pid: int  # Last, where a Python that has no tokseam can find it.
+    # This must stay last, where `sitecustomize` finds it in a Python that has no tokseam.
+    first_pid: int
 
 
 def install_from_environment(setting: str) -> None:
-    """Install tokseam in this process, as the variable says."""
-    # Here, as the process that only makes the plan needs none of it.
+    """Installs tokseam in this process, as the plan in the variable says."""
+    # These are imported here, as the process that only makes the plan needs none of them.
     from tokseam._cli import launchers
-    from tokseam._hooks.stock import warn
     from tokseam._install import report, stats
     from tokseam._install.installation import installation
     from tokseam._monitor import meter
@@ -42,20 +47,29 @@ def install_from_environment(setting: str) -> None:
         if plan.reporter_pid == os.getpid():
             report.start(meter.current, at_exit=plan.report, every=plan.report_every)
     launchers.follow(partial(_before_exec, plan))
+    # JSON has turned the options into a plain list.
+    options = Options(*plan.options)._replace(preload=_read_preloads(plan.preload_files))
+    installation.start(options, plan.modules)
+
+
+def _read_preloads(names: list[str]) -> tuple[str, ...]:
+    """Returns the files' texts. One that has gone since `run` read it must not stop a worker."""
+    from tokseam._hooks.stock import warn
+
     texts = []
-    for name in plan.preload_files:
+    for name in names:
         try:
             texts.append(files.read_text(name))
         except InvalidInput as error:
             warn(f"tokseam goes on without preloading {error}")
-    installation.start(Options(*plan.options)._replace(preload=tuple(texts)), plan.modules)
+    return tuple(texts)
 
 
 def _with_reporter(plan: RunPlan) -> RunPlan:
-    """Make this process the one that reports, if a report is wanted and no other has the job."""
+    """Makes this process the one that reports, if a report is wanted and no other has the job."""
     if plan.temporary_folder is None or plan.reporter_pid is not None:
         return plan
-    # Not with `tempfile`, which would settle on a folder before the app can set TMPDIR.
+    # `tempfile` is avoided, as it would settle on a folder before the app can set TMPDIR.
     folder = os.path.join(plan.temporary_folder, f"tokseam-report-{os.urandom(8).hex()}")
     with suppress(OSError):  # Without it, the report still covers this process.
         os.mkdir(folder, 0o700)
@@ -65,15 +79,17 @@ def _with_reporter(plan: RunPlan) -> RunPlan:
 
 
 def _before_exec(
-    plan: RunPlan, program: str, environment: MutableMapping[str, str], will_load: bool
+    plan: RunPlan, program: str, environment: MutableMapping[str, str], *, will_load: bool
 ) -> None:
-    """End the report now, unless the program that this process becomes will carry it on."""
+    """Ends the report now, unless the program that this process becomes will carry it on."""
     from tokseam._install import report
     from tokseam._monitor import meter
 
+    if meter.current is None or plan.reporter_pid != os.getpid():
+        return
     inherits_plan = environment.get(VARIABLE) == json.dumps(plan)
-    if not meter.current or plan.reporter_pid != os.getpid() or (will_load and inherits_plan):
+    if will_load and inherits_plan:
         return
     report.finish_early(meter.current, program, prints=plan.report)
-    if inherits_plan:  # So that a Python which that program starts reports for itself.
+    if inherits_plan:  # A Python that the program starts will then report for itself.
         environment[VARIABLE] = json.dumps(plan._replace(reporter_pid=None, meter_folder=None))

@@ -12,75 +12,104 @@ from contextlib import suppress
 
 VARIABLE = "TOKSEAM_RUN"
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
-_PYTHON = r"python[\d.]*t?(\.exe)?"
-_SCRIPT_BYTES = 2**16
-# Any use of the variable but reading it or adding to its end, and `env -i`.
+_PYTHON = r"python[\d.]*t?(\.exe)?"  # As in python3.13t, the free-threaded build.
+# This holds any launcher's script, and bounds what is read of a program that is no script.
+_MAX_SCRIPT_BYTES = 2**16
+# This matches `env -i`, and any use of PYTHONPATH but reading it or adding to its end.
 _CHANGES_PATH = r"""(?<![\w${])PYTHONPATH\b(?!="?\$\{?PYTHONPATH)|\benv +(-i?|--ignore-env\S*) """
+# Python's short options can share a word, as in `-uIc`. Only these four take a value, which is the
+# rest of the word or else the next word.
+_SHORT_OPTIONS = r"-(?P<switches>[^cmWX]*)(?P<valued>[cmWX]?)(?P<value>.*)"
+_SHELL_WORD = r"""[^\s"';&|()]+"""
 
 
 def with_startup_first(python_path: str | None) -> str:
-    """A value of `PYTHONPATH`, with our start-up folder moved or added to its front."""
+    """Returns a value of `PYTHONPATH` with our start-up folder moved or added to its front."""
     entries = python_path.split(os.pathsep) if python_path else []
     return os.pathsep.join([_STARTUP, *(entry for entry in entries if entry != _STARTUP)])
 
 
 def script_of(program: str) -> str:
-    """The program's text after `#!`, if it is such a script, and otherwise nothing."""
+    """Returns the program's text after `#!` if it is such a script, and otherwise nothing."""
     head = _head_of(program)
-    return head[2:] if head.startswith("#!") else ""
+    if not head.startswith("#!"):
+        return ""
+    return head.removeprefix("#!")
 
 
 def python_arguments(program: str, arguments: Sequence[str], script: str) -> Sequence[str] | None:
-    """What Python will be given, by the command or by a script's first line. None if no Python."""
+    """Returns what Python is given, by the command or a script's first line. None if no Python.
+
+    >>> python_arguments("python3", ["-u", "app.py"], "")
+    ['-u', 'app.py']
+    >>> python_arguments("serve", ["--port", "80"], "/usr/bin/python3 -E")
+    ['-E']
+    """
     if _is_python(program):
         return arguments
     words = script.partition("\n")[0].split()
-    return next((words[at + 1 :] for at, word in enumerate(words) if _is_python(word)), None)
+    for index, word in enumerate(words):
+        if _is_python(word):
+            return words[index + 1 :]
+    return None
 
 
 def isolating_flag(arguments: Sequence[str]) -> str | None:
-    """The option, if any, under which python ignores PYTHONPATH or its start-up module."""
+    """Returns the option, if any, under which Python ignores PYTHONPATH or its start-up module.
+
+    Python's own options end at the script, or at `-c` or `-m`. Later ones are the app's.
+
+    >>> isolating_flag(["-W", "error", "-uI", "app.py"])
+    '-I'
+    >>> isolating_flag(["-m", "app", "-I"]) is None
+    True
+    """
     words = iter(arguments)
     for word in words:
-        flags = re.match(r"-([^cmWX]*)([cmWX]?)(.*)", word)
-        if flags is None or word.startswith("--") or word == "-":
-            break
-        if found := re.search("[EIS]", flags[1]):
-            return f"-{found[0]}"
-        if flags[2] in ("c", "m"):
-            break
-        if flags[2] and not flags[3]:
-            next(words, None)
+        options = re.match(_SHORT_OPTIONS, word)
+        if options is None or word.startswith("--") or word == "-":
+            return None
+        for switch in options["switches"]:
+            if switch in "EIS":
+                return f"-{switch}"
+        if options["valued"] in ("c", "m"):
+            return None
+        if options["valued"] and not options["value"]:
+            next(words, None)  # That word is the option's value.
     return None
 
 
 def launcher_warning(command: Sequence[str], script: str) -> str | None:
-    """A warning if a command that is not Python's, or its script, seems to keep tokseam out.
+    """Returns a warning if a command that is no Python, or its script, seems to keep tokseam out.
 
     Nothing of ours runs inside a shell, so its text is all that there is to go by.
     """
-    scripts = [_head_of(name) for name in command[1:] if name.endswith(".sh")]
-    text = " ".join([*command, script, *scripts])
-    words = re.findall(r"""[^\s"';&|()]+""", text)
-    advice = "If so, put `tokseam run` just before that python, or call tokseam.install()."
-    for at, word in enumerate(words):
-        flag = isolating_flag(words[at + 1 :]) if _is_python(word) else None
+    named_scripts = [_head_of(name) for name in command[1:] if name.endswith(".sh")]
+    text = " ".join([*command, script, *named_scripts])
+    words = re.findall(_SHELL_WORD, text)
+    for index, word in enumerate(words):
+        if not _is_python(word):
+            continue
+        flag = isolating_flag(words[index + 1 :])
         if flag:
             return (
                 f"{command[0]} seems to run python with {flag}, which keeps tokseam from loading. "
                 "If so, drop that flag or call tokseam.install()."
             )
     if re.search(_CHANGES_PATH, text):
-        return f"{command[0]} changes PYTHONPATH, which may keep tokseam from loading. {advice}"
+        return (
+            f"{command[0]} changes PYTHONPATH, which may keep tokseam from loading. "
+            "If so, put `tokseam run` just before that python, or call tokseam.install()."
+        )
     return None
 
 
 def _head_of(path: str) -> str:
-    """The beginning of a plain file, or nothing. Reading a pipe would take its content away."""
+    """Returns the start of a plain file, or nothing. Reading a pipe would use up its content."""
     with suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
-                return file.read(_SCRIPT_BYTES).decode(errors="replace")
+                return file.read(_MAX_SCRIPT_BYTES).decode(errors="replace")
     return ""
 
 

@@ -1,4 +1,4 @@
-"""`tokseam run`: becomes the real `python` or command, with a start-up module that calls `install`.
+"""`tokseam run` becomes the real `python` or command, with a start-up module that calls `install`.
 
 Imitating the interpreter with runpy would differ in tracebacks, `__main__` and exit, and would
 not reach the worker processes that servers and test runners start.
@@ -21,33 +21,52 @@ from tokseam._errors import InvalidInput
 from tokseam._install.plugins import integrations
 from tokseam._options import EngineName, Options, cache_limit
 
-_VALUED = ("--store", "--engine", "--verify", "--memory-limit", "--preload", "--report-every")
+# Those of `_parser`'s options whose value is the next word, which must not be taken for the app.
+_OPTIONS_WITH_VALUE = (
+    "--store",
+    "--engine",
+    "--verify",
+    "--memory-limit",
+    "--preload",
+    "--report-every",
+)
+# This is about 30 years. `time.sleep` would overflow on ten times as much, or on "inf".
+_MAX_REPORT_SECONDS = 1e9
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Starts the app. This returns only on Windows, with the app's exit status."""
     parser = _parser()
     ours, command = _divide(list(arguments))
     given = parser.parse_args(ours)
     if not command:
         parser.error("name a script, a command, or -m and a module")
-    program = _program(command[0])
-    argv = [program, *command[1:]] if program else [sys.executable, *command]
+
+    argv = _argv_of(command)
     script = python_commands.script_of(argv[0])
-    for_python = python_commands.python_arguments(argv[0], argv[1:], script)
-    if flag := python_commands.isolating_flag(for_python or ()):
+    python_arguments = python_commands.python_arguments(argv[0], argv[1:], script)
+    flag = python_commands.isolating_flag(python_arguments or ())
+    if flag:
         parser.error(f"python's {flag} would keep tokseam from loading; call tokseam.install()")
-    if given.report_every is not None and not 0 < given.report_every < 1e9:
+    if given.report_every is not None and not 0 < given.report_every < _MAX_REPORT_SECONDS:
         parser.error("--report-every takes a positive number of seconds")
-    path = python_commands.with_startup_first(os.environ.get("PYTHONPATH"))
+
     environment = {
         **os.environ,
-        "PYTHONPATH": path,
-        python_commands.VARIABLE: json.dumps(_plan(given)),
+        "PYTHONPATH": python_commands.with_startup_first(os.environ.get("PYTHONPATH")),
+        python_commands.VARIABLE: json.dumps(_checked_plan(given)),
     }
-    doubt = python_commands.launcher_warning(command, script) if for_python is None else None
-    if doubt:
-        print(f"tokseam: {doubt}", file=sys.stderr, flush=True)
-    if os.name == "nt":  # Its exec would return to the shell at once.
+    if python_arguments is None:
+        warning = python_commands.launcher_warning(command, script)
+        if warning:
+            print(f"tokseam: {warning}", file=sys.stderr, flush=True)
+    return _become(argv, environment)
+
+
+def _become(argv: list[str], environment: dict[str, str]) -> int:
+    """Replaces this process by the app, which so gets its signals and sets its exit status."""
+    if os.name == "nt":
+        # Windows' exec would return to the shell at once. So we wait, and leave Ctrl-C to the app.
         signal.signal(signal.SIGINT, lambda *_: None)
         return subprocess.call(argv, env=environment)
     sys.stdout.flush()
@@ -58,23 +77,24 @@ def main(arguments: Sequence[str]) -> int:
         raise InvalidInput(f"{argv[0]} cannot be run: {error.strerror}.") from error
 
 
-def _program(word: str) -> str | None:
-    """The command that the word names, unless python would take it as a flag or a script."""
-    if word.startswith("-") or any(map(os.path.isfile, (word, os.path.join(word, "__main__.py")))):
-        return None
-    return shutil.which(word) or shutil.which(word, path=sysconfig.get_path("scripts"))
+def _argv_of(command: list[str]) -> list[str]:
+    """Returns what to run: the program that the first word names, or else this Python."""
+    word = command[0]
+    is_script = os.path.isfile(word) or os.path.isfile(os.path.join(word, "__main__.py"))
+    if not word.startswith("-") and not is_script:
+        # Our own environment's scripts count too, even if it is not activated.
+        program = shutil.which(word) or shutil.which(word, path=sysconfig.get_path("scripts"))
+        if program:
+            return [program, *command[1:]]
+    return [sys.executable, *command]
 
 
-def _plan(given: argparse.Namespace) -> plan.RunPlan:
-    """Whatever would fail in the middle of the app fails here."""
+def _checked_plan(given: argparse.Namespace) -> plan.RunPlan:
+    """Returns the plan for the app. Whatever would fail in the middle of the app fails here."""
     options = Options.of(given.store, given.engine, given.verify, given.memory_limit)
-    if options.store and os.path.isdir(options.store):
-        cache_limit()  # Nothing else keeps a folder from opening, which would slow every start.
-    elif options.store:
-        from tokseam._stores import open_store
-
-        open_store(options.store).close()
-    preload_files = list(map(os.path.abspath, given.preload))
+    if options.store:
+        _check_store(options.store)
+    preload_files = list(map(os.path.abspath, given.preload))  # The app may change directory.
     for name in preload_files:
         if os.path.exists(name) and not os.path.isfile(name):
             raise InvalidInput(f"{name}: --preload takes a plain file, which each process reads.")
@@ -93,7 +113,18 @@ def _plan(given: argparse.Namespace) -> plan.RunPlan:
     )
 
 
+def _check_store(location: str) -> None:
+    if os.path.isdir(location):
+        # Opening it would slow every start, and only a bad limit can keep a folder from opening.
+        cache_limit()
+        return
+    from tokseam._stores import open_store
+
+    open_store(location).close()
+
+
 def _parser() -> argparse.ArgumentParser:
+    """Returns the parser of our own options. It never sees the app's: `_divide` keeps those."""
     parser = argparse.ArgumentParser(
         prog="tokseam run",
         usage="%(prog)s [OPTIONS] (app.py | -m module | command) [ARGS ...]",
@@ -129,10 +160,17 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _divide(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Our options, and python's command line."""
-    at = 0
-    while at < len(arguments) and (arguments[at].startswith("--") or arguments[at] == "-h"):
-        if arguments[at] == "--":
-            return arguments[:at], arguments[at + 1 :]
-        at += 2 if arguments[at] in _VALUED else 1
-    return arguments[:at], arguments[at:]
+    """Returns our own options, and the app's command line that follows them.
+
+    >>> _divide(["--verify", "0.1", "--report", "-m", "app", "--verify"])
+    (['--verify', '0.1', '--report'], ['-m', 'app', '--verify'])
+    """
+    index = 0
+    while index < len(arguments):
+        word = arguments[index]
+        if word == "--":
+            return arguments[:index], arguments[index + 1 :]
+        if not word.startswith("--") and word != "-h":
+            break
+        index += 2 if word in _OPTIONS_WITH_VALUE else 1
+    return arguments[:index], arguments[index:]

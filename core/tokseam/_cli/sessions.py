@@ -1,4 +1,4 @@
-"""`tokseam sessions`: saved sessions, read and written without a tokenizer."""
+"""`tokseam sessions` reads and writes saved sessions, and needs no tokenizer to do so."""
 
 import os
 import sys
@@ -38,6 +38,9 @@ from tokseam._stores.envelope import Damaged, NewerFormat
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The session's name.")]
 AsText = Annotated[bool, typer.Option("--text", help="Plain text instead of a snapshot.")]
 
+# `show` prints this much of each end of the text, which fits on a line beside its label.
+_EXCERPT_CHARS = 60
+
 
 def list_(location: StoreOption, as_json: AsJson = False) -> None:
     """Print the names of the saved sessions."""
@@ -53,16 +56,19 @@ def show(name: Name, location: StoreOption, as_json: AsJson = False) -> None:
     """Print a session's size and settings, and how its text starts and ends."""
     log, record = _read(location, name)
     text, split = text_of([record.pack()])
+    tokens = None  # A session that was imported as plain text has no ids yet.
+    if record.fingerprint != NO_IDS:
+        tokens = len(record.ids[1]) // ID_BYTES
     fields = {
         "name": name,
         "characters": len(text),
-        "tokens": None if record.fingerprint == NO_IDS else len(record.ids[1]) // ID_BYTES,
+        "tokens": tokens,
         "records": len(log.records),
         "log_bytes": sum(map(len, log.records)),
         "ttl": log.ttl,
         "split_special_tokens": split,
-        "starts": text[:60],
-        "ends": text[-60:],
+        "starts": text[:_EXCERPT_CHARS],
+        "ends": text[-_EXCERPT_CHARS:],
     }
     print_fields(fields, as_json=as_json)
 
@@ -74,10 +80,15 @@ def export(
     as_text: AsText = False,
 ) -> None:
     """Write a session as a snapshot, for `sessions import` or `restore()`."""
-    if file == "-" and not as_text and sys.stdout.isatty():
+    is_for_terminal = file == "-" and sys.stdout.isatty()
+    if is_for_terminal and not as_text:
         raise InvalidInput("A snapshot is not for a terminal. Name a file, or pass --text.")
-    record = _read(location, name)[1]
-    data = utf8([text_of([record.pack()])[0]]) if as_text else to_snapshot(record.pack())
+    _, record = _read(location, name)
+    if as_text:
+        text, _ = text_of([record.pack()])
+        data = utf8([text])
+    else:
+        data = to_snapshot(record.pack())
     if file == "-":
         sys.stdout.buffer.write(data)
         return
@@ -104,18 +115,13 @@ def import_(
         if as_text:
             record = text_record("".join(files.chunks(stream, encoding)))
         else:
-            try:
-                record = history.compacted([from_snapshot(stream.read())]).pack()
-            except (Damaged, NewerFormat) as error:
-                raise InvalidInput(
-                    f"it is not a snapshot that can be restored, as {error}. "
-                    "For plain text, pass --text"
-                ) from error
+            record = _record_of_snapshot(stream.read())
     with opened(location, create=True) as store:
         old = store.sessions.read(name)
         if old and not replace:
             raise SessionConflict(f"Session {name!r:.200} exists. Pass --replace to overwrite it.")
-        store.sessions.write(name, old.version if old else None, record, restart=True, ttl=ttl)
+        old_version = old.version if old else None
+        store.sessions.write(name, old_version, record, restart=True, ttl=ttl)
 
 
 def delete(
@@ -131,7 +137,17 @@ def delete(
         raise typer.Exit(1)
 
 
+def _record_of_snapshot(snapshot: bytes) -> bytes:
+    try:
+        return history.compacted([from_snapshot(snapshot)]).pack()
+    except (Damaged, NewerFormat) as error:
+        raise InvalidInput(
+            f"it is not a snapshot that can be restored, as {error}. For plain text, pass --text"
+        ) from error
+
+
 def _read(location: str, name: str) -> tuple[Log, Record]:
+    """Returns a session's log as it is stored, and the one record that it adds up to."""
     with opened(location) as store:
         log = store.sessions.read(name)
     if log is None:
@@ -147,11 +163,14 @@ def _not_found(name: str, location: str) -> SessionNotFound:
 
 
 def _write(path: Path, data: bytes) -> None:
-    """For the owner's eyes only, and whole or not at all: the file may be an earlier backup."""
+    """Writes a file that only its owner can read, since it holds a conversation.
+
+    It is written whole or not at all, since it may replace an earlier backup.
+    """
     if path.exists() and not path.is_file():
-        path.write_bytes(data)  # A pipe or a device.
+        path.write_bytes(data)  # A pipe or a device must not be replaced.
         return
-    path = path.resolve()
+    path = path.resolve()  # A symbolic link stays, and its target is replaced.
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
             draft.write(data)

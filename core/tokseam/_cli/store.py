@@ -1,4 +1,4 @@
-"""`tokseam stats` and `tokseam cache clear`."""
+"""`tokseam stats` says what a store holds, and `tokseam cache clear` empties its cache."""
 
 from contextlib import closing
 from dataclasses import asdict
@@ -9,7 +9,7 @@ from tokseam._stores.contract import Store
 
 
 def opened(location: str, *, create: bool = False) -> closing[Store]:
-    """Without `create`, a mistyped path is an error and does not become an empty store."""
+    """Opens a store. Without `create`, a mistyped path is an error and makes no empty store."""
     return closing(open_store(location, create=create))
 
 

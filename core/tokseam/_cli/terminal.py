@@ -1,4 +1,7 @@
-"""What the commands have in common: their options, and the way they print."""
+"""Holds what the commands have in common: their options, and the way they print.
+
+Names and texts come from files and stores, so none is printed with its control characters intact.
+"""
 
 import json
 import sys
@@ -23,20 +26,22 @@ StoreOption = Annotated[
 
 
 def shown(text: str) -> str:
-    """The text itself, or quoted as JSON if it would be invisible or could steer a terminal."""
-    plain = text and text.isprintable() and text == text.strip() and text[0] != '"'
-    try:
-        text.encode(sys.stdout.encoding or "utf-8")
-    except UnicodeEncodeError:
-        plain = False
-    return text if plain else json.dumps(text)
+    """Returns the text, quoted as JSON if it would be invisible or could steer a terminal.
+
+    >>> print(shown("chat 1"), shown("chat "), shown(""))
+    chat 1 "chat " ""
+    """
+    is_visible = text != "" and text.isprintable() and text == text.strip()
+    looks_quoted = text.startswith('"')
+    if is_visible and not looks_quoted and _can_print(text):
+        return text
+    return json.dumps(text)
 
 
 def complain(message: object) -> None:
+    """Prints one line on standard error, with an escape for each unprintable character."""
     line = " ".join(str(message).splitlines())
-    print(
-        "tokseam:", "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), file=sys.stderr
-    )
+    print("tokseam:", "".join(map(_escaped, line)), file=sys.stderr)
 
 
 def print_json(value: object) -> None:
@@ -44,6 +49,7 @@ def print_json(value: object) -> None:
 
 
 def print_fields(fields: Mapping[str, object], *, as_json: bool) -> None:
+    """Prints the fields as a JSON object, or as a table of names and values."""
     if as_json:
         print_json(fields)
         return
@@ -57,4 +63,20 @@ def _cell(value: object) -> str:
         return "-"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return f"{value:,}" if isinstance(value, int | float) else shown(str(value))
+    if isinstance(value, int | float):
+        return f"{value:,}"
+    return shown(str(value))
+
+
+def _can_print(text: str) -> bool:
+    try:
+        text.encode(sys.stdout.encoding or "utf-8")
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _escaped(character: str) -> str:
+    if character.isprintable():
+        return character
+    return ascii(character)[1:-1]  # This drops the quotes.

@@ -70,7 +70,7 @@ def test_standard_input_and_the_default_model(command, monkeypatch):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_the_encoding_does_not_change_the_count(counted, stock, encoding, monkeypatch):
-    monkeypatch.setattr(files, "_CHUNK", 7)  # So that characters straddle the reads.
+    monkeypatch.setattr(files, "_CHUNK_BYTES", 7)  # So that characters straddle the reads.
     assert counted("a.txt", TEXT.encode(encoding)) == len(stock.encode(TEXT))
     assert counted("a.jsonl", lines(CHAT).encode(encoding)) == counted("b.jsonl", lines(CHAT))
 

@@ -128,7 +128,7 @@ def test_odd_values_beside_the_messages_are_named():
 def test_a_record_among_envelopes_is_the_logs_own(note):
     records = [note, {"message": ASK}]
     for (chat,) in (log(*records), log(records)):
-        assert (chat.messages, chat.others) == ([ASK], 1)
+        assert (chat.messages, chat.bookkeeping_count) == ([ASK], 1)
 
 
 def test_a_key_that_was_let_repeat_is_warned_of():
