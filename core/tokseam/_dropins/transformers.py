@@ -17,7 +17,6 @@ from tokseam._engine import registry
 from tokseam._engine.registry import EngineLease
 from tokseam._hooks import transformers as hooks
 from tokseam._hooks.stock import Method, origin_of
-from tokseam._render.renderer import ChatCall, Renderer
 
 if TYPE_CHECKING:
     from tokseam._dropins.backends import BackendState
@@ -212,6 +211,8 @@ def apply_chat_template(stock: Method) -> Method:
         if attached is None or attached.lease.is_disabled or sys.is_finalizing():
             return stock(self, *args, **options)
         messages, lease = args[0] if args else options.pop("conversation"), attached.lease
+        from tokseam._render.renderer import ChatCall, Renderer
+
         renderer = lease.using(Renderer.of(registry.cache))
         call = ChatCall(self, partial(stock, self), messages, options)
         return renderer.apply(call, lease.verifier, lease.counters)

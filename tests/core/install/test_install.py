@@ -26,6 +26,11 @@ def test_installing_imports_only_the_standard_library():
     assert sorted(names) == ["tokseam", "tokseam_langchain", "tokseam_llama_index"]
 
 
+def test_installing_loads_neither_the_engine_nor_the_renderer():
+    names = python("import sys, tokseam; tokseam.install(); print(*sys.modules)").split()
+    assert "tokseam._engine.encoder" not in names and "tokseam._render.renderer" not in names
+
+
 @pytest.mark.reuse
 def test_a_library_imported_later_is_patched_and_keeps_its_loader():
     printed = python(
