@@ -6,6 +6,7 @@ the installation's lease. A replaced method finds either kind in the same single
 """
 
 import logging
+import sys
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any, Self, TypeVar, cast
@@ -33,6 +34,10 @@ class Attachment:
     @classmethod
     def of(cls, owner: object) -> Self | None:
         """Returns the object's attachment, made now if need be. None if no lease serves it."""
+        if (
+            sys.is_finalizing()
+        ):  # An app's `__del__` may encode when nothing can be imported any more.
+            return None
         attachment = table.get(owner)
         if attachment is not None and attachment.is_current(owner):
             return cast(Self, attachment)

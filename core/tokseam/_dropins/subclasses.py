@@ -84,8 +84,8 @@ def _pretrained_dropin(cls: type, state: dict[str, Any], lease: EngineLease) -> 
 
 def _attached_to(dropin: object) -> AttachedTokenizer:
     """Returns a transformers drop-in's attachment. One made by hand gets the defaults."""
-    attached = AttachedTokenizer.of(dropin)
-    if attached is None:
+    attached = table.get(dropin)
+    if not isinstance(attached, AttachedTokenizer):
         attached = attach(dropin, AttachedTokenizer(dropin, EngineLease(Options()), guarded=True))
     return attached
 

@@ -102,12 +102,6 @@ class AttachedEncoding(Attachment):
         return is_collection and self._special.issuperset(disallowed)
 
 
-def _attachment_of(encoding: "Encoding") -> AttachedEncoding | None:
-    if sys.is_finalizing():  # An app's `__del__` may encode when nothing can be imported any more.
-        return None
-    return AttachedEncoding.of(encoding)
-
-
 def encode(stock: Method) -> Method:
     """`Encoding.encode`. Splitters call it for each word, so the common case is spelled out."""
     entry_of, message, core = table.entries.get, thresholds.MAX_MESSAGE_CHARS, hooks.CORE
@@ -127,7 +121,7 @@ def encode(stock: Method) -> Method:
             and entry[1].core is getattr(self, core)
         ):
             return entry[1].encoder.encode_memoized(text).tolist()
-        attached = _attachment_of(self)
+        attached = AttachedEncoding.of(self)
         ids = attached.ids(self, text, allowed_special, disallowed_special) if attached else None
         if attached is not None and ids is not None:
             return attached.as_list(ids)
@@ -140,7 +134,7 @@ def encode(stock: Method) -> Method:
 def encode_ordinary(stock: Method) -> Method:
     @wraps(stock)
     def encode_ordinary(self: Any, text: Any) -> Any:
-        attached = _attachment_of(self)
+        attached = AttachedEncoding.of(self)
         ids = attached.ids(self, text, _NOTHING, ()) if attached else None
         if attached is not None and ids is not None:
             return attached.as_list(ids)
@@ -154,7 +148,7 @@ def encode_to_numpy(stock: Method) -> Method:
     def encode_to_numpy(
         self: Any, text: Any, *, allowed_special: Any = _NOTHING, disallowed_special: Any = "all"
     ) -> Any:
-        attached = _attachment_of(self)
+        attached = AttachedEncoding.of(self)
         # Unlike the other two, this method raises on a lone surrogate, which the engine mends.
         if attached is not None and type(text) is str and text and _is_utf8(text):
             ids = attached.ids(self, text, allowed_special, disallowed_special)
@@ -203,7 +197,7 @@ def for_counting(tokenize: Any) -> Callable[[str], Sequence[int]] | None:
         method, options = tokenize.func, options | tokenize.keywords
     if not is_stock_encode(method):
         return None
-    attached = _attachment_of(method.__self__)
+    attached = AttachedEncoding.of(method.__self__)
     if attached is None:
         return None
 

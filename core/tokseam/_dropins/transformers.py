@@ -208,7 +208,7 @@ def apply_chat_template(stock: Method) -> Method:
         attached = (
             AttachedTokenizer.of(self) if len(args) + ("conversation" in options) == 1 else None
         )
-        if attached is None or attached.lease.is_disabled or sys.is_finalizing():
+        if attached is None or attached.lease.is_disabled:
             return stock(self, *args, **options)
         messages, lease = args[0] if args else options.pop("conversation"), attached.lease
         from tokseam._render.renderer import ChatCall, Renderer
@@ -248,8 +248,6 @@ def methods_of(
 def _prepare(
     tokenizer: Any, attached: AttachedTokenizer, text: Any, options: dict[str, Any]
 ) -> "PreparedCall | None":
-    if sys.is_finalizing():  # Nothing can be imported any more.
-        return None
     if type(text) is str:
         texts = [text]
     elif type(text) in (list, tuple) and all(type(row) is str for row in text):

@@ -193,6 +193,26 @@ with tempfile.TemporaryDirectory() as folder:
     assert python(ERRORS_TO_OUTPUT + code) == ""
 
 
+def test_a_finalizer_that_runs_at_exit_can_render_with_harmony():
+    code = """
+import openai_harmony as harmony
+
+class Late:
+    encoding = harmony.load_harmony_encoding(harmony.HarmonyEncodingName.HARMONY_GPT_OSS)
+    message = harmony.Message.from_role_and_content(harmony.Role.USER, "Bye.")
+    conversation = harmony.Conversation.from_messages([message])
+
+    def __del__(self):
+        print(self.encoding.render_conversation(self.conversation))
+
+Late.conversation.to_json()  # Harmony itself must have done its imports by then.
+late = Late()
+"""
+    expected = python(ERRORS_TO_OUTPUT + code)
+    assert python(ERRORS_TO_OUTPUT + code, launcher=UNDER_TOKSEAM) == expected
+    assert expected.startswith("[")
+
+
 def test_a_finalizer_that_runs_at_exit_can_encode():
     code = """
 from tests.released import samples
