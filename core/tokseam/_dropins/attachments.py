@@ -41,8 +41,15 @@ class Attachment:
         attachment = table.get(owner)
         if attachment is not None and attachment.is_current(owner):
             return cast(Self, attachment)
-        lease = _installed_lease if attachment is None else attachment.lease
-        return None if lease is None else attach(owner, cls(owner, lease))
+        installed = _installed_lease
+        lease = installed if attachment is None else attachment.lease
+        if lease is None:
+            return None
+        new = attach(owner, cls(owner, lease))
+        # Binding an engine is slow. An `uninstall` that ran meanwhile has missed this attachment.
+        if lease is installed and lease is not _installed_lease:
+            table.entries.pop(id(owner), None)
+        return new
 
 
 AnyAttachment = TypeVar("AnyAttachment", bound=Attachment)
