@@ -1,7 +1,24 @@
-"""Drop-ins: other libraries' own encoding methods, answered from the shared engines.
+"""A *drop-in* is another library's tokenizer, whose encoding methods answer from a shared engine.
 
-`tokseam run` imports this before the app starts, so it loads only the standard library until an
-app's text calls for an engine.
+For each library, one module turns *stock* methods, the library's own, into replacements.
+`accelerate` puts those in a subclass, for one tokenizer. `install` puts the same ones on the
+library's own class, for all. A replacement answers only the calls that it fully understands, and
+hands any other to the stock method, so that errors too stay the library's.
+
+Start with `attachments`, and then read `tiktoken`, which is the simplest of the three.
+
+| Module | Job |
+|---|---|
+| `attachments` | How a replacement finds what tokseam keeps for the object that it is called on. |
+| `tiktoken` | The replacements for tiktoken. |
+| `transformers` | Those for transformers. `backends` gives them ids, and `batches` their results. |
+| `harmony` | Those for openai-harmony. `harmony_messages` caches each message's ids. |
+| `policy` | Whether a text is worth an engine. This never changes an id. |
+| `subclasses` | The classes of `accelerate`'s drop-ins, and how they are copied and pickled. |
+| `counting` | A plain function from text to ids, for the integrations. |
+
+`tokseam run` imports this package before the app starts. So it loads only the standard library, and
+its functions import the engine and the renderer when an app's text first calls for them.
 """
 
 from collections.abc import Callable
@@ -28,7 +45,7 @@ def accelerate(
     memory_limit: int | None = None,
     preload: Preload = (),
 ) -> T:
-    """A drop-in of the tokenizer's own class, which encodes only what is new.
+    """Returns a drop-in of the tokenizer's own class, which encodes only what is new.
 
     It takes a transformers tokenizer, or a tiktoken or Harmony encoding, and does not change it.
     The options are `StatefulTokenizer`'s, but `memory_limit` bounds all shared engines together.
@@ -47,5 +64,6 @@ def accelerate(
             f"not {type(tokenizer).__name__}. For a tokenizers.Tokenizer, or to load one by name, "
             "use StatefulTokenizer."
         )
-    _held = open_shared_store(options.store)  # A bad one is refused now, not in mid-call.
+    # A bad store is refused now, and not in the middle of a call. The name keeps a good one open.
+    _held = open_shared_store(options.store)
     return cast(T, make(tokenizer, options))

@@ -1,19 +1,24 @@
-"""The one table of what tokseam keeps for each tokenizer object that it serves.
+"""Holds the one table of what tokseam keeps for each tokenizer object that it serves.
 
 An object gets into the table in one of two ways. `accelerate` attaches its drop-in at once, with a
 lease of that drop-in's own. Under `install`, any other object is attached on its first call, with
-the installation's lease. A replaced method finds either kind in the same single step.
+the installation's lease. A replacement finds either kind with `Attachment.of`, and so need not know
+which of the two put it in place. Nothing is kept on the objects themselves, whose attributes
+transformers compares and saves.
+
+The end of this module has what the three libraries' replacements have in common.
 """
 
 import logging
 import sys
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from tokseam._base.attached import Attached
 from tokseam._counters import Counters
 from tokseam._engine.registry import EngineLease
+from tokseam._hooks.stock import Method
 
 T = TypeVar("T")
 
@@ -24,23 +29,24 @@ class Attachment:
     It must not refer to the object, which it would keep alive.
     """
 
-    def __init__(self, owner: Any, lease: EngineLease) -> None:
+    def __init__(self, owner: object, lease: EngineLease) -> None:
         self.lease = lease
 
-    def is_current(self, owner: Any) -> bool:
+    def is_current(self, owner: object) -> bool:
         """Tells whether this still describes the object, whose insides an app may have replaced."""
         return True
 
     @classmethod
     def of(cls, owner: object) -> Self | None:
         """Returns the object's attachment, made now if need be. None if no lease serves it."""
-        if (
-            sys.is_finalizing()
-        ):  # An app's `__del__` may encode when nothing can be imported any more.
+        # An app's `__del__` may encode at exit, when nothing can be imported any more.
+        if sys.is_finalizing():
             return None
         attachment = table.get(owner)
         if attachment is not None and attachment.is_current(owner):
             return cast(Self, attachment)
+
+        # An attachment that is out of date is made anew under the lease that it had.
         installed = _installed_lease
         lease = installed if attachment is None else attachment.lease
         if lease is None:
@@ -64,12 +70,24 @@ def attach(owner: object, attachment: AnyAttachment) -> AnyAttachment:
 
 
 def serve_all(lease: EngineLease | None) -> None:
-    """Serves every object that has no lease of its own under this one. None ends that."""
+    """Serves every object that has no lease of its own under this one. None ends that.
+
+    What was attached under the previous lease is dropped. The drop-ins' attachments stay.
+    """
     global _installed_lease
     previous, _installed_lease = _installed_lease, lease
     for key, (_, attachment) in list(table.entries.items()):
         if attachment.lease is previous:
             table.entries.pop(key, None)
+
+
+class MethodReplacement(NamedTuple):
+    """How to replace one of a library's methods."""
+
+    wrap: Callable[[Method], Method]  # Takes the stock method, and returns ours.
+    # The names of the stock method's parameters after `self`. With any others, the method is from
+    # a version that we do not know, and is left alone.
+    parameters: str
 
 
 def built_or_none(build: Callable[[], T]) -> T | None:
