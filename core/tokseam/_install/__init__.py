@@ -1,6 +1,14 @@
-"""`install`, `uninstall` and `stats`: the drop-ins' methods for the whole process.
+"""`install` puts the drop-ins' methods on the libraries' own classes, for the whole process.
 
-Nothing here imports more than the standard library, so an app starts as it would without it.
+Nothing here imports more than the standard library, so an app starts as it would without it. A
+library is patched when the app imports it. Start at `installation`.
+
+| Module | Job |
+|---|---|
+| `installation` | Lists the methods to patch, and holds the lease under which they work. |
+| `import_hook` | Patches a method as soon as its module has been imported, and undoes that. |
+| `plugins` | Finds the integrations, which list methods of their own. |
+| `report` | Prints what `tokseam run --report` has measured. |
 """
 
 from dataclasses import replace
@@ -20,7 +28,7 @@ def install(
     memory_limit: int | None = None,
     preload: Preload | None = None,
 ) -> None:
-    """Accelerate tiktoken, transformers, Harmony, LangChain and LlamaIndex, imported yet or not.
+    """Accelerates tiktoken, transformers, Harmony, LangChain and LlamaIndex, imported yet or not.
 
     The options are `StatefulTokenizer`'s, but `memory_limit` bounds all shared engines together.
     One that is left out stays as an earlier call or `tokseam run` set it, or else at its default.
@@ -28,17 +36,18 @@ def install(
     current = installation.lease.options if installation.lease else Options()
     given = Options._make((store, engine, verify, memory_limit, preload))._asdict()
     changes = {name: value for name, value in given.items() if value is not None}
-    options = Options.of(**current._asdict() | changes)
-    _held = open_shared_store(options.store)  # A bad one is refused now, not in mid-call.
+    options = Options.of(**(current._asdict() | changes))
+    # A bad store is refused now, and not in the middle of a call. The name keeps a good one open.
+    _held = open_shared_store(options.store)
     installation.start(options, integrations())
 
 
 def uninstall() -> None:
-    """Undo `install`, and drop what it cached, apart from what drop-ins and the like still use."""
+    """Undoes `install`, and drops what it cached, except what drop-ins and the like still use."""
     installation.stop()
 
 
 def stats() -> Stats:
-    """Live totals for this process, over everything but explicit `StatefulTokenizer`s."""
+    """Returns this process's totals so far, over everything but explicit `StatefulTokenizer`s."""
     applied, skipped = installation.patches()
     return replace(totals(), patches_applied=applied, patches_skipped=skipped)

@@ -19,87 +19,104 @@ from tokseam._monitor.meter import watched
 class PatchPoint(NamedTuple):
     """One method to replace.
 
-    An integration lists its own as `PATCHES`, in a module that imports no framework. It may also
-    have a `rebind()`, called after each change, for objects that captured a patched method.
+    An integration lists its own as `PATCHES`, in a module that imports no framework. That module
+    may also have a `rebind()`, which is called after each `install` and `uninstall`, for objects
+    that have captured a patched method.
     """
 
     module: str
     method: str  # As in "Encoding.encode".
-    # Their names after `self`, or a tuple of such by version. None if compiled code hides them.
+    # The names of its parameters after `self`, as in "messages tools", or a tuple with one such
+    # string for each version. With None, neither they nor the method's origin are checked, as
+    # compiled code hides both.
     parameters: str | tuple[str, ...] | None
-    wrap: Callable[[Method], Method]  # Makes the replacement from the library's own method.
+    wrap: Callable[[Method], Method]  # Takes the stock method, and returns the replacement.
     is_watched: bool = True  # Whether a report counts its time as tokenizing.
-    only_for_report: bool = False
+    only_for_report: bool = False  # Whether it speeds nothing up, and is there only to be timed.
     applies: Callable[[], bool] = lambda: True  # False if it is for another version's code.
 
     def fits(self, stock: object) -> bool:
-        """Whether the method is the one that the replacement was written for.
+        """Tells whether the method is the one that the replacement was written for.
 
         One that someone else has patched is not: our answers would go round their code.
         """
         if self.parameters is None:
             return stock is not None
-        is_the_librarys = origin_of(stock).startswith(f"{self.module}.")
-        known = (self.parameters,) if isinstance(self.parameters, str) else self.parameters
-        return is_the_librarys and parameters_of(stock) in known
+        if not origin_of(stock).startswith(f"{self.module}."):
+            return False
+        if isinstance(self.parameters, str):
+            return parameters_of(stock) == self.parameters
+        return parameters_of(stock) in self.parameters
+
+
+class _AppliedPatch(NamedTuple):
+    owner: type
+    name: str
+    stock: Method
+    replacement: Method
 
 
 class Patcher:
     """An import finder that finds nothing itself: it only learns when a module has run.
 
-    It watches the packages above each module too, and so notices a module that has moved.
+    It watches the packages above each module too. So if a new version of a library has moved the
+    module, it can warn when the package is imported, and does not wait for good in silence.
     """
 
     def __init__(self, points: Iterable[PatchPoint]) -> None:
-        self.applied: list[str] = []
+        self.applied: list[str] = []  # The full names of methods, for `stats`.
         self.skipped: list[str] = []
+        # A point in "a.b.c" is listed under "a", "a.b" and "a.b.c".
         self._points: dict[str, list[PatchPoint]] = {}
         for point in points:
             for name in accumulate(point.module.split("."), "{}.{}".format):
                 self._points.setdefault(name, []).append(point)
-        self._replaced: list[tuple[type, str, Method, Method]] = []
-        self._asking = threading.local()
+        self._patches: list[_AppliedPatch] = []
+        self._asking = threading.local()  # See `_spec_from_others`.
 
     def start(self) -> None:
+        """Patches the modules that are imported already, and watches for the others."""
         sys.meta_path.insert(0, self)
         for name in self._points:
-            if sys.modules.get(name) is not None:
-                self.apply(name, sys.modules[name])
+            module = sys.modules.get(name)
+            if module is not None:
+                self.apply(name, module)
 
     def stop(self) -> None:
+        """Stops watching, and puts the stock methods back."""
         if self in sys.meta_path:
             sys.meta_path.remove(self)
-        self._points = {}
-        replaced, self._replaced = self._replaced, []
-        for owner, name, stock, ours in replaced:
+        self._points = {}  # An import that is under way then patches nothing.
+        patches, self._patches = self._patches, []
+        for patch in patches:
             # Under someone else's later patch, ours stays in place and passes calls on.
-            if vars(owner).get(name) is ours:
-                setattr(owner, name, stock)
+            if vars(patch.owner).get(patch.name) is patch.replacement:
+                setattr(patch.owner, patch.name, patch.stock)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        spec = self._spec_from_others(name, path, target) if name in self._points else None
+        """Gives a watched module the spec that it would have had, with a loader that tells us."""
+        if name not in self._points:
+            return None
+        spec = self._spec_from_others(name, path, target)
         if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _Loader(name, spec.loader, self)  # type: ignore[assignment]
+            spec.loader = _PatchingLoader(name, spec.loader, self)  # type: ignore[assignment]
         return spec
 
     def apply(self, name: str, module: ModuleType) -> None:
+        """Patches a module that has just run, and warns of the methods that cannot be patched."""
         unfit = []
         for point in self._points.get(name, ()):
             if not point.applies():
                 continue
-            if point.module != name:
-                unfit += [point] if self._lacks(module, name, point.module) else []
-                continue
-            class_name, method = point.method.split(".")
-            owner = getattr(module, class_name, None)
-            stock: Any = vars(owner).get(method) if isinstance(owner, type) else None
-            if owner is None or not point.fits(stock) or not self._replace(owner, method, point):
+            if point.module == name:
+                is_fit = self._patch(module, point)
+            else:
+                is_fit = self._may_hold(module, name, point.module)
+            if not is_fit and not point.only_for_report:
                 unfit.append(point)
-            elif not point.only_for_report:
-                self.applied.append(f"{name}.{point.method}")
-        if unfit := [point for point in unfit if not point.only_for_report]:
+        if unfit:
             self.skipped += (f"{point.module}.{point.method}" for point in unfit)
             warn(
                 f"tokseam leaves {', '.join(point.method for point in unfit)} unpatched: it does "
@@ -107,47 +124,77 @@ class Patcher:
                 "same, without the speed-up."
             )
 
-    def _lacks(self, package: ModuleType, name: str, module: str) -> bool:
-        """Whether the package lacks its next step toward the module. Nothing is imported."""
-        child = ".".join(module.split(".")[: name.count(".") + 2])
-        # A namespace package holds whichever of its parts are installed.
-        if child in sys.modules or not vars(package).get("__file__"):
+    def _patch(self, module: ModuleType, point: PatchPoint) -> bool:
+        """Replaces the method if it is as the point expects, and tells whether it did."""
+        class_name, method_name = point.method.split(".")
+        owner = getattr(module, class_name, None)
+        if not isinstance(owner, type):
             return False
-        return self._spec_from_others(child, vars(package).get("__path__", []), None) is None
+        stock: Any = vars(owner).get(method_name)
+        if not point.fits(stock):
+            return False
+
+        replacement = replacing(stock, point.wrap(stock))
+        if point.is_watched:
+            replacement = watched(replacement)
+        try:
+            setattr(owner, method_name, replacement)
+        except TypeError:  # A compiled class may be immutable.
+            return False
+        self._patches.append(_AppliedPatch(owner, method_name, stock, replacement))
+        if not point.only_for_report:
+            self.applied.append(f"{point.module}.{point.method}")
+        return True
+
+    def _may_hold(self, package: ModuleType, package_name: str, module_name: str) -> bool:
+        """Tells whether the package has its next step toward the module, and imports nothing.
+
+        For the package "a" and the module "a.b.c", that step is "a.b".
+        """
+        child_depth = package_name.count(".") + 2
+        child = ".".join(module_name.split(".")[:child_depth])
+        # A namespace package holds whichever of its parts are installed, so it may rightly lack it.
+        is_namespace = not vars(package).get("__file__")
+        if child in sys.modules or is_namespace:
+            return True
+        return self._spec_from_others(child, vars(package).get("__path__", []), None) is not None
 
     def _spec_from_others(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None
     ) -> ModuleSpec | None:
-        # Another hook of this kind asks all finders in its turn, and so would ask us again.
-        if name in vars(self._asking):
+        """Returns the first spec that any other finder has for the module.
+
+        We are among the finders, and another hook of this kind asks all of them in its turn. So
+        each thread notes the names that it is asking about, and gives no answer for those.
+        """
+        asking = vars(self._asking)
+        if name in asking:
             return None
-        vars(self._asking)[name] = True
+        asking[name] = True
         try:
-            finders = (each for each in list(sys.meta_path) if hasattr(each, "find_spec"))
-            return next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+            for finder in list(sys.meta_path):
+                if hasattr(finder, "find_spec"):
+                    spec = finder.find_spec(name, path, target)
+                    if spec:
+                        return spec
+            return None
         finally:
-            del vars(self._asking)[name]
-
-    def _replace(self, owner: type, name: str, point: PatchPoint) -> bool:
-        stock = vars(owner)[name]
-        ours = replacing(stock, point.wrap(stock))
-        ours = watched(ours) if point.is_watched else ours
-        try:
-            setattr(owner, name, ours)
-        except TypeError:  # A compiled class may be immutable.
-            return False
-        self._replaced.append((owner, name, stock, ours))
-        return True
+            del asking[name]
 
 
-class _Loader:
+class _PatchingLoader:
+    """Stands in for a module's loader until the module runs, and then has it patched."""
+
     def __init__(self, name: str, loader: Any, patcher: Patcher) -> None:
-        self._name, self._loader, self._patcher = name, loader, patcher
+        self._name = name
+        self._loader = loader
+        self._patcher = patcher
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
     def exec_module(self, module: ModuleType) -> None:
+        # The module gets its own loader back first, so that no trace of this one remains.
         module.__loader__ = self._loader
         if module.__spec__ is not None:
             module.__spec__.loader = self._loader

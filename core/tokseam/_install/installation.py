@@ -1,6 +1,6 @@
-"""The state of `install`, and every point that the core patches."""
+"""Holds the state of `install`, and lists every method that the core patches."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, wraps
 from importlib import import_module
 from typing import Any
@@ -19,107 +19,127 @@ from tokseam._options import Options
 
 
 class Installation:
-    """The patches that are in place, and what they keep for each tokenizer.
+    """The patches that are in place, and the lease under which they work.
 
-    A patched method that an app captured outlives `stop`. It then finds no client here, and
-    passes its calls on.
+    A patched method that an app has captured outlives `stop`. It then finds no attachment for its
+    tokenizer, and passes its calls on.
     """
 
     def __init__(self) -> None:
-        self.lease: EngineLease | None = None
+        self.lease: EngineLease | None = None  # None while tokseam is not installed.
         self._patcher: Patcher | None = None
-        self._rebinds: list[Callable[[], None]] = []
+        self._rebinds: list[Callable[[], None]] = []  # See `PatchPoint`.
         self._lock = ProcessLock()
 
     def start(self, options: Options, modules: Sequence[str]) -> None:
-        """Patch the libraries, and the frameworks whose points are in `modules`."""
+        """Patches the libraries, and the frameworks whose `PATCHES` are in `modules`.
+
+        With the same options as before, it does nothing. With others, it starts anew.
+        """
         with self._lock():
             if self.lease is not None and self.lease.options == options:
                 return
             self.stop()
-            lease, points = EngineLease(options), list(self._points())
+            lease = EngineLease(options)
+            points = [*_tiktoken_points(), *_harmony_points(), *_transformers_points()]
             for module in modules:
-                try:
-                    integration = import_module(module)
-                    points += integration.PATCHES
-                    self._rebinds.extend(filter(None, [getattr(integration, "rebind", None)]))
-                except Exception as error:  # A broken plug-in must not keep the app from starting.
-                    warn(f"tokseam skips the patches in {module}: {error!r}")
+                points += self._load_integration(module)
+            # A report needs every patch, even where nothing is reused, since they take the times.
             if meter.current is None:
-                points = [] if lease.is_disabled else [p for p in points if not p.only_for_report]
-            self._serve(lease)
+                points = [point for point in points if not point.only_for_report]
+                if lease.is_disabled:
+                    points = []
+
+            self._set_lease(lease)
             self._patcher = Patcher(points)
             self._patcher.start()
             for rebind in self._rebinds:
                 rebind()
 
     def stop(self) -> None:
+        """Removes the patches, and drops what was cached for them alone."""
         with self._lock():
-            lease, patcher, self._patcher = self.lease, self._patcher, None
+            lease = self.lease
+            patcher, self._patcher = self._patcher, None
             if patcher is not None:
                 patcher.stop()
-            self._serve(None)
+            self._set_lease(None)
             while self._rebinds:
-                self._rebinds.pop()()
+                rebind = self._rebinds.pop()
+                rebind()
             if lease is not None:
                 lease.close()
                 policy.forget_texts()
 
     def patches(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The names of the methods that are patched, and of those that were found unfit."""
+        """Returns the names of the methods that are patched, and of those that were found unfit."""
         patcher = self._patcher
-        return (tuple(patcher.applied), tuple(patcher.skipped)) if patcher else ((), ())
+        if patcher is None:
+            return (), ()
+        return tuple(patcher.applied), tuple(patcher.skipped)
 
-    def _serve(self, lease: EngineLease | None) -> None:
+    def _set_lease(self, lease: EngineLease | None) -> None:
+        """Sets the lease both for the integrations, which read it here, and for the drop-ins."""
         self.lease = lease
         serve_all(lease)
 
-    def _points(self) -> Iterator[PatchPoint]:
-        for name, point in zip(
-            tiktoken.METHODS,
-            _each(tiktoken_hooks.MODULE, "Encoding", tiktoken.METHODS),
-            strict=True,
-        ):
-            yield point._replace(applies=partial(tiktoken_hooks.has_method, name))
-        parameters = "name pat_str mergeable_ranks special_tokens explicit_n_vocab"
-        yield PatchPoint(
-            tiktoken_hooks.MODULE,
-            "Encoding.__init__",
-            parameters,
-            tiktoken.initialize,
-            is_watched=False,
-        )
-        yield from _each(harmony_hooks.MODULE, "HarmonyEncoding", harmony.METHODS)
-        yield PatchPoint(
-            "tokenizers", "Tokenizer.__setstate__", None, transformers.read_state, is_watched=False
-        )
-        chat = transformers.apply_chat_template
-        yield PatchPoint(*transformers_hooks.CHAT, None, chat, is_watched=False)
-        for major_version in (transformers_hooks.V4, transformers_hooks.V5):
-            methods = transformers.methods_of(major_version)
-            points = [
-                *_each(major_version.module, major_version.cls, methods),
-                # Tokenizers in Python gain nothing, but a report must not say that none ran.
-                PatchPoint(
-                    *major_version.python_tokenize, "text", self._counting, only_for_report=True
-                ),
-            ]
-            yield from (point._replace(applies=major_version.is_loaded) for point in points)
-
-    def _counting(self, stock: Method) -> Method:
-        @wraps(stock)
-        def tokenize(tokenizer: Any, text: Any, **options: Any) -> Any:
-            call, lease = partial(stock, tokenizer, text, **options), self.lease
-            return counted(lease.counters, text, call) if lease else call()
-
-        return tokenize
+    def _load_integration(self, module: str) -> list[PatchPoint]:
+        """Returns an integration's points, and notes its `rebind` if it has one."""
+        try:
+            integration = import_module(module)
+            points = list(integration.PATCHES)
+            rebind = getattr(integration, "rebind", None)
+        except Exception as error:  # A broken plug-in must not keep the app from starting.
+            warn(f"tokseam skips the patches in {module}: {error!r}")
+            return []
+        if rebind is not None:
+            self._rebinds.append(rebind)
+        return points
 
 
-def _each(
-    module: str, cls: str, methods: Mapping[str, tuple[Callable[..., Method], str]]
-) -> Iterator[PatchPoint]:
-    for name, (wrap, parameters) in methods.items():
-        yield PatchPoint(module, f"{cls}.{name}", parameters, wrap)
+def _tiktoken_points() -> Iterator[PatchPoint]:
+    module = tiktoken_hooks.MODULE
+    for name, (wrap, parameters) in tiktoken.METHODS.items():
+        applies = partial(tiktoken_hooks.has_method, name)
+        yield PatchPoint(module, f"Encoding.{name}", parameters, wrap, applies=applies)
+    parameters = "name pat_str mergeable_ranks special_tokens explicit_n_vocab"
+    yield PatchPoint(module, "Encoding.__init__", parameters, tiktoken.initialize, is_watched=False)
+
+
+def _harmony_points() -> Iterator[PatchPoint]:
+    for name, (wrap, parameters) in harmony.METHODS.items():
+        yield PatchPoint(harmony_hooks.MODULE, f"HarmonyEncoding.{name}", parameters, wrap)
+
+
+def _transformers_points() -> Iterator[PatchPoint]:
+    """Yields the points of both major versions, as only the import will show which one is there."""
+    yield PatchPoint(
+        "tokenizers", "Tokenizer.__setstate__", None, transformers.read_state, is_watched=False
+    )
+    module, method = transformers_hooks.CHAT
+    yield PatchPoint(module, method, None, transformers.apply_chat_template, is_watched=False)
+
+    for version in (transformers_hooks.V4, transformers_hooks.V5):
+        applies = version.is_loaded
+        for name, (wrap, parameters) in transformers.methods_of(version).items():
+            method = f"{version.cls}.{name}"
+            yield PatchPoint(version.module, method, parameters, wrap, applies=applies)
+        # Tokenizers written in Python gain nothing, but a report must not say that none ran.
+        module, method = version.python_tokenize
+        yield PatchPoint(module, method, "text", _counting, only_for_report=True, applies=applies)
+
+
+def _counting(stock: Method) -> Method:
+    """Returns a `tokenize` that only counts its text, and leaves the work to the stock one."""
+
+    @wraps(stock)
+    def tokenize(tokenizer: object, text: object, **options: Any) -> Any:
+        lease = installation.lease
+        if lease is None:
+            return stock(tokenizer, text, **options)
+        return counted(lease.counters, text, stock, tokenizer, text, **options)
+
+    return tokenize
 
 
 installation = Installation()

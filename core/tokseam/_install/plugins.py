@@ -2,7 +2,8 @@
 
 
 def integrations() -> list[str]:
-    """The modules that hold the integrations' `PATCHES`."""
+    """Returns the names of the modules that hold the integrations' `PATCHES`."""
+    # This import is slow, and under `tokseam run` only the launching process needs it.
     from importlib.metadata import entry_points
 
     return [entry.module for entry in entry_points(group="tokseam.patches")]

@@ -1,4 +1,8 @@
-"""What `tokseam run --report` and `--report-every` print, summed over the app's processes."""
+"""Prints the reports of `tokseam run --report` and `--report-every`.
+
+Each of the app's processes keeps its totals in a file, through its `Meter`. The app's first process
+adds those up and prints them, so that an app with workers gets one report.
+"""
 
 import _thread
 import atexit
@@ -10,51 +14,71 @@ from contextlib import suppress
 
 from tokseam._monitor.meter import STATS_FIELDS, Meter, ProcessTotals
 
-_UNSEEN = ("tokenizers", "sentencepiece", "tokseam._tokenizer")
-_TROUBLE = ("mismatches", "store_errors", "patches_skipped")
+# An app can tokenize through these modules without passing any patch of ours.
+_UNWATCHED_MODULES = ("tokenizers", "sentencepiece", "tokseam._tokenizer")
+# The summary names these fields only if one of them is not zero.
+_TROUBLE_FIELDS = ("mismatches", "store_errors", "patches_skipped")
 
 
 def start(meter: Meter, *, at_exit: bool, every: float | None) -> None:
-    """Report from this process, which is the app's first."""
-    pid = os.getpid()
-    atexit.register(lambda: _finish(meter, prints=at_exit) if os.getpid() == pid else None)
+    """Reports from this process: a summary if `at_exit`, and the totals `every` so many seconds."""
+    atexit.register(_finish, meter, os.getpid(), prints=at_exit)
     if every:
-        # Unknown to `threading`, so an app that counts or joins its threads never meets it.
+        # `threading` does not know this thread, so an app that counts or joins its own is safe.
         _thread.start_new_thread(_keep_printing, (meter, every))
+
+
+def finish_early(meter: Meter, program: str, *, prints: bool) -> None:
+    """Ends the report just before an exec, after which none of our code will run."""
+    total = _collect(meter)
+    if not prints:
+        return
+    # A launcher that has not tokenized says nothing about the app that it becomes.
+    has_tokenized = total.watched_calls or total.calls
+    lines = _summary(total) if has_tokenized else []
+    say([*lines, f"this report ends here, as the process becomes {program}."])
+
+
+def say(lines: list[str]) -> None:
+    """Writes lines to standard error, each under our name."""
+    text = "".join(f"tokseam: {line}\n" for line in lines)
+    # This goes round the buffer of `sys.stderr`, whose lock a fork could copy while we hold it.
+    with suppress(OSError):
+        os.write(2, text.encode(errors="replace"))
 
 
 def _keep_printing(meter: Meter, seconds: float) -> None:
     while True:
         time.sleep(seconds)
-        if os.path.isdir(meter.folder):
+        if os.path.isdir(meter.folder):  # It is gone once the report has ended.
             say([_fields(_summed(meter.readings()), STATS_FIELDS)])
 
 
-def finish_early(meter: Meter, program: str, *, prints: bool) -> None:
-    """End the report just before an exec, after which none of our code will run."""
-    total = _collected(meter)
+def _finish(meter: Meter, reporter_pid: int, *, prints: bool) -> None:
+    if os.getpid() != reporter_pid:  # A forked child inherits the exit handlers.
+        return
+    total = _collect(meter)
     if prints:
-        lines = _summary(total) if total.watched_calls or total.calls else []
-        say([*lines, f"this report ends here, as the process becomes {program}."])
-
-
-def _finish(meter: Meter, *, prints: bool) -> None:
-    total = _collected(meter)
-    if prints:
+        # The app's own output should come first.
         with suppress(Exception):  # The app may have closed it, or put anything in its place.
             sys.stdout.flush()
         say(_summary(total))
 
 
-def _collected(meter: Meter) -> ProcessTotals:
-    """The totals of all processes. Their folder is removed."""
+def _collect(meter: Meter) -> ProcessTotals:
+    """Returns the totals of all processes, and removes their folder."""
     total = _summed(meter.readings())
     shutil.rmtree(meter.folder, ignore_errors=True)
     return total
 
 
 def _summed(readings: list[ProcessTotals]) -> ProcessTotals:
-    return ProcessTotals(*map(sum, zip(*readings, strict=True)))._replace(
+    """Adds up the processes' totals, field by field.
+
+    A process that has ended holds no memory, and the patches are the same ones in every process.
+    """
+    sums = ProcessTotals(*map(sum, zip(*readings, strict=True)))
+    return sums._replace(
         bytes_held=sum(each.bytes_held for each in readings if _is_running(int(each.pid))),
         patches_applied=max(each.patches_applied for each in readings),
         patches_skipped=max(each.patches_skipped for each in readings),
@@ -62,49 +86,68 @@ def _summed(readings: list[ProcessTotals]) -> ProcessTotals:
 
 
 def _is_running(pid: int) -> bool:
+    if os.name != "posix":  # Elsewhere, signal 0 is no harmless question.
+        return True
     try:
-        if os.name == "posix":  # Elsewhere, signal 0 is no harmless question.
-            os.kill(pid, 0)
+        os.kill(pid, 0)
     except ProcessLookupError:
         return False
-    except PermissionError:
+    except PermissionError:  # It runs as another user.
         pass
     return True
 
 
 def _summary(total: ProcessTotals) -> list[str]:
+    """Returns the lines of the report at exit."""
+    # Where no patched method was timed, the engines' own counters stand in.
     calls = int(total.watched_calls or total.calls)
-    if not calls:
-        lines = ["this app never tokenizes, so it gains nothing from tokseam."]
-        if loaded := [name.partition(".")[0] for name in _UNSEEN if name in sys.modules]:
-            lines.append(f"direct calls to {', '.join(loaded)} would not show in this report.")
-    else:
-        times, seconds = os.times(), total.watched_seconds or total.seconds
-        cpu = time.process_time() + times.children_user + times.children_system
-        cpu = max(cpu, total.process_seconds)
-        reused, chars = int(total.chars_reused), int(total.chars_reused + total.chars_encoded)
-        lines = [
-            f"tokenizing took {min(seconds / cpu, 1):.1%} of the CPU time "
-            f"({seconds:.2f} s of {cpu:.2f} s), in {calls:,} call{'s' * (calls != 1)}.",
-            f"reused {reused / max(chars, 1):.1%} of the text "
-            f"({reused:,} of {chars:,} characters).",
-        ]
-        if not chars:
-            lines.append(
-                "no text reached a tokenizer that tokseam serves, as when a provider counts."
-            )
-    if any(getattr(total, name) for name in _TROUBLE):
-        lines.append(_fields(total, _TROUBLE))
+    lines = _usage_lines(total, calls) if calls else _no_usage_lines()
+    if any(getattr(total, name) for name in _TROUBLE_FIELDS):
+        lines.append(_fields(total, _TROUBLE_FIELDS))
     return lines
 
 
+def _no_usage_lines() -> list[str]:
+    lines = ["this app never tokenizes, so it gains nothing from tokseam."]
+    loaded = [name.partition(".")[0] for name in _UNWATCHED_MODULES if name in sys.modules]
+    if loaded:
+        lines.append(f"direct calls to {', '.join(loaded)} would not show in this report.")
+    return lines
+
+
+def _usage_lines(total: ProcessTotals, calls: int) -> list[str]:
+    """Returns the lines on how much time tokenizing took, and how much text was reused."""
+    seconds = total.watched_seconds or total.seconds
+    cpu_seconds = _cpu_seconds(total)
+    cpu_share = min(seconds / cpu_seconds, 1)
+    noun = "call" if calls == 1 else "calls"
+    reused = int(total.chars_reused)
+    chars = int(total.chars_reused + total.chars_encoded)
+    lines = [
+        f"tokenizing took {cpu_share:.1%} of the CPU time "
+        f"({seconds:.2f} s of {cpu_seconds:.2f} s), in {calls:,} {noun}.",
+        f"reused {reused / max(chars, 1):.1%} of the text ({reused:,} of {chars:,} characters).",
+    ]
+    if not chars:
+        lines.append("no text reached a tokenizer that tokseam serves, as when a provider counts.")
+    return lines
+
+
+def _cpu_seconds(total: ProcessTotals) -> float:
+    """Returns the whole app's CPU time, as the larger of two figures that can each fall short.
+
+    The system counts only the children that have been waited for, and a meter only up to its
+    process's last call.
+    """
+    times = os.times()
+    by_system = time.process_time() + times.children_user + times.children_system
+    return max(by_system, total.process_seconds)
+
+
 def _fields(total: ProcessTotals, names: tuple[str, ...]) -> str:
-    digits = {name: 3 if name == "seconds" else 0 for name in names}
-    return " ".join(f"{name}={getattr(total, name):.{digits[name]}f}" for name in names)
-
-
-def say(lines: list[str]) -> None:
-    """Write lines to standard error, each under our name."""
-    # Not through a buffer, whose lock a fork could copy while this thread holds it.
-    with suppress(OSError):
-        os.write(2, "".join(f"tokseam: {line}\n" for line in lines).encode(errors="replace"))
+    """Returns a line such as "calls=12 seconds=0.034"."""
+    pairs = []
+    for name in names:
+        digits = 3 if name == "seconds" else 0
+        pairs.append(f"{name}={getattr(total, name):.{digits}f}")
+    return " ".join(pairs)
