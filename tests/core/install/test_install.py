@@ -10,7 +10,7 @@ import pytest
 import tiktoken
 
 import tokseam
-from tests.support import corpus, zoo
+from tests.support import corpus, mock_openai, zoo
 from tests.support.programs import python
 from tests.support.stock_work import encoded_by
 from tokseam._engine.registry import open_shared_store
@@ -119,7 +119,8 @@ def after_uninstall(setup):
         tokseam.uninstall()
         print(encoded_by(work))
     """
-    return int(python(code))
+    with mock_openai.serve() as url:
+        return int(python(code, url))
 
 
 USERS = {
@@ -127,11 +128,12 @@ USERS = {
         dropin = tokseam.accelerate(zoo.tiktoken("cl100k_base"))
         work = lambda: dropin.encode(text)""",
     "a wrapped model": """
+        import sys
         from langchain_core.messages import HumanMessage
         from langchain_openai import ChatOpenAI
         from tokseam_langchain import wrap
 
-        model = wrap(ChatOpenAI(model="gpt-4o", api_key="none", base_url="http://127.0.0.1:9/v1"))
+        model = wrap(ChatOpenAI(model="gpt-4o", api_key="none", base_url=sys.argv[1]))
         work = lambda: model.get_num_tokens_from_messages([HumanMessage(text[:9000])])""",
     "LlamaIndex's tokenizer": """
         from tokseam_llama_index import TokseamTokenizer
@@ -213,7 +215,7 @@ def test_uninstall_leaves_no_engine_and_no_text():
         from tests.support import corpus, zoo
         from tokseam._engine.engine import Engine
 
-        model = ChatOpenAI(model="gpt-4o", api_key="none", base_url="http://127.0.0.1:9/v1")
+        model = ChatOpenAI(model="gpt-4o", api_key="none", base_url=sys.argv[1])
         tokenizers = zoo.tiktoken("cl100k_base"), zoo.transformers("smollm2")
         texts = [corpus.prose(1, 120_000), corpus.prose(2, 2000), corpus.prose(3, 900)]
         holders = lambda: [sys.getrefcount(text) for text in texts]
@@ -227,7 +229,8 @@ def test_uninstall_leaves_no_engine_and_no_text():
         engines = [each for each in gc.get_objects() if type(each) is Engine]
         print(holders() == before, engines, tokseam.stats().bytes_held)
     """
-    assert python(code).split() == ["True", "True", "[]", "0"]
+    with mock_openai.serve() as url:
+        assert python(code, url).split() == ["True", "True", "[]", "0"]
 
 
 def test_a_patch_that_came_first_is_not_gone_round(monkeypatch):
