@@ -9,8 +9,8 @@ The ordinary commands are built with Typer. Start at `app`, which lists them.
 | `sessions`, `store` | The commands that look after a store. |
 | `files`, `terminal` | Reading users' files; common options, and printing. |
 
-`tokseam run` starts someone else's app, so it imports only the standard library. Its modules are
-listed in the order in which they act.
+`tokseam run` starts someone else's app, so it imports as little as it can, and not Typer. Its
+modules are listed in the order in which they act.
 
 | Module | Job |
 |---|---|

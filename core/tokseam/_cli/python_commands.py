@@ -13,7 +13,7 @@ from contextlib import suppress
 VARIABLE = "TOKSEAM_RUN"
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 _PYTHON = r"python[\d.]*t?(\.exe)?"  # As in python3.13t, the free-threaded build.
-# This holds any launcher's script, and bounds what is read of a program that is no script.
+# Launchers' scripts are shorter than this, and it bounds what is read of a compiled program.
 _MAX_SCRIPT_BYTES = 2**16
 # This matches `env -i`, and any use of PYTHONPATH but reading it or adding to its end.
 _CHANGES_PATH = r"""(?<![\w${])PYTHONPATH\b(?!="?\$\{?PYTHONPATH)|\benv +(-i?|--ignore-env\S*) """

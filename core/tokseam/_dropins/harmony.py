@@ -2,7 +2,7 @@
 
 Harmony, the chat format of gpt-oss, turns messages straight into ids, so no engine takes part. The
 rules for joining messages restate openai-harmony's own. So they are tried against the installed
-version first, and each time that an encoding is attached.
+version whenever an encoding is attached.
 """
 
 import sys

@@ -45,7 +45,7 @@ def test_a_mismatch_fails_the_check(command, monkeypatch):
 
 
 def test_a_fast_engine_that_misreads_a_pattern_fails_the_check(command, monkeypatch):
-    monkeypatch.setattr(fast.fast_patterns, "is_admitted", lambda step: True)
+    monkeypatch.setattr(fast.patterns, "is_admitted", lambda step: True)
     monkeypatch.setattr(fast, "trial_texts", list)
     status, out, _ = command("check", zoo.path("cl100k"), "--engine", "fast", "--json")
     report = json.loads(out)
