@@ -1,7 +1,12 @@
-r"""The parts of a pattern that match one character, such as `a`, `\s` or `[^\r\n\p{L}]`.
+r"""Parses the parts of a pattern that match one character, such as `a`, `\s` or `[^\r\n\p{L}]`.
 
-Oniguruma, under tokenizers, and Rust's engine, under tiktoken, share most of their syntax. Only
-that part is read here. A class answers `MAYBE` where they, or their Unicode tables, may differ.
+Each becomes a `CharClass`: a function that says whether a character is in the class. Oniguruma,
+under tokenizers, and Rust's engine, under tiktoken, share most of their syntax. Only that part is
+read here. A class answers `MAYBE` where the engines, or their Unicode tables, may differ.
+
+>>> is_symbol, end = read(r"\p{S}+", 0, ignore_case=False)
+>>> [is_symbol(char) for char in "a😀$"] == [NO, MAYBE, YES], end
+(True, 5)
 """
 
 import re
@@ -11,20 +16,33 @@ from functools import lru_cache
 
 from tokseam._cuts.characters import COMBINING_MARK, DIGIT, LETTER, categories, is_blank, kind_of
 
+# In this order, `min` is "and" and `max` is "or". Only `NO` is false.
 NO, MAYBE, YES = 0, 1, 2
-CharClass = Callable[[str], int]  # Is asked only about characters that have a kind, and "▁".
+# A class is asked only about characters that have a kind, and about SentencePiece's "▁".
+CharClass = Callable[[str], int]
 
 _CHARACTER = re.compile(
-    r"\\x(?P<a>[0-7][0-9a-fA-F])|\\u(?P<b>[0-9a-fA-F]{4})|\\x\{(?P<c>[0-9a-fA-F]{1,5})\}"
-    r"|\\(?P<control>[nrtfv])|\\(?P<escaped>[ !-/:;=?@\[-`{-~])|(?P<plain>[^\\])"
+    r"\\x(?P<ascii>[0-7][0-9a-fA-F])"  # Above \x7f, Oniguruma reads a byte and Rust a character.
+    r"|\\u(?P<four_digits>[0-9a-fA-F]{4})"
+    r"|\\x\{(?P<braced>[0-9a-fA-F]{1,5})\}"
+    r"|\\(?P<control>[nrtfv])"
+    r"|\\(?P<escaped>[ !-/:;=?@\[-`{-~])"  # Not `\<` or `\>`, which are word boundaries to Rust.
+    r"|(?P<plain>[^\\])"
 )
-_NAMED = re.compile(r"\\([sSdDwW])|\\([pP])\{(\w+)\}")
+_SHORTHAND = re.compile(r"\\(?P<letter>[sSdDwW])")
+_PROPERTY = re.compile(r"\\(?P<letter>[pP])\{(?P<name>\w+)\}")
 _CONTROLS = dict(zip("nrtfv", "\n\r\t\f\v", strict=True))
 # Unicode's general categories. Other short names, such as Sd and Ci, are properties of other kinds.
 _CATEGORY = re.compile("L[ultmo]?|M[nce]?|N[dlo]?|P[cdseifo]?|S[mcko]?|Z[slp]?|C[cfson]?")
+# Scripts that are known to hold no ASCII character.
 _SCRIPTS = ("Han", "Hiragana", "Katakana", "Hangul", "Thai", "Arabic", "Cyrillic", "Greek")
-# A set operation or a POSIX class in one engine, and plain characters in another.
+# Each of these is a set operation or a POSIX class in one engine, and plain characters in another.
 _DISPUTED = ("--", "~~", "[:", "[]", "[^]", "[&&", "[^&&", "&&]", "&&&")
+_CASELESS = (r"\s", r"\S", r"\d", r"\D")
+# A negation, an intersection, or an escape such as `\w`, `\p` or `\u`, can bring characters from
+# beyond ASCII into a class that is written in ASCII.
+_REACHES_BEYOND_ASCII = re.compile(r"\[\^|&&|\\[^\Wnrtfv]")
+_REMEMBERED_CLASSES = 256  # A real pattern has a few dozen at most.
 
 
 class UnsupportedSyntax(Exception):
@@ -32,107 +50,189 @@ class UnsupportedSyntax(Exception):
 
 
 def anything(char: str) -> int:
+    """The class that holds every character."""
     return YES
 
 
 def word(char: str) -> int:
-    return YES if kind_of(char) in (LETTER, DIGIT, COMBINING_MARK) or char == "_" else NO
+    r"""The class `\w`."""
+    is_word = kind_of(char) in (LETTER, DIGIT, COMBINING_MARK) or char == "_"
+    return YES if is_word else NO
 
 
-def read(pattern: str, at: int, *, ignore_case: bool) -> tuple[CharClass, int]:
-    """The class that starts at `at`, and where it ends."""
-    if pattern[at] == ".":
-        return (lambda char: NO if char == "\n" else YES), at + 1
-    test, end = _item(pattern, at, in_brackets=False)
-    source = pattern[at:end]
-    if any(syntax in re.sub(r"\\.", "x", source) for syntax in _DISPUTED):
+def read(pattern: str, start: int, *, ignore_case: bool) -> tuple[CharClass, int]:
+    """Returns the class that begins at `pattern[start]`, and the index after it.
+
+    Raises:
+        UnsupportedSyntax: If it is not known that both engines read the class as we do.
+    """
+    if pattern[start] == ".":
+        return _dot, start + 1
+
+    test, end = _read_item(pattern, start, in_brackets=False)
+    source = pattern[start:end]
+    without_escapes = re.sub(r"\\.", "x", source)
+    if any(syntax in without_escapes for syntax in _DISPUTED):
         raise UnsupportedSyntax
-    if not ignore_case or source in (r"\s", r"\S", r"\d", r"\D"):
+    if not ignore_case or source in _CASELESS:
         return _shared_class(source), end
-    # Beyond ASCII, one character may fold to several, and a class match a string.
-    if not source.isascii() or re.search(r"\[\^|&&|\\[^\Wnrtfv]", source):
+    # Beyond ASCII, one character may fold to several, and a class may then match a whole string.
+    if not source.isascii() or _REACHES_BEYOND_ASCII.search(source):
         raise UnsupportedSyntax
-    return (lambda char: _folded(test, char)), end
+    return _ignoring_case(test), end
 
 
-@lru_cache(256)
+@lru_cache(_REMEMBERED_CLASSES)
 def _shared_class(source: str) -> CharClass:
-    """Patterns repeat their classes, and each is asked once if it is the same object."""
-    return _item(source, 0, in_brackets=False)[0]
+    """Returns the same object for the same source.
+
+    Patterns repeat their classes, and a set of classes then holds, and asks, each only once.
+    """
+    test, _ = _read_item(source, 0, in_brackets=False)
+    return test
 
 
-def _folded(test: CharClass, char: str) -> int:
-    spellings = char + char.casefold() + char.upper() + char.upper().lower()
-    found = max(map(test, spellings + spellings.upper()))
-    return found if char.isascii() else min(found, MAYBE)
+# Parsing. Each function returns what it has read, and the index after it.
 
 
-def _item(pattern: str, at: int, *, in_brackets: bool) -> tuple[CharClass, int]:
-    if pattern.startswith("[", at):
-        return _brackets(pattern, at + 1)
-    if named := _NAMED.match(pattern, at):
-        letter = named[1] or named[2]
-        test = _property(named[3]) if named[3] else _SHORTHANDS[letter.lower()]
-        return _negated(test) if letter.isupper() else test, named.end()
-    low, at = _character(pattern, at)
+def _read_item(pattern: str, index: int, *, in_brackets: bool) -> tuple[CharClass, int]:
+    """Reads a class in brackets, a named class, a character or, within brackets, a range."""
+    if pattern.startswith("[", index):
+        return _read_brackets(pattern, index + 1)
+    named = _SHORTHAND.match(pattern, index) or _PROPERTY.match(pattern, index)
+    if named:
+        return _named_class(named), named.end()
+
+    low, index = _read_character(pattern, index)
     high = low
-    if in_brackets and pattern.startswith("-", at) and not pattern.startswith("-]", at):
-        if pattern.startswith(("-[", "-&&"), at):
+    if in_brackets and _is_inner_hyphen(pattern, index):
+        if pattern.startswith(("-[", "-&&"), index):
             raise UnsupportedSyntax
-        high, at = _character(pattern, at + 1)
-    return (lambda char: YES if low <= char <= high else NO), at
+        high, index = _read_character(pattern, index + 1)
+    return _range(low, high), index
 
 
-def _brackets(pattern: str, at: int) -> tuple[CharClass, int]:
-    is_negated = pattern.startswith("^", at)
-    at += is_negated
-    operands: list[list[CharClass]] = [[]]  # Of `&&`.
-    while not pattern.startswith("]", at):
-        if pattern.startswith("&&", at):
+def _read_brackets(pattern: str, index: int) -> tuple[CharClass, int]:
+    """Reads from just after a `[` to its `]`. If there is none, `_read_character` raises."""
+    is_negated = pattern.startswith("^", index)
+    if is_negated:
+        index += 1
+    operands: list[list[CharClass]] = [[]]  # The items on each side of any `&&`.
+    while not pattern.startswith("]", index):
+        if pattern.startswith("&&", index):
             operands.append([])
-            at += 2
-        elif pattern.startswith("-", at) and operands[-1] and not pattern.startswith("-]", at):
+            index += 2
+        elif operands[-1] and _is_inner_hyphen(pattern, index):
             raise UnsupportedSyntax  # As in [\w-a], which one engine may take for a range.
         else:
-            item, at = _item(pattern, at, in_brackets=True)
+            item, index = _read_item(pattern, index, in_brackets=True)
             operands[-1].append(item)
 
     def test(char: str) -> int:
-        return min([max([item(char) for item in items]) for items in operands])
+        # A character must be in some item of every operand.
+        answers = [max([item(char) for item in items]) for items in operands]
+        return min(answers)
 
-    return _negated(test) if is_negated else test, at + 1
+    if is_negated:
+        return _negated(test), index + 1
+    return test, index + 1
 
 
-def _character(pattern: str, at: int) -> tuple[str, int]:
-    found = _CHARACTER.match(pattern, at)
+def _read_character(pattern: str, index: int) -> tuple[str, int]:
+    """Reads one character, which is written as itself or as an escape."""
+    found = _CHARACTER.match(pattern, index)
     if found is None:
         raise UnsupportedSyntax
-    if code := found["a"] or found["b"] or found["c"]:
-        return chr(int(code, 16)), found.end()
-    return found["plain"] or found["escaped"] or _CONTROLS[found["control"]], found.end()
+    hex_digits = found["ascii"] or found["four_digits"] or found["braced"]
+    if hex_digits:
+        return chr(int(hex_digits, 16)), found.end()
+    if found["control"]:
+        return _CONTROLS[found["control"]], found.end()
+    return found["plain"] or found["escaped"], found.end()
 
 
-def _property(name: str) -> CharClass:
-    """A name that is neither a listed category nor a listed script may hold any character."""
+def _is_inner_hyphen(pattern: str, index: int) -> bool:
+    """Tells whether a hyphen stands here, other than one before `]`, which is a plain character."""
+    return pattern.startswith("-", index) and not pattern.startswith("-]", index)
 
-    def category(char: str) -> int:
+
+# The classes
+
+
+def _named_class(named: re.Match[str]) -> CharClass:
+    r"""Returns a class such as `\s` or `\p{L}`. A capital, as in `\S` or `\P{L}`, negates it."""
+    letter = named["letter"]
+    if letter not in "pP":
+        test = _SHORTHANDS[letter.lower()]
+    elif _CATEGORY.fullmatch(named["name"]):
+        test = _category(named["name"])
+    else:
+        test = _other_property(named["name"])
+    if letter.isupper():
+        return _negated(test)
+    return test
+
+
+def _category(name: str) -> CharClass:
+    """Returns a general category, which is sure only where old and new Unicode agree."""
+
+    def test(char: str) -> int:
         new, old = categories(char)
-        return new.startswith(name) + old.startswith(name)  # YES takes both.
+        if new.startswith(name) != old.startswith(name):
+            return MAYBE
+        return YES if new.startswith(name) else NO
 
-    def script(char: str) -> int:
-        if name == "Han" and (char < "\u2e80" or "一" <= char <= "龥"):
-            return YES if char >= "一" else NO
-        return NO if name in _SCRIPTS and char.isascii() else MAYBE
+    return test
 
-    return category if _CATEGORY.fullmatch(name) else script
+
+def _other_property(name: str) -> CharClass:
+    """Returns a script or another property, of which little is known: Python has no tables."""
+
+    def test(char: str) -> int:
+        if name == "Han" and char < "\u2e80":  # The first Han block, of radicals, begins there.
+            return NO
+        if name == "Han" and "一" <= char <= "龥":  # These have been Han in every version.
+            return YES
+        if name in _SCRIPTS and char.isascii():
+            return NO
+        return MAYBE
+
+    return test
+
+
+def _ignoring_case(test: CharClass) -> CharClass:
+    """Returns an ASCII class as it is under `(?i)`.
+
+    Some other characters fold to ASCII, as the long s does to "s" and "ß" to "ss". Engines differ
+    on those, so they get `MAYBE` at most.
+    """
+
+    def folded(char: str) -> int:
+        variants = char + char.casefold() + char.upper() + char.upper().lower()
+        answer = max(map(test, variants + variants.upper()))
+        if char.isascii():
+            return answer
+        return min(answer, MAYBE)
+
+    return folded
 
 
 def _negated(test: CharClass) -> CharClass:
+    """Swaps `YES` and `NO`, and leaves `MAYBE` as it is."""
     return lambda char: YES - test(char)
 
 
-_SHORTHANDS: dict[str, CharClass] = {
-    "s": lambda char: YES if is_blank(char) else NO,
-    "d": lambda char: YES if char in string.digits else NO,
-    "w": word,
-}
+def _range(low: str, high: str) -> CharClass:
+    return lambda char: YES if low <= char <= high else NO
+
+
+def _whitespace(char: str) -> int:
+    return YES if is_blank(char) else NO
+
+
+def _digit(char: str) -> int:
+    return YES if char in string.digits else NO
+
+
+_dot = _negated(_range("\n", "\n"))
+_SHORTHANDS: dict[str, CharClass] = {"s": _whitespace, "d": _digit, "w": word}

@@ -1,4 +1,4 @@
-"""The cut rule of one tokenizer: may a text be cut between these two characters?"""
+"""Holds one tokenizer's cut rule, which says whether a text may be cut between two characters."""
 
 import re
 from collections.abc import Iterator
@@ -9,11 +9,16 @@ from tokseam._cuts.added import AddedTokens
 from tokseam._cuts.characters import CANDIDATE, is_blank, kind_of
 from tokseam._references.base import Pipeline
 
-_LAST = re.compile(f"(?s:.*)(?={CANDIDATE.pattern})")  # Jumps to the end, then steps back.
-_NEAR = 256  # Characters that are searched one by one. Ordinary text has a cut in so many.
-_SAMPLE, _SKIP = 32, 1024  # Past those, so many are searched and then up to so many skipped.
-_ANCHORS = "qxzjQXZJ"
-_REMEMBERED_PAIRS = 1024
+# `re` cannot search backwards, but the greedy `.*` jumps to the end and then steps back.
+_UP_TO_LAST_CANDIDATE = re.compile(f"(?s:.*)(?={CANDIDATE.pattern})")
+_NEAR_CHARS = 256  # So many characters are searched one by one. Ordinary text has a cut in them.
+# Past those, `after` searches a sample and then skips ahead, so it reads about 3% of the text.
+_SAMPLE_CHARS = 32
+_SKIP_CHARS = 1024
+_ANCHORS = "qxzjQXZJ"  # Rare letters, which few merges and added tokens hold.
+# An anchor is tried before each of these. They are in order of how much text is cut before them.
+_TYPICAL_FOLLOWERS = " \n,1"
+_REMEMBERED_PAIRS = 1024  # It covers prose and code, and bounds what Chinese text can add.
 
 
 class NoSafeCuts(Exception):
@@ -21,108 +26,155 @@ class NoSafeCuts(Exception):
 
 
 class Cuts:
-    """A cut is judged by its two neighbours alone, so it stays safe in every text that has them.
+    r"""The cut rule of one pipeline, with the ways of searching a text for cuts.
 
-    Some pipelines treat the start of a text specially. For those `anchor` is a letter: a piece
-    after a cut is encoded behind it, and the letter's own ids are dropped.
+    A cut is judged by its two neighbours alone, so it stays safe in every text that has them.
+    Position `n` lies between `text[n - 1]` and `text[n]`, and neither end of a text is a cut.
+
+    >>> byte_level = {"type": "ByteLevel"}
+    >>> cuts = Cuts(Pipeline([], [], [byte_level], "BPE"))
+    >>> list(cuts.between("It's 12, ok", 1, 11))  # "It's", " 12", ",", " ok"
+    [4, 7, 8]
+
+    Attributes:
+        safe: Takes the two characters beside a position, and tells whether it is a cut.
+        anchor: A letter if the pipeline treats the start of a text specially, and otherwise "". A
+            piece after a cut is encoded behind it, and the letter's own ids are dropped.
+
+    Raises:
+        NoSafeCuts: If the pipeline has none that we can show to be safe.
     """
 
     def __init__(self, pipeline: Pipeline) -> None:
-        anchored = any(map(normalizers.treats_start_specially, pipeline.normalizers)) or any(
-            map(splitters.treats_start_specially, pipeline.pre_tokenizers)
-        )
+        anchored = _treats_start_specially(pipeline)
         raw = [token for token in pipeline.added_tokens if not token.get("normalized")]
         normalized = [token for token in pipeline.added_tokens if token.get("normalized")]
-        self._raw = AddedTokens(raw, str, anchored=anchored)
-        self._normalized = AddedTokens(normalized, pipeline.normalize, anchored=anchored)
+        self._raw_tokens = AddedTokens(raw, str, anchored=anchored)
+        self._normalized_tokens = AddedTokens(normalized, pipeline.normalize, anchored=anchored)
         self._normalizers = _normalizer_steps(pipeline)
         self._splitters, obstacle = _splitter_steps(pipeline, anchored=anchored)
-        # An added token may rule a letter out, so take the one that allows the most.
-        allowed = {a: [bool(self._splitting_steps(a, b)) for b in " \n,1"] for a in _ANCHORS}
-        best = max(allowed, key=allowed.__getitem__)
-        if not any(allowed[best]):
-            splits = any(step(best, " ") is True for step in self._splitters)
-            raise NoSafeCuts(
-                "its added tokens or normalizers forbid every cut" if splits else obstacle
-            )
-        self.anchor = best if anchored else ""
+
+        # An added token may rule a letter out, so take the one with the most useful cuts after it.
+        # If even that has none, the pipeline is taken to have none, whether or not it is anchored.
+        letter = max(_ANCHORS, key=self._typical_cuts_after)
+        if not any(self._typical_cuts_after(letter)):
+            if any(step(letter, " ") is splitters.PARTED for step in self._splitters):
+                raise NoSafeCuts("its added tokens or normalizers forbid every cut")
+            raise NoSafeCuts(obstacle)
+        self.anchor = letter if anchored else ""
         self.safe = lru_cache(_REMEMBERED_PAIRS)(self._is_safe)
 
-    def after(self, text: str, start: int, end: int) -> int | None:
-        """The first cut in `range(start, end)` if one is near, or else some later one.
+    # Searching a text. These run on every turn, so they leave the scanning to `re`.
 
-        Searching all of a text with no cuts would take longer than encoding it, so it is sampled:
-        at intervals, and at blanks. Neither end of a text is a cut.
+    def after(self, text: str, start: int, end: int) -> int | None:
+        """Returns the first cut in `range(start, end)` if one is near, or else some later one.
+
+        Searching all of a text with no cuts would take longer than encoding it. So past the first
+        256 characters the text is only sampled, and None does not prove that it has no cut.
         """
-        stop = min(start + _NEAR, end)
+        stop = min(start + _NEAR_CHARS, end)
         while start < end:
-            if match := CANDIDATE.search(text, start, stop):
-                start = match.start()
-                if self.safe(text[start - 1 : start + 1]):
-                    return start
-                start += 1
-            else:
-                far = stop + _SKIP
-                blank = max(text.rfind(" ", stop, far), text.rfind("\n", stop, far))
-                start = max(blank - _SAMPLE // 2, stop) if blank >= 0 else far
-                stop = min(start + _SAMPLE, end)
+            candidate = CANDIDATE.search(text, start, stop)
+            if candidate:
+                position = candidate.start()
+                if self.safe(text[position - 1 : position + 1]):
+                    return position
+                start = position + 1
+                continue
+            # A cut is likeliest at a blank, so the next sample lies around one if there is any.
+            start = stop + _SKIP_CHARS
+            blank = max(text.rfind(" ", stop, start), text.rfind("\n", stop, start))
+            if blank >= 0:
+                start = max(blank - _SAMPLE_CHARS // 2, stop)
+            stop = min(start + _SAMPLE_CHARS, end)
         return None
 
     def before(self, text: str, start: int, end: int) -> int | None:
-        """The last cut in `range(start, end)`."""
-        while end > start and (match := _LAST.match(text, start, end)):
-            end = match.end()
+        """Returns the last cut in `range(start, end)`, or None if there is none."""
+        while end > start:
+            skipped = _UP_TO_LAST_CANDIDATE.match(text, start, end)
+            if skipped is None:
+                break
+            end = skipped.end()
             if self.safe(text[end - 1 : end + 1]):
                 return end
         return None
 
     def near_end(self, text: str, start: int) -> int | None:
-        """The text's last cut, if that lies from `start` on and is near its end."""
-        return self.before(text, max(start, len(text) - _NEAR), len(text))
+        """Returns the text's last cut, if it lies from `start` on and in the last 256 positions."""
+        return self.before(text, max(start, len(text) - _NEAR_CHARS), len(text))
 
     def between(self, text: str, start: int, end: int) -> Iterator[int]:
-        """Every cut in `range(start, end)`."""
-        for match in CANDIDATE.finditer(text, start, end):
-            at = match.start()
-            if self.safe(text[at - 1 : at + 1]):
-                yield at
+        """Yields every cut in `range(start, end)`."""
+        for candidate in CANDIDATE.finditer(text, start, end):
+            position = candidate.start()
+            if self.safe(text[position - 1 : position + 1]):
+                yield position
+
+    # Judging a pair
 
     def _is_safe(self, pair: str) -> bool:
+        """Tells whether a text may be cut between these two characters. `safe` remembers it."""
         a, b = pair[0], pair[1]
         if not CANDIDATE.match(pair, 1):
             return False
-        stages = self._splitting_steps(a, b)
-        # The same steps must part `b` from the anchor as from `a`, for what follows to be the same.
-        anchor_fits = not self.anchor or stages == self._splitting_steps(self.anchor, b)
-        return bool(stages) and anchor_fits
+        parting_steps = self._parting_steps(a, b)
+        if not parting_steps:
+            return False
+        if not self.anchor:
+            return True
+        # The anchor stands in for `a`. The steps after the parting one see `b` as the start of a
+        # pre-token, and may put a space there. So the same step must part `b` from both.
+        return parting_steps == self._parting_steps(self.anchor, b)
 
-    def _splitting_steps(self, a: str, b: str) -> list[int]:
-        """For each normalized form of the pair, the number of the step that parts it.
+    def _typical_cuts_after(self, letter: str) -> list[bool]:
+        return [bool(self._parting_steps(letter, b)) for b in _TYPICAL_FOLLOWERS]
 
-        Empty unless every form is parted.
+    def _parting_steps(self, a: str, b: str) -> list[int | None]:
+        """Returns, for each normalized form of the pair, the index of the step that parts it.
+
+        The list is empty unless every form is parted.
         """
-        if not (kind_of(a) and kind_of(b) and not is_blank(a) and self._raw.allow(a, b)):
+        are_both_known = kind_of(a) is not None and kind_of(b) is not None
+        if not are_both_known or is_blank(a):
             return []
-        pairs = [(a, b)]
-        for step in self._normalizers:
-            images = [step(*pair) for pair in pairs]
-            if not all(images):
-                return []
-            pairs = [pair for image in images for pair in image]
-        stages = [self._splitting_step(*pair) for pair in pairs]
-        return stages if all(stages) else []
+        if not self._raw_tokens.allow(a, b):
+            return []
+        indexes = [self._parting_step(*form) for form in self._normalized_forms(a, b)]
+        if None in indexes:
+            return []
+        return indexes
 
-    def _splitting_step(self, a: str, b: str) -> int:
-        if self._normalized.allow(a, b):
-            for number, step in enumerate(self._splitters, 1):
-                verdict = step(a, b)
-                if isinstance(verdict, bool):
-                    return number if verdict else 0
-                a, b = verdict
-        return 0
+    def _normalized_forms(self, a: str, b: str) -> normalizers.Pairs:
+        """Returns every pair that the normalizers may make of this one, or none if any vetoes."""
+        forms = [(a, b)]
+        for step in self._normalizers:
+            results = [step(*form) for form in forms]
+            if not all(results):
+                return []
+            forms = [form for result in results for form in result]
+        return forms
+
+    def _parting_step(self, a: str, b: str) -> int | None:
+        """Returns the index of the step that parts a normalized pair, if one is sure to."""
+        if not self._normalized_tokens.allow(a, b):
+            return None
+        for index, step in enumerate(self._splitters):
+            verdict = step(a, b)
+            if isinstance(verdict, splitters.CutDecision):
+                return index if verdict is splitters.PARTED else None
+            a, b = verdict
+        return None
+
+
+def _treats_start_specially(pipeline: Pipeline) -> bool:
+    if any(map(normalizers.treats_start_specially, pipeline.normalizers)):
+        return True
+    return any(map(splitters.treats_start_specially, pipeline.pre_tokenizers))
 
 
 def _normalizer_steps(pipeline: Pipeline) -> list[normalizers.Step]:
+    """Returns a step for each normalizer. All must be known, as each sees the text unsplit."""
     steps = []
     for spec in pipeline.normalizers:
         step = normalizers.step(spec, pipeline.normalize)
@@ -133,7 +185,7 @@ def _normalizer_steps(pipeline: Pipeline) -> list[normalizers.Step]:
 
 
 def _splitter_steps(pipeline: Pipeline, *, anchored: bool) -> tuple[list[splitters.Step], str]:
-    """The steps up to the first unknown one, and what to blame if they part nothing.
+    """Returns the steps up to the first unknown one, and what to blame if they part nothing.
 
     Once a step has parted a pair, the later ones see each side alone, whatever they are.
     """
@@ -143,8 +195,13 @@ def _splitter_steps(pipeline: Pipeline, *, anchored: bool) -> tuple[list[splitte
         if step is None:
             return steps, f"no cut is known to be safe under its {spec['type']} pre-tokenizer"
         steps.append(step)
-    obstacle = f"its {pipeline.model_type} model may join a word to the space after it"
-    if any(spec["type"] in ("ByteLevel", "BertPreTokenizer") for spec in pipeline.pre_tokenizers):
-        return steps, obstacle
-    model = splitters.model_step(pipeline.read_model()) if pipeline.model_type == "BPE" else None
-    return [*steps, model] if model else steps, obstacle
+
+    # These two leave few pairs or none to the model, and reading its merges is slow.
+    splits_words = any(
+        spec["type"] in ("ByteLevel", "BertPreTokenizer") for spec in pipeline.pre_tokenizers
+    )
+    if pipeline.model_type == "BPE" and not splits_words:
+        model_step = splitters.model_step(pipeline.read_model())
+        if model_step is not None:
+            steps.append(model_step)
+    return steps, f"its {pipeline.model_type} model may join a word to the space after it"

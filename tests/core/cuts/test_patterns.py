@@ -98,7 +98,7 @@ def test_a_generated_pattern_matches_on_two_sides_as_on_the_whole(seed):
         for left, right in texts:
             whole, at = spans(left + right), len(left)
             assert whole == spans(left) + [(x + at, y + at) for x, y in spans(right)], source
-            if pattern.takes(right[0]):
+            if pattern.surely_matches_at(right[0]):
                 assert any(start == at for start, _ in whole), source
             if not pattern.may_end_with(left[-1]):
                 assert all(end != at for _, end in whole), source

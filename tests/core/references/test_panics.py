@@ -84,7 +84,7 @@ def test_a_panic_as_the_fast_engine_loads_leaves_the_reference_to_serve(monkeypa
 def test_so_does_a_panic_on_a_trial_text(monkeypatch):
     # The probe for cuts has no long number, and the fast engine's trials have.
     reference = split_by(exhausting("[0-9]", 2))
-    monkeypatch.setattr(fast.fast_patterns, "is_admitted", lambda step: True)
+    monkeypatch.setattr(fast.patterns, "is_admitted", lambda step: True)
     with pytest.warns(RuntimeWarning, match="trial text"):
         tok = StatefulTokenizer(reference, engine="fast")
     assert tok.encode(TEXT) == stock(reference, TEXT)
