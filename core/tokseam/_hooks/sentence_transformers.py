@@ -1,9 +1,14 @@
-"""Where the frameworks' embedding classes keep a SentenceTransformer."""
+"""Finds the SentenceTransformer inside an embedding class of LangChain or LlamaIndex."""
 
-_HOLDERS = ("_client", "client", "_model")  # LangChain's, its older ones', and LlamaIndex's.
+# The attribute that holds it in LangChain's classes, in its older ones, and in LlamaIndex's.
+_ATTRIBUTES = ("_client", "client", "_model")
 
 
 def max_seq_length_of(embeddings: object) -> int | None:
-    """The length at which the model inside truncates, or None if there is no such model."""
-    lengths = (getattr(getattr(embeddings, n, None), "max_seq_length", None) for n in _HOLDERS)
-    return next((length for length in lengths if isinstance(length, int)), None)
+    """Returns the length at which the model inside truncates, or None if there is no such model."""
+    for name in _ATTRIBUTES:
+        model = getattr(embeddings, name, None)
+        length = getattr(model, "max_seq_length", None)
+        if isinstance(length, int):
+            return length
+    return None

@@ -1,11 +1,17 @@
-"""Lets `except Exception` catch a panic in a library's Rust code."""
+"""Lets `except Exception` catch a panic in a library's Rust code.
+
+A panic reaches Python as a `BaseException`, as `KeyboardInterrupt` does, so few apps catch it.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 def is_panic(error: BaseException) -> bool:
-    """Goes by the name, since each library has a class of its own and none can be imported."""
+    """Tells whether the error is a Rust panic.
+
+    It goes by the name, since each library has a class of its own and none can be imported.
+    """
     return type(error).__name__ == "PanicException"
 
 

@@ -1,4 +1,9 @@
-"""A `tiktoken.Encoding` as a reference."""
+"""Makes a reference of a `tiktoken.Encoding`.
+
+An encoding is a thin Python class over a compiled *core*, which never changes. So nothing has to be
+copied. The care goes into the fingerprint, which is taken from the Python dicts that the core was
+built from, and an app may have changed those since.
+"""
 
 import os
 from array import array
@@ -18,8 +23,8 @@ from tokseam._hooks.stock import stock_of
 from tokseam._ids import pack
 from tokseam._references import base
 
-_CONTINUATIONS = bytes(range(0x80, 0xC0))
-_NONE: set[str] = set()  # The core takes a set faster than a frozenset.
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))  # In UTF-8, all but a character's first byte.
+_NO_TOKENS: set[str] = set()  # The core takes a set faster than a frozenset.
 
 
 class Vocabulary(NamedTuple):
@@ -36,12 +41,13 @@ _vocabularies: Attached[Vocabulary] = Attached()
 
 
 class LiveEncoding(base.Reference):
-    """An encoding that is called as the user would call it, every time."""
+    """An encoding that we cannot vouch for. It is called as the user would call it, every time."""
 
     is_repeatable = False
 
     def __init__(self, encoding: tiktoken.Encoding, obstacle: str) -> None:
-        self.source, self.obstacle = encoding, obstacle
+        self.source = encoding
+        self.obstacle = obstacle
         self.fingerprint = os.urandom(32)
 
     def encode(self, texts: Sequence[str], *, split: bool, special: bool = False) -> list[bytes]:
@@ -54,17 +60,25 @@ class LiveEncoding(base.Reference):
 
 
 class TiktokenReference(base.Reference):
-    """Calls an encoding's compiled core, which never changes and which `install` does not patch."""
+    """Calls an encoding's compiled core, which never changes and which `install` does not patch.
 
-    chars_per_ms = 10_000
+    Without `split`, the text of every special token becomes that token, as under
+    `allowed_special="all"`. tiktoken adds no special ids, so `special` changes nothing.
+    """
+
+    chars_per_ms = 10_000  # It is about ten times as fast as the tokenizers library.
     is_cheap = True
 
     def __init__(self, encoding: tiktoken.Encoding, vocabulary: Vocabulary) -> None:
-        self.source, self.vocabulary = encoding, vocabulary
+        self.source = encoding
+        self.vocabulary = vocabulary
         self.fingerprint = vocabulary.fingerprint
-        self._core, _, self._special, self._opening, _ = vocabulary
+        self._core = vocabulary.core
+        self._special = vocabulary.special
+        self._opening = vocabulary.opening
 
     def pipeline(self) -> base.Pipeline:
+        """Describes the encoding as a `Split` that keeps the matches and drops the rest."""
         pattern = {"Regex": self.vocabulary.pattern}
         split = {"type": "Split", "pattern": pattern, "behavior": "Removed", "invert": True}
         added = [{"content": content, "special": True} for content in sorted(self._special)]
@@ -79,13 +93,14 @@ class TiktokenReference(base.Reference):
         core, opening = self._core, self._opening
 
         def encode(text: str) -> "array[int]":
+            # This runs for each word or message, so the usual case of `_buffer` is written out.
             if opening is None or opening not in text:
                 try:
                     if len(text) < thresholds.MIN_CHARS_FOR_TIKTOKEN_BUFFER:
-                        return array("I", core.encode(text, _NONE))
-                    return array("I", bytes(core.encode_to_tiktoken_buffer(text, _NONE)))
+                        return array("I", core.encode(text, _NO_TOKENS))
+                    return array("I", bytes(core.encode_to_tiktoken_buffer(text, _NO_TOKENS)))
                 except UnicodeEncodeError:
-                    pass
+                    pass  # The text holds a surrogate, which `_buffer` mends.
             return array("I", self._buffer(text, split=split))
 
         return encode
@@ -98,10 +113,13 @@ class TiktokenReference(base.Reference):
 
     def locate(self, text: str) -> tuple[Sequence[int], Sequence[int]] | None:
         ids = array("I", self._buffer(text, split=False))
-        # Each character has one byte that continues no other.
+        # A token may hold part of a character. Each character is counted at its first byte.
         tokens = map(self.source.decode_single_token_bytes, ids)
-        ends = list(accumulate(len(token.translate(None, _CONTINUATIONS)) for token in tokens))
-        return (ids, ends) if ends[-1:] in ([], [len(text)]) else None
+        lengths = (len(token.translate(None, _CONTINUATION_BYTES)) for token in tokens)
+        ends = list(accumulate(lengths))
+        if ends and ends[-1] != len(text):  # The pattern dropped text, or surrogates were joined.
+            return None
+        return ids, ends
 
     def ask(self, text: str, *, split: bool, special: bool) -> bytes:
         cls = type(self.source)
@@ -113,9 +131,10 @@ class TiktokenReference(base.Reference):
         return _decode(self.source, ids, skip_special_tokens=skip_special_tokens)
 
     def _buffer(self, text: str, *, split: bool) -> bytes:
+        """Returns one text's ids from the core."""
         # Passing the allowed tokens costs time for each of them, and Harmony has a thousand.
         may_hold_one = not split and self._opening is not None and self._opening in text
-        allowed = self._special if may_hold_one else _NONE
+        allowed = self._special if may_hold_one else _NO_TOKENS
         try:
             if len(text) >= thresholds.MIN_CHARS_FOR_TIKTOKEN_BUFFER:
                 return bytes(self._core.encode_to_tiktoken_buffer(text, allowed))
@@ -126,7 +145,9 @@ class TiktokenReference(base.Reference):
 
 
 def reference_for(encoding: tiktoken.Encoding) -> base.Reference:
-    if obstacle := hooks.override_reason(encoding):
+    """Returns a reference over the encoding's core if that alone decides the ids."""
+    obstacle = hooks.override_reason(encoding)
+    if obstacle:
         return LiveEncoding(encoding, obstacle)
     vocabulary = vocabulary_of(encoding)
     if vocabulary is None:
@@ -135,7 +156,10 @@ def reference_for(encoding: tiktoken.Encoding) -> base.Reference:
 
 
 def vocabulary_of(encoding: tiktoken.Encoding) -> Vocabulary | None:
-    """Read and fingerprint the vocabulary, once for each core. None if that cannot be trusted."""
+    """Returns the encoding's vocabulary, or None if it cannot be shown to be that of its core.
+
+    Reading and fingerprinting it is slow, so that is done once for each core.
+    """
     internals = hooks.internals_of(encoding)
     if internals is None:
         return None
@@ -150,38 +174,62 @@ def vocabulary_of(encoding: tiktoken.Encoding) -> Vocabulary | None:
 
 
 def note_built(encoding: tiktoken.Encoding) -> None:
-    """Read the vocabulary of an encoding that was just built, which spares comparing the two."""
-    if internals := hooks.internals_of(encoding):
+    """Reads the vocabulary of an encoding that was just built.
+
+    Its dicts cannot have been changed yet, which spares comparing them with the core.
+    """
+    internals = hooks.internals_of(encoding)
+    if internals is not None:
         _vocabularies.set(encoding, _read(internals))
 
 
 def _read(internals: hooks.Internals) -> Vocabulary:
-    core, pattern, ranks, special = internals
-    tokens = list(ranks)
-    sizes, ids = pack(map(len, tokens)), pack(ranks.values())
-    described = pattern, repr(sorted(special.items())), b"".join(tokens), sizes, ids
-    fingerprint = digest("tiktoken", tiktoken.__version__, *described)
-    ordered = sorted(special)
-    if any(map(str.startswith, ordered[1:], ordered)):
-        # Which of the two matches depends on the order of a hash table in this core.
-        fingerprint = os.urandom(32)
-    opening = os.path.commonprefix(ordered) if ordered else None  # noqa: RUF071 (no paths)
-    return Vocabulary(core, pattern, frozenset(special), opening, fingerprint)
+    special = sorted(internals.special)
+    opening = None
+    if special:
+        opening = os.path.commonprefix(special)  # noqa: RUF071 (no paths)
+    fingerprint = _fingerprint_of(internals)
+    return Vocabulary(internals.core, internals.pattern, frozenset(special), opening, fingerprint)
+
+
+def _fingerprint_of(internals: hooks.Internals) -> bytes:
+    """Returns a digest of the pattern and of every token with its id."""
+    # If one special token begins another, the order of a hash table in this very core decides
+    # which of the two matches. No other core may then share its ids. Sorting puts such tokens
+    # side by side.
+    special = sorted(internals.special)
+    if any(map(str.startswith, special[1:], special)):
+        return os.urandom(32)
+
+    tokens = list(internals.ranks)
+    return digest(
+        "tiktoken",
+        tiktoken.__version__,
+        internals.pattern,
+        repr(sorted(internals.special.items())),
+        b"".join(tokens),
+        pack(map(len, tokens)),
+        pack(internals.ranks.values()),
+    )
 
 
 def _core_was_built_from(internals: hooks.Internals) -> bool:
-    """Apps change an encoding's dicts to build another, which leaves the first one's core as is."""
+    """Tells whether an encoding's dicts still say what its core does.
+
+    Apps change an encoding's dicts to build another, which leaves the first one's core as it was.
+    """
     core, _, ranks, special = internals
     try:
-        return (
-            len(core.token_byte_values()) == len(ranks)
-            and core.decode_bytes(list(ranks.values())) == b"".join(ranks)
-            and all(
-                token.encode() in ranks or core.encode_single_token(token.encode()) == id
-                for token, id in special.items()
-            )
+        if len(core.token_byte_values()) != len(ranks):
+            return False
+        if core.decode_bytes(list(ranks.values())) != b"".join(ranks):
+            return False
+        # If a special token is an ordinary one too, the core answers with the ordinary id.
+        return all(
+            token.encode() in ranks or core.encode_single_token(token.encode()) == id
+            for token, id in special.items()
         )
-    except KeyError:
+    except KeyError:  # The core lacks one of the ids or tokens.
         return False
 
 

@@ -1,8 +1,11 @@
-"""A transformers tokenizer as a reference."""
+"""Makes a reference of a transformers tokenizer.
+
+Most such tokenizers only hand text to their *backend*, a `tokenizers.Tokenizer`. The backend is
+then analysed and called directly. Any other is a black box, of which only whole texts are reused.
+"""
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from tokseam._base.threads import ProcessLock
 from tokseam._hooks import transformers as hooks
@@ -18,8 +21,12 @@ class TransformersReference(base.Reference):
     ) -> None:
         self.backend = backend
         self.source = hooks.copy_over(tokenizer, backend.source)
-        self.default_split, self.is_repeatable = backend.default_split, backend.is_repeatable
-        self.fingerprint, self.special_ids = backend.fingerprint, backend.special_ids
+        self.default_split = backend.default_split
+        self.is_repeatable = backend.is_repeatable
+        self.fingerprint = backend.fingerprint
+        self.special_ids = backend.special_ids
+        # The copies that `ask` calls, by `split`. They go round what `install` has patched, or
+        # `verify` would compare tokseam with itself.
         self._unpatched: dict[bool, hooks.PretrainedTokenizer] = {}
 
     def pipeline(self) -> base.Pipeline:
@@ -30,9 +37,8 @@ class TransformersReference(base.Reference):
 
     def ask(self, text: str, *, split: bool, special: bool) -> bytes:
         if split not in self._unpatched:  # A call leaves this option on the backend.
-            self._unpatched[split] = hooks.unpatched(
-                self.source, self.backend.new_copy(split=split)
-            )
+            backend = self.backend.new_copy(split=split)
+            self._unpatched[split] = hooks.unpatched(self.source, backend)
         options = {"add_special_tokens": special, "split_special_tokens": split, "verbose": False}
         return pack(self._unpatched[split].encode(text, **options))
 
@@ -60,21 +66,20 @@ class OpaqueTokenizer(base.Reference):
 
     special_ids = None
 
-    def __init__(self, tokenizer: Any, obstacle: str) -> None:
+    def __init__(self, tokenizer: hooks.PretrainedTokenizer, obstacle: str) -> None:
         self.obstacle = obstacle
-        try:
-            self.source = copies.deepcopy(tokenizer, tokenizer)
-        except Exception:  # Whatever its parts raise. Uncopied, it may change under us.
-            self.source, self.is_repeatable = tokenizer, False
         self.default_split = bool(getattr(tokenizer, "split_special_tokens", False))
         # Code cannot be fingerprinted, so no other instance trusts the ids of this one.
         self.fingerprint = os.urandom(32)
         self._lock = ProcessLock()  # Calls set options on the object.
-        sampling = (getattr(tokenizer, "sp_model_kwargs", None) or {}).get("enable_sampling")
-        if sampling or copies.is_sampled(getattr(hooks.backend_of(tokenizer), "model", None)):
+
+        copy = _exact_copy(tokenizer)
+        if copy is None:  # The user's own object may change under us.
+            self.source = tokenizer
             self.is_repeatable = False
-        if "encode_batch" in getattr(hooks.backend_of(tokenizer), "__dict__", ()):
-            self.source, self.is_repeatable = tokenizer, False  # A copy would lose that method.
+        else:
+            self.source = copy
+            self.is_repeatable = not _is_sampled(tokenizer)
 
     def encode(self, texts: Sequence[str], *, split: bool, special: bool = False) -> list[bytes]:
         options = {"add_special_tokens": special, "verbose": False}
@@ -84,13 +89,36 @@ class OpaqueTokenizer(base.Reference):
             return [pack(self.source.encode(text, **options)) for text in texts]
 
 
-def reference_for(tokenizer: Any, *, borrow: bool) -> base.Reference:
-    if obstacle := hooks.override_reason(tokenizer):
+def reference_for(tokenizer: hooks.PretrainedTokenizer, *, borrow: bool) -> base.Reference:
+    """Returns a reference over the tokenizer's backend if that alone decides the ids."""
+    obstacle = hooks.override_reason(tokenizer)
+    if obstacle:
         return OpaqueTokenizer(tokenizer, obstacle)
-    split = tokenizer.split_special_tokens
+    # Any truncation or padding on the backend is only what transformers' last call left there.
     backend = tokenizers.copy_of(
-        hooks.backend_of(tokenizer), split=split, limited=False, borrow=borrow
+        hooks.backend_of(tokenizer),
+        split=tokenizer.split_special_tokens,
+        limited=False,
+        borrow=borrow,
     )
     if backend is None:
         return OpaqueTokenizer(tokenizer, tokenizers.UNCOPYABLE)
     return TransformersReference(tokenizer, backend)
+
+
+def _exact_copy(tokenizer: hooks.PretrainedTokenizer) -> hooks.PretrainedTokenizer | None:
+    """Returns a deep copy that encodes as the tokenizer does, or None if there can be none."""
+    if "encode_batch" in getattr(hooks.backend_of(tokenizer), "__dict__", ()):
+        return None  # A copy of the backend would lose that method.
+    try:
+        return copies.deepcopy(tokenizer, tokenizer)
+    except Exception:  # Its parts may raise anything.
+        return None
+
+
+def _is_sampled(tokenizer: hooks.PretrainedTokenizer) -> bool:
+    """Tells whether the tokenizer picks ids at random, in SentencePiece or in its backend."""
+    sentencepiece_options = getattr(tokenizer, "sp_model_kwargs", None) or {}
+    if sentencepiece_options.get("enable_sampling"):
+        return True
+    return copies.is_sampled(getattr(hooks.backend_of(tokenizer), "model", None))
