@@ -16,7 +16,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
-from tokseam._cuts.characters import COMBINING_MARK, SYMBOL, is_blank, kind_of
+from tokseam._cuts.characters import COMBINING_MARK, LETTER, SYMBOL, is_blank, kind_of
 
 Pairs = list[tuple[str, str]]
 Step = Callable[[str, str], Pairs]
@@ -61,7 +61,9 @@ def treats_start_specially(spec: dict[str, Any]) -> bool:
 def _if_known(a: str, b: str) -> Pairs:
     """Returns the pair as it is, provided that the steps here can reason about its characters."""
     is_a_known = kind_of(a) is not None and not is_blank(a)
-    is_b_known = kind_of(b) is not None or b == "▁"  # SentencePiece's stand-in for a space.
+    # `b` is a letter only if a `Replace` made it one. The steps do not follow what becomes of a
+    # letter there, which may change its case or compose. "▁" is SentencePiece's space.
+    is_b_known = kind_of(b) not in (None, LETTER) or b == "▁"
     if is_a_known and is_b_known:
         return [(a, b)]
     return []

@@ -66,6 +66,17 @@ def test_a_normalizer_with_two_outcomes_needs_both_to_be_safe():
     check_cuts(revealing(NORMALIZERS["squeeze"], part_of("llama3", "pre_tokenizer")))
 
 
+@pytest.mark.parametrize(
+    ("letter", "later"),
+    [("Z", n.Lowercase()), ("Z", n.BertNormalizer()), ("\u11a8", n.NFC())],
+    ids=["lowercase", "bert", "NFC"],
+)
+def test_a_normalizer_may_change_a_letter_that_an_earlier_one_put_after_the_cut(letter, later):
+    normalizer = n.Sequence([n.Replace("#", letter), later])
+    words = p.Split(Regex("[a-z]+|[가-힣]+|[A-Z]| |#|\u11a8"), "isolated")
+    check_cuts(revealing(normalizer, words), [*"az가# ,"], least=2)
+
+
 def test_no_cut_follows_a_letter_that_an_older_normalizer_or_regex_may_not_know():
     safe = StatefulTokenizer(revealing(None, GPT2))._handle.engine.cuts.safe
     assert safe("\u0628 ")
