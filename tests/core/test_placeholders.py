@@ -88,17 +88,16 @@ def test_agrees_with_a_naive_scan(check):
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
-        ("start = at + len(needle)\n        yield range(at, start)",
-         "start = at + 1\n        yield range(at, at + len(needle))"),
-        ("index(start))", "0)"),
+        ("text.find(needle, end)", "text.find(needle, position + 1)"),
+        ("operator.index(start))", "0)"),
         ("points += 1", "points += 0"),
         ('mode="clip") != ids).any()', 'mode="clip") != ids).all()'),
-        ("-len(needles[key])", "len(needles[key])"),
-        ("text.find(needles[key], end)", "text.find(needles[key], end + 1)"),
+        ("-len(needles[target])", "len(needles[target])"),
+        ("text.find(needles[target], end)", "text.find(needles[target], end + 1)"),
         ("match.stop if placeholders[name].insert else match.start", "match.start"),
         ("count != len(queue)", "count > len(queue)"),
         ("name, item = queues[target].popleft()", "name, item = queues[target].pop()"),
-        ("match[len(match) - sizes[target] :]", "match"),
+        ("range(match.stop - content_lengths[target], match.stop)", "match"),
     ],
 )  # fmt: skip
 def test_the_comparison_catches_a_planted_fault(right, wrong, monkeypatch):

@@ -1,8 +1,14 @@
-"""Cuts a text into chunks that fit a model's window, at places that its content chooses.
+"""Splits a text into chunks that fit a model's window, at positions that its content chooses.
 
-The text is first parted into spans of a sentence or so, which are counted. A chunk takes spans
-until the window is full, and ends at the best stop in the window's second half. "Best" depends
-only on the characters at a stop, so the chunks after an edit soon end where they did before.
+Chunks of a fixed length would all shift after an edit, and would all have to be embedded again.
+So the text is split in two steps:
+
+1. It is divided into *spans* of a sentence or so, and the tokens of each are counted.
+2. A chunk takes spans until the window is full. Of the span ends in the window's second half, it
+   then stops at the best: the end of a paragraph, say, before the end of a sentence.
+
+"Best" depends on the characters around a span's end, and not on where the chunk began. So the
+chunks after an edit soon end where they did before, and are found in the cache.
 """
 
 import re
@@ -12,120 +18,183 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice, pairwise
+from typing import NamedTuple
 
 from tokseam._cuts.hints import boundary_hints
 from tokseam._errors import InvalidInput
 from tokseam._tokenizer import StatefulTokenizer, handle_of
 
-_SENTENCE_OR_LINE = re.compile(r"[.!?](?=\s)|[。！？]|\S(?=\r?\n)")
-_WORD = re.compile(r"\S(?=\s)")
-_SPANS_AT_ONCE = 1024
+# Each of these matches the last character before a boundary.
+_SENTENCE_OR_LINE_END = re.compile(r"[.!?](?=\s)|[。！？]|\S(?=\r?\n)")
+_WORD_END = re.compile(r"\S(?=\s)")
+# Spans are encoded so many at a time, so that a huge text's ids are never all held at once.
+_SPANS_PER_BATCH = 1024
+# A few words: enough to tell most boundaries apart, and so few that an edit reranks hardly any.
+_HASHED_CHARS = 24
+
+
+class _CountedSpan(NamedTuple):
+    """A span, which starts where the one before it ends."""
+
+    end: int
+    tokens: int
+    level: int  # Which method of `Chunker._spans` found the end. A lower level is a better end.
+
+
+class _SpanBoundaries:
+    """The boundaries of a text's spans, by index. The first and the last are the text's ends.
+
+    They are kept in arrays, since a text may have millions of tokens.
+    """
+
+    def __init__(self, text: str, spans: Iterable[_CountedSpan]) -> None:
+        self.text = text
+        self.positions = array("q", [0])
+        self.tokens_before = array("q", [0])
+        self._levels = bytearray(1)
+        for end, tokens, level in spans:
+            self.positions.append(end)
+            self.tokens_before.append(self.tokens_before[-1] + tokens)
+            self._levels.append(level)
+        self.last = len(self.positions) - 1
+
+    def best_stop(self, first: int, room: int) -> int:
+        """Returns the boundary at which to end a chunk of up to `room` tokens from `first` on.
+
+        The chunk gets at least one span, even if that is too large.
+        """
+        tokens_before = self.tokens_before
+        farthest = bisect_right(tokens_before, tokens_before[first] + room) - 1
+        farthest = max(farthest, first + 1)
+        if farthest == self.last:
+            return farthest
+        past_half = bisect_right(tokens_before, tokens_before[first] + room // 2)
+        candidates = range(max(past_half, first + 1), farthest + 1)
+        return max(candidates, key=self._rank, default=farthest)
+
+    def _rank(self, index: int) -> tuple[int, ...]:
+        """Returns a sort key that is greater for a better end of a chunk."""
+        position = self.positions[index]
+        before = self.text[max(position - _HASHED_CHARS, 0) : position]
+        ends_paragraph = self.text.startswith(("\n\n", "\r\n\r\n"), position)
+        ends_only_sentence = not ends_paragraph and before[-1] in ".!?。！？"
+        # A hash picks the same one among equals wherever the window lies, as "the last" would not.
+        checksum = zlib.crc32(before.encode("utf-8", "surrogatepass"))
+        return -self._levels[index], ends_paragraph, ends_only_sentence, checksum, index
 
 
 class Chunker:
-    """`prefix` and the tokenizer's special tokens count towards `max_tokens` in every chunk."""
+    """Splits texts into chunks of at most `max_tokens`.
+
+    The model sees each chunk behind `prefix` and with the tokenizer's special ids, so those count
+    too. Pickles hold this class's attributes by name.
+    """
 
     def __init__(self, tokenizer: StatefulTokenizer, max_tokens: int, prefix: str) -> None:
         self.prefix = prefix
-        self._tokenizer, self._max_tokens = tokenizer, max_tokens
+        self._tokenizer = tokenizer
+        self._max_tokens = max_tokens
         taken = tokenizer.count(prefix)
-        self._room = max_tokens - taken
+        self._room = max_tokens - taken  # The tokens that are left for a chunk's own text.
         if self._room < 1:
             raise InvalidInput(
                 f"max_tokens is {max_tokens}, and the special tokens and the prefix alone take "
                 f"{taken}. Pass a larger max_tokens."
             )
+        # The most tokens that a span should have: a quarter of the room leaves at least two ends
+        # to choose from in its second half. It also spaces boundary hints, in characters.
         self._gap = max(self._room // 4, 1)
 
     def excess(self, text: str) -> int:
-        """By how many tokens the model's input would overflow. It fits at zero or less."""
+        """Returns by how many tokens the model's input would overflow. It fits at zero or less."""
         return self._tokenizer.count(self.prefix + text) - self._max_tokens
 
     def split(self, text: str) -> Iterator[str]:
-        """Chunks that join to the text."""
-        ends, totals, levels = array("q", [0]), array("q", [0]), bytearray(1)
-        for end, tokens, level in self._spans(text, 0, len(text), 0):
-            ends.append(end)
-            totals.append(totals[-1] + tokens)
-            levels.append(level)
-
-        def merit(stop: int) -> tuple[int, int, int, int]:
-            return -levels[stop], *_merit(text, ends[stop]), stop
-
-        at, last = 0, len(ends) - 1
-        while at < last:
+        """Yields chunks that each fit the window, and that join to the text."""
+        boundaries = _SpanBoundaries(text, self._spans(text, 0, len(text), level=0))
+        positions, tokens_before = boundaries.positions, boundaries.tokens_before
+        first = 0
+        room = self._room
+        while first < boundaries.last:
+            stop = boundaries.best_stop(first, room)
+            chunk = text[positions[first] : positions[stop]]
             # The spans' counts are only a guide: each chunk is counted as the model will see it.
-            room = self._room
-            while True:
-                stop = max(bisect_right(totals, totals[at] + room) - 1, at + 1)
-                if stop < last:
-                    half = bisect_right(totals, totals[at] + room // 2)
-                    stop = max(range(max(half, at + 1), stop + 1), key=merit, default=stop)
-                chunk = text[ends[at] : ends[stop]]
-                excess = self.excess(chunk)
-                if excess <= 0 or stop == at + 1:
-                    break
-                room = totals[stop] - totals[at] - excess
-            yield from [chunk] if excess <= 0 else self._halved(chunk)
-            at = stop
+            excess = self.excess(chunk)
+            if excess > 0 and stop > first + 1:
+                room = tokens_before[stop] - tokens_before[first] - excess
+                continue  # Try again with fewer spans.
 
-    def _spans(self, text: str, start: int, end: int, level: int) -> Iterator[tuple[int, int, int]]:
-        """Each span's end, its tokens, and how rough a way it took to find that end."""
-        # Each way of parting, and the most tokens that it leaves to a span. The last two cut inside
-        # words, so they are kept for a stretch that has no safe cut and is larger than a chunk.
-        ways = (
-            (self._sentences, self._gap),
-            (self._some_cuts, self._gap),
+            if excess > 0:
+                yield from self._split_in_halves(chunk)
+            else:
+                yield chunk
+            first = stop
+            room = self._room
+
+    def _spans(self, text: str, start: int, end: int, level: int) -> Iterator[_CountedSpan]:
+        """Divides `text[start:end]` by one method, and any span that is too large by the next."""
+        # Each method, and the most tokens that it may leave in a span. The last two split words,
+        # so they are kept for a span that has no cut and is larger than a whole chunk.
+        methods = (
+            (self._sentence_ends, self._gap),
+            (self._cuts_after_hints, self._gap),
             (self._all_cuts, self._room),
             (partial(boundary_hints, gap=self._gap), self._room),
             (self._strides, None),
         )
-        find, most = ways[level]
-        edges = pairwise(chain([start], find(text, start + 1, end), [end]))
+        find_boundaries, max_tokens = methods[level]
+        ranges = pairwise(chain([start], find_boundaries(text, start + 1, end), [end]))
         encoder = handle_of(self._tokenizer).encoder()
-        while spans := list(islice(edges, _SPANS_AT_ONCE)):
-            texts = [text[low:high] for low, high in spans]
-            batch = encoder.encode_batch(texts)
-            for (low, high), ids in zip(spans, batch, strict=True):
+        while batch := list(islice(ranges, _SPANS_PER_BATCH)):
+            batch_ids = encoder.encode_batch([text[low:high] for low, high in batch])
+            for (low, high), ids in zip(batch, batch_ids, strict=True):
                 tokens = len(ids)
-                if most is not None and tokens > most:
+                if max_tokens is not None and tokens > max_tokens:
+                    # The last of the finer spans ends at `high`, and so keeps this better level.
                     for finer in self._spans(text, low, high, level + 1):
-                        if finer[0] < high:
+                        if finer.end < high:
                             yield finer
-                        tokens = finer[1]
-                yield high, tokens, level
+                        tokens = finer.tokens
+                yield _CountedSpan(high, tokens, level)
 
-    def _sentences(self, text: str, start: int, end: int) -> Iterable[int]:
+    # Each of the next four methods gives boundaries in `range(start, end)`, from left to right.
+
+    def _sentence_ends(self, text: str, start: int, end: int) -> Iterator[int]:
+        """Yields the ends of sentences and lines. If the tokenizer has cuts, they must be cuts."""
         cuts = handle_of(self._tokenizer).engine.cuts
-        found = (match.end() for match in _SENTENCE_OR_LINE.finditer(text, start - 1, end))
-        return (at for at in found if at < end and (not cuts or cuts.safe(text[at - 1 : at + 1])))
+        for match in _SENTENCE_OR_LINE_END.finditer(text, start - 1, end):
+            position = match.end()
+            if position == end:
+                return
+            if cuts is None or cuts.safe(text[position - 1 : position + 1]):
+                yield position
 
-    def _some_cuts(self, text: str, start: int, end: int) -> Iterator[int]:
-        for mark, following in pairwise([*boundary_hints(text, start, end, self._gap), end]):
-            yield from islice(self._all_cuts(text, mark, following), 1)
+    def _cuts_after_hints(self, text: str, start: int, end: int) -> Iterator[int]:
+        """Yields the first cut after each boundary hint."""
+        for hint, next_hint in pairwise([*boundary_hints(text, start, end, self._gap), end]):
+            yield from islice(self._all_cuts(text, hint, next_hint), 1)
 
     def _all_cuts(self, text: str, start: int, end: int) -> Iterable[int]:
-        """Where the tokenizer has no safe cuts, the ends of words stand in for them."""
-        if cuts := handle_of(self._tokenizer).engine.cuts:
-            return cuts.between(text, start, end)
-        return (match.end() for match in _WORD.finditer(text, start - 1, end))
+        """Returns every cut. Where the tokenizer has none, the ends of words stand in for them."""
+        cuts = handle_of(self._tokenizer).engine.cuts
+        if cuts is None:
+            return (match.end() for match in _WORD_END.finditer(text, start - 1, end))
+        return cuts.between(text, start, end)
 
     def _strides(self, text: str, start: int, end: int) -> Iterable[int]:
+        """Returns evenly spaced positions, for text such as "aaaa" in which nothing stands out."""
         return range(start - 1 + self._gap, end, self._gap)
 
-    def _halved(self, text: str) -> Iterator[str]:
+    def _split_in_halves(self, text: str) -> Iterator[str]:
+        """Halves a single span that overflows the window, until every part fits."""
         if len(text) == 1:
             raise InvalidInput(
                 f"max_tokens is {self._max_tokens}, and one character of the text needs "
                 f"{self._max_tokens + self.excess(text)}. Pass a larger max_tokens."
             )
-        for half in text[: len(text) // 2], text[len(text) // 2 :]:
-            yield from [half] if self.excess(half) <= 0 else self._halved(half)
-
-
-def _merit(text: str, at: int) -> tuple[int, int]:
-    """A paragraph's end beats a sentence's, that beats a line's, and a hash settles the rest."""
-    before = text[max(at - 24, 0) : at]
-    paragraph = text.startswith(("\n\n", "\r\n\r\n"), at)
-    kind = 2 if paragraph else int(before[-1] in ".!?。！？")
-    return kind, zlib.crc32(before.encode("utf-8", "surrogatepass"))
+        middle = len(text) // 2
+        for half in (text[:middle], text[middle:]):
+            if self.excess(half) > 0:
+                yield from self._split_in_halves(half)
+            else:
+                yield half

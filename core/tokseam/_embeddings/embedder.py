@@ -1,4 +1,8 @@
-"""Sends short texts to a model as they are and long ones in chunks, with or without asyncio."""
+"""Sends short texts to a model as they are and long ones in chunks, with or without asyncio.
+
+The work is written once, as a generator that yields each call that it needs of the model and never
+makes one. `Embedder.embed` answers those calls directly, and `Embedder.aembed` awaits them.
+"""
 
 import asyncio
 import warnings
@@ -6,6 +10,7 @@ from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, 
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Literal
 
 import numpy as np
 
@@ -18,10 +23,15 @@ from tokseam._hooks.sentence_transformers import max_seq_length_of
 from tokseam._resolver import TokenizerSource, resolve
 from tokseam._tokenizer import handle_of
 
-_USUAL_WINDOW = 512
-_COUNTED_WHOLE = 2**24  # Characters. A longer text may be refused on the count of its head.
+_DEFAULT_MAX_TOKENS = 512  # The window of BERT, and of the many models that descend from it.
+# A text that is longer than this may be refused on the count of its head, without encoding it all.
+_MIN_HEAD_CHARS = 2**24
+# English has about four characters a token, so a head with this many is likely to pass the limit.
+_HEAD_CHARS_PER_TOKEN = 6
 
 Vectors = list[list[float]]
+# Many models embed a query otherwise than a document. These words are part of stored keys.
+_Role = Literal["text", "query"]
 
 
 @dataclass
@@ -33,10 +43,14 @@ class _ModelCall:
 
 
 class Embedder:
-    """The options are those of `tokseam_langchain.LongTextEmbeddings`. Safe under threads."""
+    """Embeds texts of any length with a model that it is given for each call.
 
-    DEFAULT_MAX_EMBED_LEN = 3_072_000
-    DEFAULT_CACHE_LIMIT = 128 * 2**20
+    The options are those of `tokseam_langchain.LongTextEmbeddings`. Threads may share an embedder.
+    Pickles hold its attributes by name.
+    """
+
+    DEFAULT_MAX_EMBED_LEN = 3_072_000  # In tokens. That is 6,000 full windows of 512.
+    DEFAULT_CACHE_LIMIT = 128 * 2**20  # In bytes. That is some 40,000 vectors of 768 float32s.
 
     def __init__(
         self,
@@ -56,27 +70,35 @@ class Embedder:
         check_integer("max_embed_len", max_embed_len, 1)
         check_integer("batch_size", batch_size, 1)
         check_integer("cache_limit", cache_limit, 0)
-        if model_id is not None and not (isinstance(model_id, str) and model_id):
+        is_name = isinstance(model_id, str) and model_id != ""
+        if model_id is not None and not is_name:
             raise InvalidInput(f"model_id must be a name or None, not {model_id!r}.")
-        self.tokenizer = tokenizer = resolve(tokenizer)
-        most = handle_of(tokenizer).max_chars
+
+        self.tokenizer = resolve(tokenizer)
+        max_chars = handle_of(self.tokenizer).max_chars
         self._chunkers = {
-            "text": Chunker(tokenizer, max_tokens, check_text(prefix, most, "prefix")),
-            "query": Chunker(tokenizer, max_tokens, check_text(query_prefix, most, "query_prefix")),
+            "text": Chunker(self.tokenizer, max_tokens, check_text(prefix, max_chars, "prefix")),
+            "query": Chunker(
+                self.tokenizer, max_tokens, check_text(query_prefix, max_chars, "query_prefix")
+            ),
         }
-        self._cache = ChunkVectors(tokenizer, model_id, cache_limit)
-        self._max_embed_len, self._batch_size = max_embed_len, batch_size
-        self._add_prefix, self._show_progress = add_prefix, show_progress
+        self._cache = ChunkVectors(self.tokenizer, model_id, cache_limit)
+        self._max_embed_len = max_embed_len
+        self._batch_size = batch_size
+        self._add_prefix = add_prefix
+        self._show_progress = show_progress
 
     @staticmethod
     def max_tokens_for(model: object, max_tokens: int | None) -> int:
-        """The `max_tokens` to use for a framework's model, which may hold a SentenceTransformer.
+        """Returns the `max_tokens` to use for a framework's model, given what the user asked for.
 
-        That truncates at a length of its own, often below the one that its tokenizer states.
+        Such a model may hold a SentenceTransformer. That truncates at a length of its own, often
+        below the one that its tokenizer states. This length is the default, and to ask for more
+        draws a warning.
         """
         window = max_seq_length_of(model)
         if max_tokens is None:
-            return window or _USUAL_WINDOW
+            return window or _DEFAULT_MAX_TOKENS
         check_integer("max_tokens", max_tokens, 1)
         if window and max_tokens > window:
             warnings.warn(
@@ -90,11 +112,17 @@ class Embedder:
     def embed(
         self, texts: Iterable[str], model: Callable[[list[str]], Vectors], *, query: bool = False
     ) -> Vectors:
-        """A vector for each text. `model` gives one for each of a list of texts that fit."""
+        """Returns a vector for each text.
+
+        Args:
+            model: Returns a vector for each of a list of texts, all of which fit its window.
+            query: Whether the texts are queries, which have their own prefix and cached vectors.
+        """
         results: Vectors = []
-        with closing(self._requests(texts, "query" if query else "text", results)) as requests:
-            for request in requests:
-                request.vectors = model(request.texts)
+        calls = self._model_calls(texts, "query" if query else "text", results)
+        with closing(calls):
+            for call in calls:
+                call.vectors = model(call.texts)
         return results
 
     async def aembed(
@@ -104,77 +132,108 @@ class Embedder:
         *,
         query: bool = False,
     ) -> Vectors:
-        """`embed`, with our own work in a thread so that the event loop goes on."""
+        """Does what `embed` does, and tokenizes in a thread so that the event loop goes on."""
         results: Vectors = []
-        requests = self._requests(texts, "query" if query else "text", results)
-        while request := await asyncio.to_thread(next, requests, None):
+        calls = self._model_calls(texts, "query" if query else "text", results)
+        while call := await asyncio.to_thread(next, calls, None):
             try:
-                request.vectors = await model(request.texts)
-            except BaseException:  # Only here is it certain that no thread is inside `requests`.
-                requests.close()
+                call.vectors = await model(call.texts)
+            except BaseException:
+                # A running generator cannot be closed, and only here is no thread inside it.
+                calls.close()
                 raise
         return results
 
-    def _requests(
-        self, given: Iterable[str], role: str, results: Vectors
+    def _model_calls(
+        self, given: Iterable[str], role: _Role, results: Vectors
     ) -> Generator[_ModelCall, None, None]:
-        """Yield each call of the model, and in the end fill `results`."""
-        texts = check_texts(given, handle_of(self.tokenizer).max_chars)
-        chunker = self._chunkers[role]
-        lead = chunker.prefix if self._add_prefix else ""
-        for number, text in enumerate(texts):
-            self._check_length(text, number)
-        means = {n: Mean() for n, text in enumerate(texts) if chunker.excess(text) > 0}
-        whole = _ModelCall([lead + text for n, text in enumerate(texts) if n not in means])
-        chunks = ((n, chunk) for n in means for chunk in chunker.split(texts[n]))
-        with _progress(sum(map(len, texts)), shown=self._show_progress) as advance:
-            if whole.texts:
-                yield whole
-                _check_answer(whole)
-                advance(sum(map(len, whole.texts)) - len(lead) * len(whole.texts))
-            while batch := list(islice(chunks, self._batch_size)):
-                vectors = yield from self._vectors([chunk for _, chunk in batch], role, lead)
-                # Always in the text's order, so that what was cached cannot change the rounding.
-                for (number, chunk), vector in zip(batch, vectors, strict=True):
-                    means[number].add(vector, max(self._count(chunk), 1))
-                    advance(len(chunk))
-        untouched = iter(whole.vectors)
-        results += (means[n].result() if n in means else next(untouched) for n in range(len(texts)))
+        """Yields each call of the model, and in the end adds a vector for each text to `results`.
 
-    def _vectors(
-        self, chunks: list[str], role: str, lead: str
+        The texts that fit go first, all in one call. The chunks of the others follow in batches.
+        """
+        texts = check_texts(given, handle_of(self.tokenizer).max_chars)
+        for index, text in enumerate(texts):  # Refuse a text before the model has cost anything.
+            self._check_length(text, index)
+        chunker = self._chunkers[role]
+        means = {index: Mean() for index, text in enumerate(texts) if chunker.excess(text) > 0}
+        short_texts = [text for index, text in enumerate(texts) if index not in means]
+        prefix = self._prefix_to_add(role)
+        short_call = _ModelCall([prefix + text for text in short_texts])
+        chunks = ((index, chunk) for index in means for chunk in chunker.split(texts[index]))
+
+        with _progress_bar(sum(map(len, texts)), shown=self._show_progress) as advance:
+            if short_texts:
+                yield short_call
+                _check_answer(short_call)
+                advance(sum(map(len, short_texts)))
+            while batch := list(islice(chunks, self._batch_size)):
+                vectors = yield from self._chunk_vectors([chunk for _, chunk in batch], role)
+                # Add them in the text's order, so that what was cached cannot change the rounding.
+                for (index, chunk), vector in zip(batch, vectors, strict=True):
+                    # A chunk of blanks may have no tokens, and a mean needs some weight.
+                    means[index].add(vector, weight=max(self._count(chunk), 1))
+                    advance(len(chunk))
+
+        short_vectors = iter(short_call.vectors)
+        for index in range(len(texts)):
+            if index in means:
+                results.append(means[index].result())
+            else:
+                results.append(next(short_vectors))
+
+    def _chunk_vectors(
+        self, chunks: list[str], role: _Role
     ) -> Generator[_ModelCall, None, list[Vector]]:
-        adder = "we add it" if self._add_prefix else "the model adds it"
-        keys = [self._cache.key(f"{role}, {adder}", self._chunkers[role].prefix, c) for c in chunks]
-        inputs = [lead + chunk for chunk in chunks]
+        """Returns each chunk's vector. It yields one call for those that are not in the cache."""
+        # These words are part of stored keys, so they must not change.
+        who_adds_prefix = "we add it" if self._add_prefix else "the model adds it"
+        prefix = self._chunkers[role].prefix
+        keys = [self._cache.key(f"{role}, {who_adds_prefix}", prefix, chunk) for chunk in chunks]
         found = self._cache.get(keys)
-        missing = {key: text for key, text in zip(keys, inputs, strict=True) if key not in found}
+
+        # Equal chunks have the same key, and so are sent only once.
+        missing = {key: chunk for key, chunk in zip(keys, chunks, strict=True) if key not in found}
         if missing:
-            request = _ModelCall(list(missing.values()))
-            yield request
-            _check_answer(request)
-            fresh = dict(zip(missing, map(_as_vector, request.vectors), strict=True))
-            self._cache.put(fresh)
-            found.update(fresh)
+            added_prefix = self._prefix_to_add(role)
+            call = _ModelCall([added_prefix + chunk for chunk in missing.values()])
+            yield call
+            _check_answer(call)
+            new = dict(zip(missing, map(_as_vector, call.vectors), strict=True))
+            self._cache.put(new)
+            found.update(new)
         return [found[key] for key in keys]
 
-    def _check_length(self, text: str, number: int) -> None:
-        limit, cuts = self._max_embed_len, handle_of(self.tokenizer).engine.cuts
-        # The head before a safe cut has no more tokens than the whole.
-        cut = cuts and cuts.after(text, max(_COUNTED_WHOLE, 6 * limit), len(text))
-        for part, hedge in (text[: cut or 0], "at least "), (text, ""):
-            if (tokens := self._count(part)) > limit:
+    def _prefix_to_add(self, role: _Role) -> str:
+        return self._chunkers[role].prefix if self._add_prefix else ""
+
+    def _check_length(self, text: str, index: int) -> None:
+        """Raises `InputTooLarge` if the text has more than `max_embed_len` tokens."""
+        limit = self._max_embed_len
+
+        def check(part: str, qualifier: str) -> None:
+            tokens = self._count(part)
+            if tokens > limit:
                 raise InputTooLarge(
-                    f"Text {number} has {hedge}{tokens} tokens and max_embed_len is {limit}. "
+                    f"Text {index} has {qualifier}{tokens} tokens and max_embed_len is {limit}. "
                     "Pass a larger max_embed_len, or a shorter text."
                 )
+
+        # The head before a cut has no more tokens than the whole, and is cheaper to count.
+        cuts = handle_of(self.tokenizer).engine.cuts
+        if cuts is not None:
+            head_chars = max(_MIN_HEAD_CHARS, _HEAD_CHARS_PER_TOKEN * limit)
+            cut = cuts.after(text, head_chars, len(text))
+            if cut is not None:
+                check(text[:cut], "at least ")
+        check(text, "")
 
     def _count(self, text: str) -> int:
         return self.tokenizer.count(text, add_special_tokens=False)
 
 
 @contextmanager
-def _progress(total: int, *, shown: bool) -> Iterator[Callable[[int], None]]:
+def _progress_bar(total: int, *, shown: bool) -> Iterator[Callable[[int], None]]:
+    """Draws a bar on stderr, and gives a function that advances it by so many characters."""
     if not shown:
         yield lambda done: None
         return
@@ -187,10 +246,10 @@ def _progress(total: int, *, shown: bool) -> Iterator[Callable[[int], None]]:
         yield lambda done: bar.advance(task, done)
 
 
-def _check_answer(request: _ModelCall) -> None:
-    if len(request.vectors) != len(request.texts):
+def _check_answer(call: _ModelCall) -> None:
+    if len(call.vectors) != len(call.texts):
         raise ModelError(
-            f"The model returned {len(request.vectors)} vectors for {len(request.texts)} texts."
+            f"The model returned {len(call.vectors)} vectors for {len(call.texts)} texts."
         )
 
 

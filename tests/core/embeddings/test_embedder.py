@@ -153,7 +153,7 @@ def test_too_long_a_text_is_refused_before_any_call(tok):
 
 
 def test_a_huge_text_is_refused_on_its_head(reference, monkeypatch):
-    monkeypatch.setattr(embedder, "_COUNTED_WHOLE", 1000)
+    monkeypatch.setattr(embedder, "_MIN_HEAD_CHARS", 1000)
     tok = StatefulTokenizer(reference)
     with pytest.raises(InputTooLarge, match=r"at least \d+ tokens and max_embed_len is 100"):
         Embedder(tok, max_tokens=64, max_embed_len=100).embed([corpus.prose(1, 100_000)], Toy())
