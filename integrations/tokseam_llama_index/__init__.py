@@ -1,4 +1,16 @@
-"""tokseam for LlamaIndex."""
+"""Brings tokseam to LlamaIndex: quicker counts, a stable chat window, and long embeddings.
+
+Each public class has its own module, and is imported on first use. Start with `tokenizer`.
+
+| Module | Job |
+|---|---|
+| `tokenizer` | `TokseamTokenizer`, for `Settings.tokenizer` and whatever else counts tokens. |
+| `memory` | `StableWindowMemory`, a chat memory that keeps the provider's prompt cache. |
+| `embeddings` | `LongTextEmbedding`, which embeds texts that are past a model's window. |
+| `_agents` | Shows that memory what a running agent sends beside its messages. |
+| `_patches` | What `tokseam.install` changes in LlamaIndex, for an app that is not edited. |
+| `_hooks` | The private names of LlamaIndex's that the others rely on. |
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,60 +1,85 @@
-"""What an agent sends beside its memory's messages: its prompt, its tools, and its run so far.
+"""Finds what a running agent sends beside its memory's messages: its prompt, tools and calls.
 
-A `FunctionAgent` keeps a run's calls in a scratchpad, sends all of that, and stores it at the end.
-To bring those calls into the window, they are moved to another key of the run's context, from which
-they are stored at that same moment.
+A `FunctionAgent` keeps a run's tool calls and their results in a scratchpad. It sends all of that
+after the memory's messages, and stores it in the memory only when the run ends. So a long run would
+overflow whatever window the memory chose.
+
+To bring those calls into the window, they are moved from the scratchpad to another key of the
+run's context, where they are *held*. They go to the memory when the agent stores its scratchpad,
+so the memory ends up with the same messages as any other would.
 """
 
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self, cast
 
 from llama_index.core.llms import ChatMessage, MessageRole
 
 from tokseam.extension import warn
 from tokseam_llama_index import _hooks as hooks
 
-_SCRATCHPAD, _HELD = "scratchpad", "tokseam_scratchpad"
+if TYPE_CHECKING:
+    from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent
+    from llama_index.core.tools import BaseTool
+    from llama_index.core.workflow import Context
+
+# These are keys in the run's context. The first is LlamaIndex's.
+_SCRATCHPAD_KEY = "scratchpad"
+_HELD_KEY = "tokseam_scratchpad"
 
 
 class AgentRun:
-    """The run of an agent that is asking its memory."""
+    """The run of an agent, as seen from inside a call that it makes to its memory."""
 
-    def __init__(self, context: Any) -> None:
-        self._context, self._store = context, context.store
+    def __init__(self, context: "Context") -> None:
+        self._context = context
+        self._state = context.store
 
     @classmethod
     async def asking(cls, memory: object) -> Self | None:
+        """Returns the run that is under way, or None unless `memory` is that run's own.
+
+        A tool may use a memory of its own in the middle of a run, which must not get the calls.
+        """
         context = hooks.step_context()
-        is_its_own = context is not None and await context.store.get("memory", None) is memory
-        return cls(context) if is_its_own else None
+        if context is None or await context.store.get("memory", None) is not memory:
+            return None
+        return cls(context)
 
     async def calls(self) -> list[ChatMessage]:
-        """The run's calls and results so far, which the agent then no longer sends itself."""
-        held: list[ChatMessage] = await self._store.get(_HELD, [])
-        scratchpad = await self._store.get(_SCRATCHPAD, [])
+        """Returns the run's calls and results so far, which the agent then no longer sends."""
+        held: list[ChatMessage] = await self._state.get(_HELD_KEY, [])
+        scratchpad = await self._state.get(_SCRATCHPAD_KEY, [])
+        # Take the scratchpad only when it ends in a result, to keep a call with its result.
         if scratchpad and getattr(scratchpad[-1], "role", None) == MessageRole.TOOL:
             held = [*held, *scratchpad]
-            await self._store.set(_HELD, held)
-            await self._store.set(_SCRATCHPAD, [])
+            await self._state.set(_HELD_KEY, held)
+            await self._state.set(_SCRATCHPAD_KEY, [])
         return held
 
     async def release(self) -> list[ChatMessage]:
-        held: list[ChatMessage] = await self._store.get(_HELD, [])
+        """Returns the held messages and forgets them. The caller must store them."""
+        held: list[ChatMessage] = await self._state.get(_HELD_KEY, [])
         if held:
-            await self._store.set(_HELD, [])
+            await self._state.set(_HELD_KEY, [])
         return held
 
-    async def prompt_and_tools(self) -> tuple[str | None, list[Any]]:
-        agent = hooks.workflow_of(self._context)
-        if agent is None:
+    async def prompt_and_tools(self) -> tuple[str | None, Sequence["BaseTool"]]:
+        """Returns the system prompt and the tools of the agent that will call the model next."""
+        workflow = hooks.workflow_of(self._context)
+        if workflow is None:
             warn(
                 "tokseam cannot see the agent in this version of LlamaIndex. Give "
                 "StableWindowMemory its system_prompt and tools, so that they are counted."
             )
-        question = await self._store.get("user_msg_str", "") or ""
-        if agents := getattr(agent, "agents", None):
-            name = await self._store.get("next_agent", None)
-            name = name or await self._store.get("current_agent_name", agent.root_agent)
-            return agents[name].system_prompt, list(await agent.get_tools(name, question))
-        if hasattr(agent, "take_step"):
+        # An agent may retrieve its tools by the user's question.
+        question = await self._state.get("user_msg_str", "") or ""
+        if getattr(workflow, "agents", None):
+            team = cast("AgentWorkflow", workflow)
+            name = await self._state.get("next_agent", None)  # A handoff sets this.
+            if not name:
+                name = await self._state.get("current_agent_name", team.root_agent)
+            return team.agents[name].system_prompt, list(await team.get_tools(name, question))
+        if hasattr(workflow, "take_step"):
+            agent = cast("BaseWorkflowAgent", workflow)
             return agent.system_prompt, list(await agent.get_tools(question))
         return None, []

@@ -1,49 +1,73 @@
-"""What `tokseam.install` patches in LlamaIndex. It imports no framework.
+"""Lists what `tokseam.install` patches in LlamaIndex.
 
-The global tokenizer is tiktoken's or transformers', which the core patches, and it still returns
-lists. The buffers want only a length, dozens of times a turn, and building a history's list costs
-more than all the rest of such a call: so they are spared it.
+LlamaIndex's global tokenizer is tiktoken's or transformers'. The core patches those, and they still
+return lists. But the memory buffers want only a length, dozens of times a turn, and building a
+history's list costs more than all the rest of such a call. So the buffers are patched to count
+without it.
+
+This module is loaded before the app starts, so it must import no framework.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tokseam.extension import PatchPoint, for_counting, installation, is_stock_encode
 
+if TYPE_CHECKING:
+    from llama_index.core.llms import ChatMessage
+    from llama_index.core.memory import ChatMemoryBuffer, ChatSummaryMemoryBuffer
 
-class _Counting:
-    """Stands in for a buffer, so that LlamaIndex's own code still decides what text is counted."""
 
-    def __init__(self, memory: Any, tokenizer_fn: Any) -> None:
-        self._memory, self.tokenizer_fn = memory, tokenizer_fn
+class _MemoryWithTokenizer:
+    """Stands in for a memory, with another `tokenizer_fn` and all else the same.
 
-    def __getattr__(self, name: str) -> Any:
+    The stock method runs on this, so LlamaIndex's own code still decides what text is counted.
+    """
+
+    def __init__(self, memory: object, tokenizer_fn: Callable[[str], Sequence[int]]) -> None:
+        self._memory = memory
+        self.tokenizer_fn = tokenizer_fn
+
+    def __getattr__(self, name: str) -> object:
         return getattr(self._memory, name)
 
 
-def _without_lists(stock: Callable[..., Any]) -> Callable[..., Any]:
+def _without_lists(stock: Callable[..., int]) -> Callable[..., int]:
+    """Wraps a memory's counting method, so that a tiktoken encoding builds no list for it."""
+
     @wraps(stock)
-    def _token_count_for_messages(self: Any, messages: Any) -> Any:
-        ids = for_counting(self.tokenizer_fn) if installation.lease else None
-        return stock(_Counting(self, ids) if ids else self, messages)
+    def _token_count_for_messages(
+        self: "ChatMemoryBuffer | ChatSummaryMemoryBuffer", messages: "list[ChatMessage]"
+    ) -> int:
+        if installation.lease:  # There is none after `uninstall`, which this method may outlive.
+            tokenize = for_counting(self.tokenizer_fn)
+            if tokenize is not None:
+                return stock(_MemoryWithTokenizer(self, tokenize), messages)
+        return stock(self, messages)
 
     return _token_count_for_messages
 
 
 def rebind() -> None:
-    """The global tokenizer holds a bound method, which a patch on its class does not reach."""
+    """Points LlamaIndex's global tokenizer at the `encode` that its encoding has now.
+
+    That tokenizer holds a bound method, which a patch on the class does not reach. So `install`
+    and `uninstall` both call this.
+    """
     core: Any = sys.modules.get("llama_index.core")
-    tokenize = getattr(core, "global_tokenizer", None)
-    method: Any = tokenize.func if type(tokenize) is partial else tokenize
-    if not is_stock_encode(method):
+    tokenize: Any = getattr(core, "global_tokenizer", None)
+    is_partial = type(tokenize) is partial
+    bound = tokenize.func if is_partial else tokenize
+    if not is_stock_encode(bound):
         return
-    current = method.__self__.encode
-    if is_stock_encode(current) and current != method:
-        if type(tokenize) is partial:
-            current = partial(current, *tokenize.args, **tokenize.keywords)
-        core.global_tokenizer = current
+    current = bound.__self__.encode
+    if not is_stock_encode(current) or current == bound:
+        return
+    if is_partial:
+        current = partial(current, *tokenize.args, **tokenize.keywords)
+    core.global_tokenizer = current
 
 
 PATCHES = [
@@ -61,6 +85,7 @@ PATCHES = [
         _without_lists,
         is_watched=False,
     ),
+    # This one changes nothing. It is listed so that a report counts its time as tokenizing.
     PatchPoint(
         "tokseam_llama_index.tokenizer",
         "TokseamTokenizer.encode",

@@ -1,17 +1,15 @@
-"""A LlamaIndex embedding model for texts of any length."""
+"""`LongTextEmbedding` lets a LlamaIndex embedding model take texts of any length."""
 
 from typing import Any
 
 from llama_index.core.base.embeddings.base import BaseEmbedding, Embedding
 from pydantic import Field, PrivateAttr, SerializeAsAny
 
-from tokseam.extension import (
-    Embedder,
-    InvalidType,
-    TokenizerSource,
-)
+from tokseam.extension import Embedder, InvalidType, TokenizerSource
 
-_LARGEST_BATCH = 2048  # LlamaIndex allows no more. The wrapped model makes its own batches.
+# LlamaIndex hands us texts in batches, and allows none larger than this. We ask for the largest,
+# since the wrapped model makes its own batches.
+_LARGEST_BATCH = 2048
 
 
 class LongTextEmbedding(BaseEmbedding):
@@ -33,7 +31,9 @@ class LongTextEmbedding(BaseEmbedding):
         **kwargs: The fields of `BaseEmbedding`.
     """
 
-    # An ingestion pipeline keys its cache on the fields, and a pickle is rebuilt from them.
+    # An ingestion pipeline keys its cache on the fields, so those that cannot change a vector are
+    # excluded, as is the tokenizer, which is no JSON. A pickle is rebuilt from the fields too. All
+    # are frozen, since `_embedder` is made from them once.
     embed_model: SerializeAsAny[BaseEmbedding] = Field(frozen=True)
     tokenizer: Any = Field(exclude=True, frozen=True)
     max_tokens: int = Field(frozen=True)
@@ -79,6 +79,7 @@ class LongTextEmbedding(BaseEmbedding):
             "show_progress": show_progress,
         }
         embedder = Embedder(tokenizer, **options)
+
         kwargs.setdefault("model_name", embed_model.model_name)
         kwargs.setdefault("embed_batch_size", _LARGEST_BATCH)
         kwargs.update(options, embed_model=embed_model, tokenizer=embedder.tokenizer)
@@ -96,6 +97,7 @@ class LongTextEmbedding(BaseEmbedding):
         return self._get_text_embeddings([text])[0]
 
     def _get_query_embedding(self, query: str) -> Embedding:
+        # LlamaIndex has no call for a batch of queries.
         def model(chunks: list[str]) -> list[Embedding]:
             return [self.embed_model.get_query_embedding(chunk) for chunk in chunks]
 
@@ -105,10 +107,12 @@ class LongTextEmbedding(BaseEmbedding):
         return await self._embedder.aembed(texts, self.embed_model.aget_text_embedding_batch)
 
     async def _aget_text_embedding(self, text: str) -> Embedding:
-        return (await self._aget_text_embeddings([text]))[0]
+        vectors = await self._aget_text_embeddings([text])
+        return vectors[0]
 
     async def _aget_query_embedding(self, query: str) -> Embedding:
         async def model(chunks: list[str]) -> list[Embedding]:
             return [await self.embed_model.aget_query_embedding(chunk) for chunk in chunks]
 
-        return (await self._embedder.aembed([query], model, query=True))[0]
+        vectors = await self._embedder.aembed([query], model, query=True)
+        return vectors[0]

@@ -1,9 +1,15 @@
-"""`StableWindowMemory`: a chat memory whose window keeps the provider's prompt cache."""
+"""`StableWindowMemory` is a chat memory whose window keeps the provider's prompt cache.
+
+A provider caches a prompt by its beginning. Once a `ChatMemoryBuffer` is full it drops its oldest
+messages on nearly every turn, so each prompt begins otherwise and misses that cache. This memory
+drops many at once, and then keeps the same start for many turns. The core's `Window` chooses the
+start. This module tells it of everything that will be sent.
+"""
 
 import asyncio
 from collections.abc import Callable, Sequence, Sized
 from functools import cache
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from llama_index.core.llms import LLM, ChatMessage
 from llama_index.core.memory import ChatMemoryBuffer
@@ -50,79 +56,123 @@ class StableWindowMemory(ChatMemoryBuffer):
         tools: Sequence[Any] = (),
         **kwargs: Any,
     ) -> Self:
-        """As `ChatMemoryBuffer`'s. `tools` may be tools, functions or schemas."""
-        Window(1 if token_limit is None else token_limit, step)  # Only to check them.
-        history = None if chat_history is None else list(chat_history)  # The store would keep it.
-        memory: Any = super().from_defaults(
-            history, llm, chat_store, chat_store_key, token_limit, tokenizer_fn, **kwargs
+        """Creates a memory as `ChatMemoryBuffer.from_defaults` does, with this class's fields too.
+
+        `tools` may be LlamaIndex tools, plain functions or JSON schemas.
+        """
+        # A `Window` checks its arguments. With no limit given, the base class will choose one.
+        Window(1 if token_limit is None else token_limit, step)
+        if chat_history is not None:
+            chat_history = list(chat_history)  # The chat store would append to the caller's list.
+        created = super().from_defaults(
+            chat_history, llm, chat_store, chat_store_key, token_limit, tokenizer_fn, **kwargs
         )
-        memory.step, memory.system_prompt, memory.tools = step, system_prompt, _schemas(tools)
-        return memory  # type: ignore[no-any-return]
+        memory = cast(Self, created)
+        memory.step = step
+        memory.system_prompt = system_prompt
+        memory.tools = _schemas_of(tools)
+        return memory
 
     def get(
         self, input: str | None = None, initial_token_count: int = 0, **kwargs: Any
     ) -> list[ChatMessage]:
+        """Returns the stored messages that are in the window.
+
+        Args:
+            input: The question that the caller is about to send, for which room is left.
+            initial_token_count: How many tokens to leave free for whatever else it sends.
+        """
         history = self.get_all()
         return self._fit(history, input, initial_token_count, self.system_prompt, self.tools)
 
     async def aget(
         self, input: str | None = None, initial_token_count: int = 0, **kwargs: Any
     ) -> list[ChatMessage]:
-        history, prompt, tools = await self.aget_all(), self.system_prompt, self.tools
-        if run := await AgentRun.asking(self):
-            history, input = [*history, *await run.calls()], None
+        """Does what `get` does. For a running agent, the window also takes in its calls so far."""
+        history = await self.aget_all()
+        question = input
+        prompt = self.system_prompt
+        tools = self.tools
+        run = await AgentRun.asking(self)
+        if run is not None:
+            history = [*history, *await run.calls()]
+            question = None  # An agent stores the question before it asks for the window.
             if prompt is None or not tools:
-                own_prompt, own_tools = await run.prompt_and_tools()
-                prompt, tools = prompt or own_prompt, tools or _schemas(own_tools)
+                agent_prompt, agent_tools = await run.prompt_and_tools()
+                if not prompt:
+                    prompt = agent_prompt
+                if not tools:
+                    tools = _schemas_of(agent_tools)
         return await asyncio.to_thread(
-            self._fit, history, input, initial_token_count, prompt, tools
+            self._fit, history, question, initial_token_count, prompt, tools
         )
 
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
+        """Stores the messages, behind any calls that `aget` took from the agent's scratchpad."""
+        held: list[ChatMessage] = []
         run = await AgentRun.asking(self)
-        await super().aput_messages([*(await run.release() if run else ()), *messages])
+        if run is not None:
+            held = await run.release()
+        await super().aput_messages([*held, *messages])
 
     def _fit(
         self,
         history: list[ChatMessage],
         question: str | None,
-        reserved: int,
+        reserved_tokens: int,
         prompt: str | None,
         tools: list[dict[str, Any]],
     ) -> list[ChatMessage]:
+        """Returns the messages of `history` that fit beside everything else that is sent."""
         tokenize: Callable[[str], Sized] = self.tokenizer_fn
         if is_default_tokenizer(tokenize):
-            tokenize = _remembering()
-
-        def count(text: str) -> int:
-            return len(tokenize(text))
-
-        before = [ChatMessage(role="system", content=prompt)] if prompt else []
-        # Some chat engines store the question only once it is answered. It is sent all the same.
-        asked = next((m.content for m in reversed(history) if m.role == "user"), None)
-        is_pending = question and (question != asked or history[-1].role == "assistant")
-        after = [ChatMessage(role="user", content=question)] if is_pending else []
+            tokenize = _shared_default_tokenizer()
         if not history:
             return []
-        kept = Window(self.token_limit, self.step, split_turns=True).fit(
-            [*before, *history, *after],
-            None,
-            count,
-            fixed=reserved + overhead_tokens(tools, count),
-        )
+
+        def count_text(text: str) -> int:
+            return len(tokenize(text))
+
+        # The caller sends these two itself, so they are counted and then left out of the result.
+        before = []
+        if prompt:
+            before.append(ChatMessage(role="system", content=prompt))
+        after = []
+        if question and not _is_stored(question, history):
+            after.append(ChatMessage(role="user", content=question))
+
+        window = Window(self.token_limit, self.step, split_turns=True)
+        fixed_tokens = reserved_tokens + overhead_tokens(tools, count_text)
+        # There is no template to count a whole window with, so the messages' counts are added up.
+        kept = window.fit([*before, *history, *after], None, count_text, fixed=fixed_tokens)
         return kept[len(before) : len(kept) - len(after)]
 
 
+def _is_stored(question: str, history: list[ChatMessage]) -> bool:
+    """Tells whether the history already holds the question that is being asked.
+
+    Some chat engines store a question only once it is answered. If the same words have an answer
+    behind them, the user is asking again.
+    """
+    user_texts = (message.content for message in reversed(history) if message.role == "user")
+    return question == next(user_texts, None) and history[-1].role != "assistant"
+
+
 @cache
-def _remembering() -> TokseamTokenizer:
+def _shared_default_tokenizer() -> TokseamTokenizer:
+    """Returns a tokenizer with the ids of LlamaIndex's default, which encodes only what is new."""
     return TokseamTokenizer()
 
 
-def _schemas(tools: Sequence[Any]) -> list[dict[str, Any]]:
-    def schema(tool: Any) -> Any:
-        if isinstance(tool, dict):
-            return tool
-        tool = tool if isinstance(tool, BaseTool) else FunctionTool.from_defaults(tool)
-        return tool.metadata.to_openai_tool(skip_length_check=True)
+def _schemas_of(tools: Sequence[Any]) -> list[dict[str, Any]]:
+    """Converts tools, functions and schemas to OpenAI's format, in which they are counted."""
+    return read_tools(map(_schema_of, tools))
 
-    return read_tools(map(schema, tools))
+
+def _schema_of(tool: BaseTool | Callable[..., object] | dict[str, Any]) -> dict[str, Any]:
+    if isinstance(tool, dict):
+        return tool
+    if not isinstance(tool, BaseTool):
+        tool = FunctionTool.from_defaults(tool)
+    # LlamaIndex would refuse a description that is too long for OpenAI, but we only count it.
+    return tool.metadata.to_openai_tool(skip_length_check=True)

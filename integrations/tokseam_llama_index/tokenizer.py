@@ -1,8 +1,7 @@
-"""`TokseamTokenizer`: a tokenizer for `Settings`, memories, splitters and token counters."""
+"""`TokseamTokenizer` serves LlamaIndex's `Settings`, memories, splitters and token counters."""
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 from tokseam import TokenIds
 from tokseam.extension import (
@@ -38,27 +37,33 @@ class TokseamTokenizer:
         memory_limit: int | None = None,
         preload: Preload = (),
     ) -> None:
+        # LlamaIndex's own settings take a function, so this is an easy mistake to make.
         if isinstance(tokenizer, partial) or hasattr(tokenizer, "__self__"):
             raise InvalidType("Pass the tokenizer itself, not its encode method.")
         self._is_default = tokenizer is None
         self._options = Options.of(store, engine, verify, memory_limit, preload)
-        given = default_encoding() if tokenizer is None else tokenizer
-        self._tokenizer = resolve(given, self._options, strict=False)
+        if tokenizer is None:
+            tokenizer = default_encoding()
+        self._tokenizer = resolve(tokenizer, self._options, strict=False)
         self._ids = bare_encoder(self._tokenizer)
 
     def __call__(self, text: str) -> TokenIds:
-        return self.encode(text)
+        return self.encode(text)  # A report times `encode`, so every call goes through it.
 
     def encode(self, text: str) -> TokenIds:
+        """Returns the text's ids. Special tokens in it are allowed, as in LlamaIndex's default."""
         return self._ids(text)
 
     def decode(self, ids: Iterable[int]) -> str:
+        """Returns the text of the ids."""
         return self._tokenizer.decode(ids)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickles the arguments. The default encoding is left out, as it can be loaded again."""
         rebuild = partial(type(self), **self._options._asdict())
-        return rebuild, (None if self._is_default else self._tokenizer,)
+        tokenizer = None if self._is_default else self._tokenizer
+        return rebuild, (tokenizer,)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "TokseamTokenizer":
-        """Memories are copied with their tokenizer, and a copy may as well share the cache."""
+    def __deepcopy__(self, memo: dict[int, object]) -> "TokseamTokenizer":
+        """Returns itself. A memory is copied with its tokenizer, and may share the cache."""
         return self
