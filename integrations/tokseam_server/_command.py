@@ -1,33 +1,48 @@
-"""`tokseam serve`. Every command loads this module, so the server's libraries are imported late."""
+"""`tokseam serve` reads its flags, and runs the app under uvicorn in one process or several.
+
+Every `tokseam` command loads this module, so the server's libraries are imported late.
+"""
 
 import json
 import os
 import tempfile
 import threading
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 import typer
 
 from tokseam import InvalidInput, TokseamError
-from tokseam.extension import (
-    DEFAULT_MEMORY_LIMIT,
-    EngineName,
-    Options,
-    read_text,
-    require,
-)
+from tokseam.extension import DEFAULT_MEMORY_LIMIT, EngineName, Options, read_text, require
 from tokseam_server._settings import ServiceSettings
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
 # Workers are new processes, and their environment is all that uvicorn lets us give them.
-_PLAN = "_TOKSEAM_SERVE"
-_FAILURE = "failure"  # Where a worker leaves word of why it could not start.
-_GRACE = 5  # Seconds for requests to end after a signal, and as many again for the process.
-_CACHE_TIMEOUT = 0.1  # Seconds that a request waits for the segment cache in Redis.
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_PLAN_VARIABLE = "_TOKSEAM_SERVE"
+# prometheus-client reads this one. It names a folder in which the workers share their metrics.
+_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+_FAILURE_FILE = "failure"  # In that folder, a worker leaves word of why it could not start.
+# After a signal, requests get so long to end, and then the process as long again. Together that
+# is the ten seconds that Docker waits before it kills.
+_GRACE_SECONDS = 5
+# A request waits only so long for the segment cache in Redis, since it can always encode instead.
+_CACHE_TIMEOUT_SECONDS = 0.1
+# uvicorn kills a worker that is silent for so long. Loading a vocabulary holds the GIL for seconds.
+_HEALTH_CHECK_SECONDS = 30
+_LOOPBACK_HOSTS = ("127.0.0.1", "::1", "localhost")
+
+
+class _WorkerPlan(TypedDict):
+    """All that a worker needs to build its app, in values that survive a trip through JSON."""
+
+    model: str
+    options: Sequence[Any]  # The fields of `Options`, in order.
+    preload: list[str]  # The names of the files, whose texts might not fit the environment.
+    settings: dict[str, Any]  # The fields of `ServiceSettings`.
 
 
 def serve(
@@ -92,72 +107,103 @@ def serve(
     require("fastapi", "server")
     if not host.strip():
         raise InvalidInput("--host is blank. Pass an address, such as 127.0.0.1.")
+    template_text = None
+    if chat_template is not None:
+        template_text = read_text(chat_template)
     settings = ServiceSettings(
         model_names=[model, *(served_model_name or [])],
         api_key=api_key,
         max_body=max_body,
         max_stretch=max_stretch,
         max_model_len=max_model_len,
-        chat_template=None if chat_template is None else read_text(chat_template),
+        chat_template=template_text,
         trust_request_chat_template=trust_request_chat_template,
         embedding_model=embedding_model,
         embedding_prefix=embedding_prefix,
         workers=workers,
     )
-    options = Options.of(store, engine, verify, memory_limit)
-    plan = {
-        "model": model,
-        "options": options,
-        "preload": preload or [],
-        "settings": vars(settings),
-    }
-    if host not in _LOOPBACK and api_key is None:
+    plan = _WorkerPlan(
+        model=model,
+        options=Options.of(store, engine, verify, memory_limit),
+        preload=preload or [],
+        settings=vars(settings),
+    )
+    if host not in _LOOPBACK_HOSTS and api_key is None:
         warning = f"Whoever can reach {host} can read and change every session. Set --api-key."
         typer.echo(f"tokseam: {warning}", err=True)
-    listen = {"host": host, "port": port, "workers": workers, "access_log": False}
-    listen["timeout_graceful_shutdown"] = _GRACE
+
+    run_uvicorn = partial(
+        uvicorn.run,
+        host=host,
+        port=port,
+        workers=workers,
+        access_log=False,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
     if workers == 1:
-        uvicorn.run(_build(plan), **listen)
-        return
+        run_uvicorn(_build_app(plan))
+    else:
+        _run_workers(run_uvicorn, plan)
+
+
+def _run_workers(run_uvicorn: Callable[..., None], plan: _WorkerPlan) -> None:
+    """Runs several workers until they stop, and raises the error of one that could not start."""
     with tempfile.TemporaryDirectory(prefix="tokseam-metrics-") as folder:
-        os.environ.update({_PLAN: json.dumps(plan), "PROMETHEUS_MULTIPROC_DIR": folder})
-        uvicorn.run(
-            f"{__name__}:worker",
-            factory=True,
-            timeout_worker_healthcheck=30,  # Loading a vocabulary holds the GIL for seconds.
-            **listen,
+        os.environ[_PLAN_VARIABLE] = json.dumps(plan)
+        os.environ[_FOLDER_VARIABLE] = folder
+        run_uvicorn(
+            f"{__name__}:worker", factory=True, timeout_worker_healthcheck=_HEALTH_CHECK_SECONDS
         )
-        if (failure := Path(folder, _FAILURE)).exists():
+        failure = Path(folder, _FAILURE_FILE)
+        if failure.exists():
             raise TokseamError(json.loads(failure.read_text()))
 
 
 def worker() -> "FastAPI":
+    """Builds the app in a worker's process. uvicorn calls this by its name."""
     from uvicorn.config import STARTUP_FAILURE
 
     try:
-        return _build(json.loads(os.environ[_PLAN]))
+        return _build_app(json.loads(os.environ[_PLAN_VARIABLE]))
     except TokseamError as error:
-        Path(os.environ["PROMETHEUS_MULTIPROC_DIR"], _FAILURE).write_text(json.dumps(str(error)))
-        # On any other status uvicorn would start the worker again. And at once: a health check
-        # that meets a slow exit waits out its whole timeout.
+        # The parent prints the message, so that it appears once and not for each worker.
+        failure = Path(os.environ[_FOLDER_VARIABLE], _FAILURE_FILE)
+        failure.write_text(json.dumps(str(error)))
+        # On any other status uvicorn would start the worker again. We exit at once, because a
+        # health check that meets a slow exit waits out its whole timeout.
         os._exit(STARTUP_FAILURE)
 
 
-def _build(plan: dict[str, Any]) -> "FastAPI":
+def _build_app(plan: _WorkerPlan) -> "FastAPI":
+    """Loads the tokenizer, and returns the app that serves it."""
     require("prometheus_client", "server")
     from tokseam.extension import resolve
     from tokseam_server._app import build
 
     preload = tuple(map(read_text, plan["preload"]))
     options = Options(*plan["options"])._replace(preload=preload)
+    # `Options.of` has made a folder's path absolute, so any other store is a Redis URL.
     if options.store and not os.path.isabs(options.store):
-        url, _, query = options.store.partition("?")  # The user's own comes later, and so wins.
-        options = options._replace(store=f"{url}?cache_timeout={_CACHE_TIMEOUT}&{query}")
-    return build(resolve(plan["model"], options), ServiceSettings(**plan["settings"]), _exit_soon)
+        options = options._replace(store=_with_cache_timeout(options.store))
+    tok = resolve(plan["model"], options)
+    return build(tok, ServiceSettings(**plan["settings"]), on_stop=_exit_soon)
+
+
+def _with_cache_timeout(url: str) -> str:
+    """Adds our default `cache_timeout` to a Redis URL. The user's own comes later, and so wins.
+
+    >>> _with_cache_timeout("redis://localhost?cache_timeout=2")
+    'redis://localhost?cache_timeout=0.1&cache_timeout=2'
+    """
+    address, _, query = url.partition("?")
+    return f"{address}?cache_timeout={_CACHE_TIMEOUT_SECONDS}&{query}"
 
 
 def _exit_soon() -> None:
-    """Python would wait for a thread that is stuck in a template, or for a store that is."""
-    timer = threading.Timer(_GRACE, os._exit, [1])
+    """Ends the process after the grace period, if it has not ended by then.
+
+    Python would wait for ever for a thread that is stuck in a template, or for a store that is.
+    """
+    timer = threading.Timer(_GRACE_SECONDS, os._exit, [1])
     timer.daemon = True
     timer.start()

@@ -1,9 +1,9 @@
-"""OpenAI's `/v1/embeddings` over a sentence-transformers model, for texts of any length."""
+"""Serves OpenAI's `/v1/embeddings` from a sentence-transformers model, for texts of any length."""
 
 import threading
 from base64 import b64encode
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from fastapi import APIRouter, Response
@@ -14,10 +14,13 @@ from tokseam.extension import Embedder, Options, require, resolve
 from tokseam_server._bodies import Body, check_model, reply, whole_characters
 from tokseam_server._errors import ApiError, errors_as
 
-_MOST_TEXTS = 2048  # OpenAI's limit, which clients already keep to.
+_MAX_TEXTS = 2048  # OpenAI's limit, which clients already keep to.
+_MAX_WINDOW = 2**31  # A model with no limit may state an infinite one, which is no integer.
 
 
 class Embed(Body):
+    """Asks for the vector of a text, or for those of up to 2,048 texts."""
+
     input: list[str]
     model: str | None = None
     encoding_format: Literal["float", "base64"] | None = None
@@ -25,25 +28,30 @@ class Embed(Body):
 
     @field_validator("input", mode="before")
     @classmethod
-    def _texts(cls, given: Any) -> list[str]:
+    def _as_texts(cls, given: object) -> list[str]:
+        """Takes one string as a list of one, and refuses the ids that OpenAI would take."""
         texts = [given] if isinstance(given, str) else given
         if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
             raise ValueError(
                 "send a string or a list of strings. Ids may be of any vocabulary, so they are "
                 "refused: give LangChain's OpenAIEmbeddings check_embedding_ctx_length=False"
             )
-        if not 0 < len(texts) <= _MOST_TEXTS:
-            raise ValueError(f"send from 1 to {_MOST_TEXTS} texts, not {len(texts)}")
+        if not 0 < len(texts) <= _MAX_TEXTS:
+            raise ValueError(f"send from 1 to {_MAX_TEXTS} texts, not {len(texts)}")
         return list(map(whole_characters, texts))
 
 
 class Embedding(BaseModel):
+    """One text's vector, as numbers or as base64 of little-endian float32."""
+
     object: Literal["embedding"] = "embedding"
     index: int
     embedding: list[float] | str
 
 
 class Embeddings(BaseModel):
+    """The vectors, in the order of the texts."""
+
     object: Literal["list"] = "list"
     model: str
     data: list[Embedding]
@@ -51,43 +59,62 @@ class Embeddings(BaseModel):
 
 
 class Model:
+    """A sentence-transformers model, with an `Embedder` that takes it past its window.
+
+    Args:
+        prefix: Goes before each text and chunk. If it is empty, the model's default prompt does.
+        options: Those of the served tokenizer, so that the model's own has the same store.
+    """
+
     def __init__(self, name: str, prefix: str, options: Options) -> None:
         library = require("sentence_transformers", "embeddings")
         try:
-            self._model = model = library.SentenceTransformer(name)
+            model = library.SentenceTransformer(name)
         except Exception as error:  # Anything from a missing repository to a damaged file.
             raise InvalidInput(
                 f"No embedding model could be loaded from {name!r}: {error}"
             ) from error
-        self.name, self._lock = name, threading.Lock()
+        self.name = name
+        self._model = model
+        self._lock = threading.Lock()
         # The model puts its own default prompt in front, and the chunks must leave room for it.
-        self._prefix = prefix or model.prompts.get(model.default_prompt_name) or ""
+        default_prompt = model.prompts.get(model.default_prompt_name) or ""
+        self._prefix = prefix or default_prompt
+        # --engine and --preload are meant for the served tokenizer.
         self.tokenizer = resolve(model.tokenizer, options._replace(engine="reference", preload=()))
+
         # A name may come to mean other weights, as a folder's does. Their vectors tell them apart.
-        (sample,) = self._run(["Which model is this?"])
+        # The sample is rounded, as its last digits may vary from run to run.
+        (sample,) = self._run_model(["Which model is this?"])
         self.dimensions = len(sample)
         self._embedder = Embedder(
             self.tokenizer,
-            max_tokens=int(min(model.max_seq_length, 2**31)),
+            max_tokens=int(min(model.max_seq_length, _MAX_WINDOW)),
             prefix=self._prefix,
             add_prefix=False,
             model_id=f"{name} {np.round(sample, 4).tolist()}",
         )
 
     def embed(self, texts: list[str]) -> list[list[float]]:
-        return self._embedder.embed(texts, self._run)
+        return self._embedder.embed(texts, self._run_model)
 
-    def _run(self, texts: list[str]) -> list[list[float]]:
+    def _run_model(self, texts: list[str]) -> list[list[float]]:
         with self._lock:  # Each call sets truncation on the model's one tokenizer.
             vectors = self._model.encode(texts, prompt=self._prefix, show_progress_bar=False)
         return list(vectors.tolist())
 
 
 def routes(model: Model | None, aliases: Sequence[str]) -> APIRouter:
+    """Returns the route. It exists without a model too, so that it can say which flag is missing.
+
+    Args:
+        aliases: The names that a request may give beside the model's own.
+    """
     router = APIRouter()
 
     @router.post("/v1/embeddings", response_model=Embeddings)
     def embed(body: Embed) -> Response:
+        """Embeds texts. One that is past the model's window gets the mean of its chunks."""
         if model is None:
             raise ApiError(404, "the service was started without --embedding-model.", "model")
         check_model(body.model, [model.name, *aliases])
@@ -95,9 +122,10 @@ def routes(model: Model | None, aliases: Sequence[str]) -> APIRouter:
             raise ApiError(400, f"this model's vectors have {model.dimensions}.", "dimensions")
         with errors_as("input"):
             vectors = model.embed(body.input)
+
         data = [
-            Embedding(index=index, embedding=_base64(v) if body.encoding_format == "base64" else v)
-            for index, v in enumerate(vectors)
+            Embedding(index=index, embedding=_in_format(vector, body.encoding_format))
+            for index, vector in enumerate(vectors)
         ]
         tokens = sum(map(model.tokenizer.count, body.input))
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
@@ -106,5 +134,7 @@ def routes(model: Model | None, aliases: Sequence[str]) -> APIRouter:
     return router
 
 
-def _base64(vector: list[float]) -> str:
-    return b64encode(np.array(vector, "<f4").tobytes()).decode()
+def _in_format(vector: list[float], encoding_format: str | None) -> list[float] | str:
+    if encoding_format == "base64":
+        return b64encode(np.array(vector, "<f4").tobytes()).decode()
+    return vector

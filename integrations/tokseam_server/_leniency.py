@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 _Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
+# These models have only the fields that vLLM checks more strictly than `Tokenize` does.
 class _Function(BaseModel):
     name: str
     description: str | None = None
@@ -44,12 +45,13 @@ class LeniencyLog:
         self._logged: set[str] = set()
 
     def check(self, given: Mapping[str, Any]) -> None:
-        """Takes the fields that a request has set."""
-        request = _PromptRequest if given.get("messages") is None else _ChatRequest
+        """Warns of those among the fields that a request has set which vLLM would refuse."""
+        has_messages = given.get("messages") is not None
+        vllm_model = _ChatRequest if has_messages else _PromptRequest
         try:
-            request.model_validate(given)
+            vllm_model.model_validate(given)
         except ValidationError as error:
-            fields = {str(fault["loc"][0]) for fault in error.errors(include_input=False)}
+            fields = {str(problem["loc"][0]) for problem in error.errors(include_input=False)}
             for field in sorted(fields - self._logged):
                 self._logged.add(field)
                 logging.getLogger("tokseam").warning(

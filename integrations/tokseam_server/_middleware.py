@@ -1,4 +1,4 @@
-"""What a request must pass before its body is read: the API key, and the limit on its size."""
+"""Checks a request's API key and its size, before its body is read into memory."""
 
 import hmac
 
@@ -9,38 +9,58 @@ from tokseam_server._errors import ApiError, answer
 
 
 class AuthAndSizeMiddleware:
+    """Answers 401 if the API key is wrong, and 413 if the body is over `max_body` bytes.
+
+    `/health` needs no key, so that a load balancer can ask it.
+    """
+
     def __init__(self, app: ASGIApp, api_key: str | None, max_body: int) -> None:
-        self._app, self._api_key, self._max_body = app, api_key, max_body
+        self._app = app
+        self._api_key = api_key
+        self._max_body = max_body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        headers = Headers(scope=scope)
-        if scope["path"] != "/health" and not self._has_key(headers):
-            error = ApiError(401, "send the API key as a Bearer token.", "Authorization")
-            error.headers = {"WWW-Authenticate": "Bearer"}
-            return await answer(error)(scope, receive, send)
-        if int(headers.get("content-length", 0)) > self._max_body:
-            return await answer(self._too_large())(scope, receive, send)
-        size = 0
+            await self._app(scope, receive, send)
+            return
+        refusal = self._refusal_by_headers(scope)
+        if refusal is not None:
+            # The app's error handlers lie inside this middleware, so it must answer by itself.
+            response = answer(refusal)
+            await response(scope, receive, send)
+            return
 
-        async def counted() -> Message:
-            """A chunked body does not say its size."""
-            nonlocal size
+        received_bytes = 0
+
+        async def receive_within_limit() -> Message:
+            """Counts the bytes as they arrive, since a chunked body does not state its size."""
+            nonlocal received_bytes
             message = await receive()
-            size += len(message.get("body", b""))
-            if size > self._max_body:
+            received_bytes += len(message.get("body", b""))
+            if received_bytes > self._max_body:
                 raise self._too_large()
             return message
 
-        await self._app(scope, counted, send)
+        await self._app(scope, receive_within_limit, send)
 
-    def _has_key(self, headers: Headers) -> bool:
+    def _refusal_by_headers(self, scope: Scope) -> ApiError | None:
+        """Returns the error to answer with, if the headers are enough to refuse the request."""
+        headers = Headers(scope=scope)
+        if scope["path"] != "/health" and not self._is_authorized(headers):
+            error = ApiError(401, "send the API key as a Bearer token.", "Authorization")
+            error.headers = {"WWW-Authenticate": "Bearer"}
+            return error
+        if int(headers.get("content-length", 0)) > self._max_body:
+            return self._too_large()
+        return None
+
+    def _is_authorized(self, headers: Headers) -> bool:
         if self._api_key is None:
             return True
         scheme, _, key = headers.get("authorization", "").partition(" ")
-        same = hmac.compare_digest(key.strip().encode(), self._api_key.encode())
-        return same and scheme.lower() == "bearer"
+        # The time that this takes does not show how much of the key was right.
+        is_right_key = hmac.compare_digest(key.strip().encode(), self._api_key.encode())
+        return is_right_key and scheme.lower() == "bearer"
 
     def _too_large(self) -> ApiError:
         message = f"it is over the limit of {self._max_body:,} bytes, which --max-body sets."
