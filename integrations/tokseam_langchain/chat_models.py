@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
+from functools import partial
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
@@ -18,8 +19,10 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import ConfigDict, Field, PrivateAttr
 
-from tokseam import InvalidInput
+from tokseam import InvalidInput, StatefulTokenizer, TokenIds
 from tokseam.extension import (
+    NoSuchText,
+    exact_chat_text,
     model_max_length_of,
     nearest_chat_text,
     require_support,
@@ -249,13 +252,10 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
         rendering = {"add_generation_prompt": True, **rendering, "tools": tools, "normalize": True}
         chat, tok = to_openai(messages, text_only=True), self.tokenizer
 
-        text = ""
-        if forced or session is not None:
-            text = nearest_chat_text(tok, chat, **rendering)
         if forced and format_:
-            text = format_.with_call_begun(text, forced)
-            ids = tok.encode(text, add_special_tokens=False, truncate=False)
+            text, ids = _prompt_with_call(tok, chat, rendering, format_, forced)
         else:
+            text = "" if session is None else nearest_chat_text(tok, chat, **rendering)
             ids = tok.encode_chat(chat, **rendering)
 
         def record(reply: str) -> None:
@@ -343,6 +343,60 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
             f'tool_choice must be "auto", "none", "any" with tools, or one of {names}, '
             f"not {choice!r}."
         )
+
+
+def _prompt_with_call(
+    tokenizer: StatefulTokenizer,
+    chat: list[dict[str, Any]],
+    rendering: dict[str, Any],
+    reply_format: ReplyFormat,
+    names: list[str],
+) -> tuple[str, TokenIds]:
+    """Returns the text and the ids of a prompt that ends in the start of a call to one of `names`.
+
+    A tokenizer with its own `apply_chat_template` may give other ids than its text has. The model
+    must get those, so the start of the call is then spliced onto them.
+    """
+    encode = partial(tokenizer.encode, add_special_tokens=False, truncate=False)
+    try:
+        plain = exact_chat_text(tokenizer, chat, **rendering)
+    except NoSuchText:
+        plain = nearest_chat_text(tokenizer, chat, **rendering)
+    else:
+        text = reply_format.with_call_begun(plain, names)
+        return text, encode(text)
+
+    text = reply_format.with_call_begun(plain, names)
+    own_ids = tokenizer.encode_chat(chat, **rendering).tolist()
+    ids = _with_same_edit(own_ids, encode(plain).tolist(), encode(text).tolist())
+    if ids is None:
+        raise InvalidInput(
+            "A tool call cannot be forced, as the tokenizer's own apply_chat_template ends the "
+            'prompt with other ids than its text has. Use tool_choice="auto".'
+        )
+    return text, TokenIds(ids)
+
+
+def _with_same_edit(ids: list[int], before: list[int], after: list[int]) -> list[int] | None:
+    """Changes the end of `ids` as that of `before` was changed to give `after`.
+
+    Returns None if `ids` does not end in what that change removes.
+
+    >>> _with_same_edit([0, 1, 2, 3], before=[1, 2, 3], after=[1, 2, 7, 8])
+    [0, 1, 2, 7, 8]
+    >>> _with_same_edit([1, 2, 3, 0], before=[1, 2, 3], after=[1, 2, 7, 8]) is None
+    True
+    """
+    shared = 0
+    for old, new in zip(before, after, strict=False):
+        if old != new:
+            break
+        shared += 1
+    removed = before[shared:]
+    kept = len(ids) - len(removed)
+    if ids[kept:] != removed:
+        return None
+    return ids[:kept] + after[shared:]
 
 
 def _for_effort(effort: str, template: str) -> dict[str, Any]:

@@ -18,7 +18,8 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
 from tests.langchain.models.scripted import reference
-from tokseam import InvalidInput
+from tests.support.templates import template, with_own_chat
+from tokseam import InvalidInput, StatefulTokenizer
 from tokseam_langchain import ChatTokseam
 
 ANALYSIS = "<|channel|>analysis<|message|>Look it up.<|end|><|start|>assistant"
@@ -283,3 +284,25 @@ def test_a_tools_json_reaches_the_model(chat, server):
     server.say("Grey.", "qwen3")
     chat("qwen3").invoke([HumanMessage("Weather?"), call, result])
     assert '{"sky": "overcast"}' in reference("qwen3").decode(server.requests[0]["prompt"])
+
+
+@pytest.mark.filterwarnings("ignore:Prefixed has its own apply_chat_template")
+@pytest.mark.parametrize("has_session", [False, True])
+@pytest.mark.parametrize("tool_choice", ["auto", "any"])
+def test_a_tokenizers_own_chat_ids_are_sent(server, tool_choice, has_session):
+    schema = {"name": "look", "description": "Looks.", "parameters": {"type": "object"}}
+    messages = [HumanMessage("Hi")]
+    for prefix in ([], [7, 8]):
+        tokenizer = StatefulTokenizer(with_own_chat(prefix))
+        model = ChatTokseam(
+            model="served",
+            base_url=server.url,
+            tokenizer=tokenizer,
+            chat_template_kwargs={"chat_template": template("qwen3")},
+            session=tokenizer.session() if has_session else None,
+        ).bind_tools([schema], tool_choice=tool_choice)
+        server.say("Yes.")
+        model.invoke(messages)
+    plain, own = (request["prompt"] for request in server.requests)
+    assert own == [7, 8, *plain]
+    assert model.get_num_tokens_from_messages(messages) == len(own)
