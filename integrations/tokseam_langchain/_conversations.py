@@ -1,10 +1,10 @@
-"""Which conversation a model call belongs to.
+"""Tells which conversation a model call belongs to.
 
-A call made by a tool, a sub-agent or a summarizer inherits the `thread_id` of the conversation,
-but its prompt is not the conversation.
+A conversation is named by its `thread_id` or `session_id`. But a call that a tool, a sub-agent or
+a summarizer makes inherits that name, though its prompt is not the conversation. Such a *side
+call* must not overwrite the conversation's session.
 """
 
-import re
 from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -12,69 +12,88 @@ from uuid import UUID
 
 from langchain_core.runnables import ensure_config
 
+from tokseam_langchain import _hooks as hooks
+
 K = TypeVar("K")
 V = TypeVar("V")
-_MOST = 10_000
-# The nodes of LangGraph's and LangChain's agents that run tools, hooks and middleware.
-_SIDE_NODE = re.compile(
-    r"tools|(pre|post)_model_hook|.*\.(before|after)_(model|agent)|summariz(e|er|ation)(_\w+)?"
-)
+_MAX_ENTRIES = 10_000  # Far more runs than one process has going at a time.
 
 
 class BoundedDict(OrderedDict[K, V]):
-    """A cancelled run may never end, so only the latest entries are kept."""
+    """A dict that keeps only its latest entries, since a cancelled run may never report its end."""
 
     def put(self, key: K, value: V) -> None:
         self.pop(key, None)
         self[key] = value
-        if len(self) > _MOST:
+        if len(self) > _MAX_ENTRIES:
             self.popitem(last=False)
 
 
 class ConversationNames:
-    """Learns from the runs that start and end around the model calls."""
+    """Names each model call's conversation, from the runs that start and end around it.
+
+    An `event` is the keyword arguments of a LangChain callback.
+    """
 
     def __init__(self) -> None:
-        self._in_tools: BoundedDict[UUID | None, str | None] = (
-            BoundedDict()
-        )  # With the name that the tool got.
-        self._graphs: BoundedDict[str, list[str]] = (
-            BoundedDict()
-        )  # The subgraph that holds a conversation.
+        # Each run that is a tool or is inside one, with the name that the tool inherited.
+        self._in_tools: BoundedDict[UUID | None, str | None] = BoundedDict()
+        # For each conversation, the path of nodes to the subgraph that holds it.
+        self._graphs: BoundedDict[str, list[str]] = BoundedDict()
 
     def start_tool(self, run: UUID, event: Mapping[str, Any]) -> None:
         self._in_tools.put(run, _name_in(event.get("metadata") or {}))
 
     def start_chain(self, run: UUID, event: Mapping[str, Any]) -> None:
-        if (parent := event.get("parent_run_id")) in self._in_tools:
+        parent = event.get("parent_run_id")
+        if parent in self._in_tools:
             self._in_tools.put(run, self._in_tools.get(parent))
 
     def end(self, run: UUID) -> None:
         self._in_tools.pop(run, None)
 
     def name_of(self, event: Mapping[str, Any]) -> str | None:
-        """The conversation that a model call carries on. None if it is only made on the side."""
-        metadata, parent = event.get("metadata") or {}, event.get("parent_run_id")
-        name, inherited = _name_in(metadata), _name_in(ensure_config().get("metadata", {}))
+        """Returns the name of the conversation that a model call carries on, if it does."""
+        metadata = event.get("metadata") or {}
+        name = _name_in(metadata)
         if name is None:
             return None
+
+        # A call that was given a name of its own is a conversation, wherever it is made.
+        inherited = _name_in(ensure_config().get("metadata", {}))
+        parent = event.get("parent_run_id")
         if parent in self._in_tools:
-            return None if name == (self._in_tools.get(parent) or inherited) else name
-        if inherited not in (None, name):  # It was given a name of its own.
+            tools_name = self._in_tools.get(parent) or inherited
+            return None if name == tools_name else name
+        if inherited not in (None, name):
             return name
+
         # A handler that belongs to the model hears of no tool, so the metadata must tell.
-        path = str(metadata.get("langgraph_checkpoint_ns", "")).split("|")
-        nodes = [step.partition(":")[0] for step in path]
-        if "lc_source" in metadata or any(map(_SIDE_NODE.fullmatch, nodes)):
+        if hooks.is_side_call(metadata):
             return None
-        graph, holder = nodes[:-1], self._graphs.get(name)
-        if holder is not None and graph != holder and len(graph) >= len(holder):
+        graph = hooks.graph_nodes(metadata)[:-1]
+        if not self._may_hold(name, graph):
             return None
         self._graphs.put(name, graph)
         return name
 
+    def _may_hold(self, name: str, graph: list[str]) -> bool:
+        """Tells whether this subgraph may hold the conversation, of all the agents that share it.
+
+        The outermost one holds it, and among equals the first that we hear from.
+        """
+        holder = self._graphs.get(name)
+        if holder is None or graph == holder:
+            return True
+        return len(graph) < len(holder)
+
 
 def _name_in(metadata: Mapping[str, Any]) -> str | None:
-    places = metadata, ensure_config().get("configurable", {})
-    ids = (place.get(key) for key in ("thread_id", "session_id") for place in places)
-    return next((str(id_) for id_ in ids if id_ is not None), None)
+    """Returns the `thread_id`, or else the `session_id`, of the metadata or the current config."""
+    configurable = ensure_config().get("configurable", {})
+    for key in ("thread_id", "session_id"):
+        for source in (metadata, configurable):
+            name = source.get(key)
+            if name is not None:
+                return str(name)
+    return None

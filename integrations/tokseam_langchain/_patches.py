@@ -1,7 +1,9 @@
-"""What `tokseam.install` patches in LangChain. It imports no framework until a patch is called.
+"""Lists what `tokseam.install` patches in LangChain.
 
 Models count text with tiktoken or transformers, which the core patches. This adds only the memo
-of counts per message, which also spares converting each message again.
+of each message's count, which also spares converting each message again.
+
+This module is loaded before the app starts, so it imports no framework until a patch is called.
 """
 
 import sys
@@ -10,13 +12,17 @@ from functools import wraps
 from typing import Any
 
 from tokseam.extension import PatchPoint, installation
+from tokseam_langchain import _hooks as hooks
 
 
-def _remembering(stock: Callable[..., Any]) -> Callable[..., Any]:
+def _remembering(stock: Callable[..., int]) -> Callable[..., int]:
+    """Returns a counting method that uses the memo for as long as tokseam is installed."""
+
     @wraps(stock)
-    def get_num_tokens_from_messages(self: Any, messages: Any, *args: Any, **kwargs: Any) -> Any:
+    def get_num_tokens_from_messages(self: Any, messages: Any, *args: Any, **kwargs: Any) -> int:
         lease = installation.lease
-        if lease is None or sys.is_finalizing():  # Then nothing can be imported any more.
+        # While the interpreter shuts down, nothing can be imported any more.
+        if lease is None or sys.is_finalizing():
             return stock(self, messages, *args, **kwargs)
         from tokseam_langchain._counting.memo import count_messages
 
@@ -29,14 +35,13 @@ PATCHES = [
     PatchPoint(
         "langchain_core.language_models.base",
         "BaseLanguageModel.get_num_tokens_from_messages",
-        "messages tools",
+        hooks.CORE_COUNT_PARAMETERS,
         _remembering,
     ),
     PatchPoint(
         "langchain_openai.chat_models.base",
         "BaseChatOpenAI.get_num_tokens_from_messages",
-        # Older versions have the second.
-        ("messages tools allow_fetching_images", "messages tools"),
+        hooks.CHAT_OPENAI_COUNT_PARAMETERS,
         _remembering,
     ),
 ]

@@ -1,4 +1,8 @@
-"""`TokseamCallbackHandler`: follows each conversation as a named session."""
+"""Follows each conversation as a named session, from the callbacks of its model calls.
+
+The start of a call only notes its prompt and its conversation. When the reply is in, the session
+is updated to the prompt and then to the prompt with the reply, and is saved.
+"""
 
 import logging
 from collections import deque
@@ -32,8 +36,9 @@ from tokseam_langchain._counting.prompt import template_arguments
 from tokseam_langchain._messages import to_openai, tool_schemas
 
 _log = logging.getLogger("tokseam")
-_REPORTS = 1000
-_ATTEMPTS = 8
+_MAX_REPORTS = 1000  # A handler may live as long as its server, so it keeps only the latest.
+# A save fails only if another worker's has succeeded. After so many, we leave it to the others.
+_MAX_SAVE_ATTEMPTS = 8
 
 
 @dataclass(frozen=True)
@@ -50,9 +55,11 @@ class CallReport:
 
 
 class _RunningCall(NamedTuple):
-    name: str | None
+    """A model call that has started, and whose reply is not yet in."""
+
+    name: str | None  # That of its conversation.
     prompt: str | list[BaseMessage]
-    parameters: dict[str, Any]
+    parameters: dict[str, Any]  # LangChain's `invocation_params`, which hold the tools.
 
 
 class TokseamCallbackHandler(BaseCallbackHandler):
@@ -89,9 +96,12 @@ class TokseamCallbackHandler(BaseCallbackHandler):
         self.tokenizer = resolve(
             tokenizer, Options.of(store, engine, verify, memory_limit, preload)
         )
+        # Conversations go here if there is no store, or if the store fails.
         self._in_memory = with_sessions_in_memory(self.tokenizer, evictable=True)
-        self.reports: deque[CallReport] = deque(maxlen=_REPORTS)
-        self._template, self._ttl, self._on_report = chat_template, ttl, on_report
+        self.reports: deque[CallReport] = deque(maxlen=_MAX_REPORTS)
+        self._template = chat_template
+        self._ttl = ttl
+        self._on_report = on_report
         self._running: BoundedDict[UUID, _RunningCall] = BoundedDict()
         self._conversations = ConversationNames()
         self._lock = ProcessLock()
@@ -117,11 +127,13 @@ class TokseamCallbackHandler(BaseCallbackHandler):
         self._running.pop(run_id, None)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        """Updates and saves the call's conversation, and reports on it."""
         call = self._running.pop(run_id, None)
         if call is None:
             return
         with _contained():
-            report = self._follow(call.name, *self._texts(call, response))
+            prompt, whole = self._texts(call, response)
+            report = self._follow(call.name, prompt, whole)
             self.reports.append(report)
             if self._on_report:
                 self._on_report(report)
@@ -135,12 +147,13 @@ class TokseamCallbackHandler(BaseCallbackHandler):
     def on_tool_end(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
         self._conversations.end(run_id)
 
+    # A retriever counts as a tool, and it makes no difference how a run ends.
     on_retriever_start = on_tool_start
     on_retriever_end = on_retriever_error = on_tool_error = on_tool_end
     on_chain_end = on_chain_error = on_tool_end
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "TokseamCallbackHandler":
-        """A copied model goes on reporting to the handler that the app holds."""
+        """Makes no copy, so that a copied model reports to the handler that the app holds."""
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -154,28 +167,34 @@ class TokseamCallbackHandler(BaseCallbackHandler):
         self._running.put(run_id, _RunningCall(name, prompt, event.get("invocation_params") or {}))
 
     def _texts(self, call: _RunningCall, response: LLMResult) -> tuple[str, str]:
-        """The prompt, and the conversation once the reply has joined it."""
+        """Returns the text of the prompt, and of the conversation once the reply has joined it."""
+        # The first choice for the first prompt, if there is one.
         replies = [choices[0] for choices in response.generations[:1] if choices]
         if isinstance(call.prompt, str):
             return call.prompt, call.prompt + "".join(reply.text for reply in replies)
-        whole = call.prompt + [r.message for r in replies if isinstance(r, ChatGeneration)]
-        tok = self.tokenizer
-        if self._template is None and not getattr(tok.reference, "chat_template", None):
+
+        answers = [reply.message for reply in replies if isinstance(reply, ChatGeneration)]
+        whole = call.prompt + answers
+        tokenizer = self.tokenizer
+        if self._template is None and not getattr(tokenizer.reference, "chat_template", None):
             return get_buffer_string(call.prompt), get_buffer_string(whole)
+
         options = {
             "chat_template": self._template,
             **template_arguments(call.parameters.get("extra_body")),
             "tools": tool_schemas(call.parameters.get("tools")),
             "normalize": True,
         }
-        prompt, chat = to_openai(call.prompt), to_openai(whole)
+        prompt_options = {**options, "add_generation_prompt": True}
+        prompt_chat, whole_chat = to_openai(call.prompt), to_openai(whole)
         return (
-            nearest_chat_text(tok, prompt, **{**options, "add_generation_prompt": True}),
-            nearest_chat_text(tok, chat, **options),
+            nearest_chat_text(tokenizer, prompt_chat, **prompt_options),
+            nearest_chat_text(tokenizer, whole_chat, **options),
         )
 
     def _follow(self, name: str | None, prompt: str, whole: str) -> CallReport:
-        if name is None:
+        """Brings the named session up to date: in the store if it can, and else in memory."""
+        if name is None:  # A throwaway session gives the figures for the report.
             return self._update(self.tokenizer.session(), prompt, whole)
         if self.tokenizer.store is not None:
             try:
@@ -185,6 +204,10 @@ class TokseamCallbackHandler(BaseCallbackHandler):
         return self._save(self._in_memory, name, prompt, whole)
 
     def _save(self, tokenizer: StatefulTokenizer, name: str, prompt: str, whole: str) -> CallReport:
+        """Updates and saves a session, and starts again if another worker has saved it first.
+
+        The report is that of the first attempt, since the later ones reuse its work.
+        """
         reports: list[CallReport] = []
         while True:
             session = tokenizer.session(name, ttl=self._ttl)
@@ -192,25 +215,36 @@ class TokseamCallbackHandler(BaseCallbackHandler):
             try:
                 session.save()
                 return reports[0]
-            except SessionConflict:  # Another worker saved first. Start again from its save.
-                if len(reports) == _ATTEMPTS:
+            except SessionConflict:
+                if len(reports) == _MAX_SAVE_ATTEMPTS:
                     raise
 
     def _update(self, session: Session, prompt: str, whole: str) -> CallReport:
-        with self._lock():  # So that one call's work is not put down to another.
-            before = self.tokenizer.stats().chars_encoded
-            kept, prompt_tokens = session.update(prompt).keep, len(session)
-            encoded = min(self.tokenizer.stats().chars_encoded - before, len(prompt))
+        """Sets the session to the prompt, to measure that, and then to the whole conversation."""
+        # All calls share the tokenizer's counters, so one's work could be put down to another.
+        with self._lock():
+            encoded_before = self.tokenizer.stats().chars_encoded
+            kept_tokens = session.update(prompt).keep
+            prompt_tokens = len(session)
+            encoded = min(self.tokenizer.stats().chars_encoded - encoded_before, len(prompt))
             session.update(whole)
-        reused = len(prompt) - encoded
         return CallReport(
-            session.name, prompt_tokens, kept, reused, encoded, len(session), saved=False
+            session=session.name,
+            prompt_tokens=prompt_tokens,
+            kept_tokens=kept_tokens,
+            chars_reused=len(prompt) - encoded,
+            chars_encoded=encoded,
+            total_tokens=len(session),
+            saved=False,
         )
 
 
 @contextmanager
 def _contained() -> Iterator[None]:
-    """LangChain would log the error's message, in which a template may quote the conversation."""
+    """Catches any error, and logs only its type.
+
+    LangChain would log the error's message, in which a template may quote the conversation.
+    """
     try:
         yield
     except Exception as error:

@@ -1,11 +1,15 @@
-"""`ChatTokseam`: a LangChain chat model that hands its model token ids."""
+"""Defines `ChatTokseam`, a LangChain chat model that hands its model token ids.
+
+Start at `_begin`, which turns a call into a request and an assembler for its reply. All four ways
+to generate then feed the backend's output to that assembler. `_models` has the parts.
+"""
 
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.exceptions import OutputParserException
@@ -30,7 +34,7 @@ from tokseam.extension import (
     warn,
 )
 from tokseam_langchain._counting.prompt import count_prompt
-from tokseam_langchain._messages import to_openai, tool_schemas
+from tokseam_langchain._messages import Chat, ToolSchemas, to_openai, tool_schemas
 from tokseam_langchain._models.base import TokenIdsModel
 from tokseam_langchain._models.contract import GenerationRequest
 from tokseam_langchain._models.errors import as_langchain_errors
@@ -39,24 +43,33 @@ from tokseam_langchain._models.reply_templates import LFM2_CALL
 from tokseam_langchain._models.turn import ReplyAssembler
 
 # What the tokenizer holds, beside its fingerprint, that shapes a prompt or the reading of a reply.
-_SHAPING = (
+_PROMPT_ATTRIBUTES = (
     *("chat_template", "response_template", "special_tokens_map"),
     *("sanitize_control_tokens", "chat_control_tokens"),
 )
-_TAIL = 128  # Ids at the end of a prompt, among which the reply's turn begins.
-# With the tools, these shape a prompt.
-_COUNTED = ("tool_choice", "chat_template_kwargs", "reasoning_effort", "extra_body")
+# The reply's turn begins within so many ids of a prompt's end, so no more are decoded to find it.
+_TAIL_IDS = 128
+# The options of a call that shape its prompt, beside the tools.
+_PROMPT_OPTIONS = ("tool_choice", "chat_template_kwargs", "reasoning_effort", "extra_body")
+
+
+class _ToolOffer(NamedTuple):
+    """What a call's tools and its `tool_choice` come to."""
+
+    shown: ToolSchemas | None  # The tools in the prompt.
+    forced: list[str]  # The model must call one of these, if there are any.
 
 
 class _Binding(RunnableBinding[LanguageModelInput, AIMessage]):
-    """LangChain's own would pass a count on to the model without what is bound."""
+    """A binding that counts what is bound. LangChain's own passes a count on without that."""
 
     def get_num_tokens_from_messages(
         self, messages: list[BaseMessage], tools: Sequence[Any] | None = None
     ) -> int:
         bound: Any = self.bound
-        tools = self.kwargs.get("tools") if tools is None else tools
-        options = {name: self.kwargs[name] for name in _COUNTED if name in self.kwargs}
+        if tools is None:
+            tools = self.kwargs.get("tools")
+        options = {name: self.kwargs[name] for name in _PROMPT_OPTIONS if name in self.kwargs}
         return int(bound.get_num_tokens_from_messages(messages, tools, **options))
 
 
@@ -83,9 +96,11 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
         self._rendering(self._options({}))  # Warns now of what every call would.
 
     def __getattribute__(self, name: str) -> Any:
-        """`profile` is found when it is read, since a server may be down when this is made."""
+        """Finds `profile` only when it is read, as the server may be down when a model is made."""
         value = super().__getattribute__(name)
-        return self._found_profile() if name == "profile" and value is None else value
+        if name == "profile" and value is None:
+            return self._find_profile()
+        return value
 
     def bind(self, **kwargs: Any) -> Any:
         return _Binding(bound=self, kwargs=kwargs, config={})
@@ -98,12 +113,13 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
         strict: bool | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        """Offer tools. `tool_choice` is "auto", "none", "any" or a tool's name.
+        """Offers tools. `tool_choice` is "auto", "none", "any" or a tool's name.
 
         `strict` has no effect, as nothing constrains decoding to a schema.
         """
         schemas = tool_schemas(tools)
-        self._offer(*self._rendering(self._options(kwargs)), schemas, tool_choice)
+        rendering, reply_format = self._rendering(self._options(kwargs))
+        self._offer(rendering, reply_format, schemas, tool_choice)  # Raises now what a call would.
         bound: _Binding = self.bind(tools=schemas, tool_choice=tool_choice, **kwargs)
         return bound
 
@@ -116,17 +132,18 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
         strict: bool | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, Any]:
-        """Have the model answer by calling the schema as a tool, whatever the `method`."""
+        """Has the model answer by calling the schema as a tool, whatever the `method`."""
         name = convert_to_openai_tool(schema)["function"]["name"]
         traced = {"kwargs": {"method": "function_calling"}, "schema": schema}
         model = self.bind_tools(
             [schema], tool_choice=name, ls_structured_output_format=traced, **kwargs
         )
-        parser = RunnableLambda(_with_readable_call) | (
-            PydanticToolsParser(tools=[schema], first_tool_only=True)
-            if isinstance(schema, type) and is_basemodel_subclass(schema)
-            else JsonOutputKeyToolsParser(key_name=name, first_tool_only=True)
-        )
+        call_parser: PydanticToolsParser | JsonOutputKeyToolsParser
+        if isinstance(schema, type) and is_basemodel_subclass(schema):
+            call_parser = PydanticToolsParser(tools=[schema], first_tool_only=True)
+        else:
+            call_parser = JsonOutputKeyToolsParser(key_name=name, first_tool_only=True)
+        parser = RunnableLambda(_with_readable_call) | call_parser
         if not include_raw:
             return model | parser
 
@@ -153,18 +170,17 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
         chat_template_kwargs: dict[str, Any] | None = None,
         **options: Any,
     ) -> int:
-        """How many ids the model is handed for these messages. `trim_messages` can count by it."""
+        """Returns how many ids the model is handed for these messages, also for `trim_messages`."""
         call = {**options, "chat_template_kwargs": chat_template_kwargs}
-        rendering, format_ = self._rendering(self._options(call))
-        schemas, begun = tool_schemas(tools), 0
+        rendering, reply_format = self._rendering(self._options(call))
+        schemas = tool_schemas(tools)
+        call_tokens = 0
         if tool_choice and messages:
-            tools, forced = self._offer(rendering, format_, schemas, tool_choice)
-            if forced and format_:
-                options = {"add_generation_prompt": True, **rendering, "normalize": True}
-                text = self.tokenizer.render_chat([{"role": "user", "content": "."}], **options)
-                with_call = format_.with_call_begun(text, forced)
-                begun = self.get_num_tokens(with_call) - self.get_num_tokens(text)
-        return count_prompt(self.tokenizer, messages, tools, **rendering) + begun
+            offer = self._offer(rendering, reply_format, schemas, tool_choice)
+            tools = offer.shown
+            if offer.forced and reply_format:
+                call_tokens = self._count_forced_call(rendering, reply_format, offer.forced)
+        return count_prompt(self.tokenizer, messages, tools, **rendering) + call_tokens
 
     @property
     def _llm_type(self) -> str:
@@ -172,8 +188,8 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
 
     @property
     def _identifying_params(self) -> dict[str, Any]:
-        source = self.tokenizer.reference
-        own = [getattr(source, name, None) for name in _SHAPING]
+        """Returns all that decides a reply, from which LangChain makes its cache keys."""
+        own = [getattr(self.tokenizer.reference, name, None) for name in _PROMPT_ATTRIBUTES]
         templates = repr([own, self.chat_template_kwargs, self.response_template])
         return {
             **self._settings(),
@@ -181,7 +197,8 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
         }
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
-        stop = stop or ([self.stop] if isinstance(self.stop, str) else self.stop)
+        if not stop:
+            stop = [self.stop] if isinstance(self.stop, str) else self.stop
         return super()._get_ls_params(stop, **{"model": self._backend.name, **kwargs})
 
     def _generate(
@@ -243,57 +260,91 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
     def _begin(
         self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]
     ) -> tuple[GenerationRequest, ReplyAssembler]:
+        """Turns a call into the request for the backend, and an assembler for its reply."""
         options.pop("stream", None)  # LangChain's own switch, which it passes on.
         options = self._options(options)
-        session, one_call = self._session_of(options), not options.pop("parallel_tool_calls", True)
-        rendering, format_ = self._rendering(options)
+        session = self._session_of(options)
+        one_call = not options.pop("parallel_tool_calls", True)
+        rendering, reply_format = self._rendering(options)
         schemas = tool_schemas(options.pop("tools", None))
-        tools, forced = self._offer(rendering, format_, schemas, options.pop("tool_choice", None))
-        rendering = {"add_generation_prompt": True, **rendering, "tools": tools, "normalize": True}
-        chat, tok = to_openai(messages, text_only=True), self.tokenizer
+        offer = self._offer(rendering, reply_format, schemas, options.pop("tool_choice", None))
+        rendering = {
+            "add_generation_prompt": True,
+            **rendering,
+            "tools": offer.shown,
+            "normalize": True,
+        }
 
-        if forced and format_:
-            text, ids = _prompt_with_call(tok, chat, rendering, format_, forced)
+        tokenizer = self.tokenizer
+        chat = to_openai(messages, text_only=True)
+        if offer.forced and reply_format:
+            text, ids = _prompt_with_call(tokenizer, chat, rendering, reply_format, offer.forced)
         else:
-            text = "" if session is None else nearest_chat_text(tok, chat, **rendering)
-            ids = tok.encode_chat(chat, **rendering)
+            # Only a session needs the text. The ids never come from it, since they may differ.
+            text = "" if session is None else nearest_chat_text(tokenizer, chat, **rendering)
+            ids = tokenizer.encode_chat(chat, **rendering)
 
-        def record(reply: str) -> None:
+        def update_session(reply: str) -> None:
             if session is not None:
                 session.update(text + reply)
 
-        request = self._request(ids, stop, options, format_.markers if format_ else None)
-        reader = format_.reader(text or tok.decode(ids[-_TAIL:]), tools) if format_ else None
-        return request, ReplyAssembler(
-            options.get("model", self._backend.name), reader, one_call, record
-        )
+        markers = reply_format.markers if reply_format else None
+        request = self._request(ids, stop, options, markers)
+        reader = None
+        if reply_format:
+            prompt_end = text or tokenizer.decode(ids[-_TAIL_IDS:])
+            reader = reply_format.reader(prompt_end, offer.shown)
+        name = options.get("model", self._backend.name)
+        return request, ReplyAssembler(name, reader, one_call=one_call, on_finish=update_session)
 
     def _rendering(self, options: dict[str, Any]) -> tuple[dict[str, Any], ReplyFormat | None]:
-        """The template's options and the format of replies. It takes its part out of `options`."""
-        changed, effort = (
-            options.pop("chat_template_kwargs", {}),
-            options.pop("reasoning_effort", ""),
-        )
-        rendering = {**self.chat_template_kwargs, **changed}
-        if effort:
-            own = getattr(self.tokenizer.reference, "chat_template", "")
-            implied = _for_effort(effort, str(rendering.get("chat_template") or own))
-            if any(changed.get(name, value) != value for name, value in implied.items()):
-                warn(f"reasoning_effort={effort!r} contradicts chat_template_kwargs, which win.")
-            rendering |= implied | changed
-        return rendering, self._find_format(rendering) if changed or effort else self._format
+        """Pops a call's options for the template, and returns them merged with the model's.
 
-    def _found_profile(self) -> dict[str, Any] | None:
+        The format of replies is returned with them, as a call may change the template.
+        """
+        overrides = options.pop("chat_template_kwargs", {})
+        effort = options.pop("reasoning_effort", "")
+        rendering = {**self.chat_template_kwargs, **overrides}
+        if not overrides and not effort:
+            return rendering, self._format
+        if effort:
+            own_template = getattr(self.tokenizer.reference, "chat_template", "")
+            implied = _for_effort(effort, str(rendering.get("chat_template") or own_template))
+            if any(overrides.get(name, value) != value for name, value in implied.items()):
+                warn(f"reasoning_effort={effort!r} contradicts chat_template_kwargs, which win.")
+            rendering |= implied | overrides
+        return rendering, self._find_format(rendering)
+
+    def _count_forced_call(
+        self, rendering: dict[str, Any], reply_format: ReplyFormat, names: list[str]
+    ) -> int:
+        """Returns how many ids the start of a forced call adds to a prompt.
+
+        It is measured on a tiny conversation, since a list that is being trimmed may be none.
+        """
+        options = {"add_generation_prompt": True, **rendering, "normalize": True}
+        text = self.tokenizer.render_chat([{"role": "user", "content": "."}], **options)
+        with_call = reply_format.with_call_begun(text, names)
+        return self.get_num_tokens(with_call) - self.get_num_tokens(text)
+
+    def _find_profile(self) -> dict[str, Any] | None:
+        """Returns what the model can do, as LangChain's agents and middleware ask for it."""
         private = self.__pydantic_private__ or {}
         if "_format" not in private:  # LangChain's validators ask before there is a backend.
             return None
+        profile: dict[str, Any] = {}
         context = self._backend.context() or model_max_length_of(self.tokenizer.reference)
-        calls = bool(self._format and self._format.has_calls)
-        return {
-            **({"max_input_tokens": context} if context else {}),
-            **dict.fromkeys(["text_inputs", "text_outputs"], True),
-            **dict.fromkeys(["image_inputs", "audio_inputs", "video_inputs"], False),
-            **dict.fromkeys(["tool_calling", "tool_choice"], calls),
+        if context:
+            profile["max_input_tokens"] = context
+        has_calls = bool(self._format and self._format.has_calls)
+        return profile | {
+            "text_inputs": True,
+            "text_outputs": True,
+            "image_inputs": False,
+            "audio_inputs": False,
+            "video_inputs": False,
+            "tool_calling": has_calls,
+            "tool_choice": has_calls,
             "structured_output": False,  # Nothing constrains decoding, so agents use a tool.
         }
 
@@ -303,17 +354,36 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
     def _offer(
         self,
         rendering: dict[str, Any],
-        format_: ReplyFormat | None,
-        tools: list[dict[str, Any]],
-        choice: Any,
-    ) -> tuple[list[dict[str, Any]] | None, list[str]]:
-        """The tools to show the model, and the names among which it must call one, if it must."""
-        if tools and not (format_ and format_.has_calls):
-            templates = (
-                self.chat_template_kwargs,
-                getattr(self.tokenizer.reference, "chat_template", ""),
-            )
-            if LFM2_CALL in str(templates):
+        reply_format: ReplyFormat | None,
+        tools: ToolSchemas,
+        choice: object,
+    ) -> _ToolOffer:
+        """Checks a call's tools and its `tool_choice`, and returns what they come to."""
+        if tools:
+            self._check_tools(rendering, reply_format, tools)
+        names = [tool["function"]["name"] for tool in tools]
+        match choice:
+            case None | False | "auto":
+                return _ToolOffer(tools or None, forced=[])
+            case "none":
+                return _ToolOffer(None, forced=[])
+            case True | "any" | "required" if tools:
+                return _ToolOffer(tools, forced=names)
+            case str(name) | {"function": {"name": name}} if name in names:
+                return _ToolOffer(tools, forced=[name])
+        raise InvalidInput(
+            f'tool_choice must be "auto", "none", "any" with tools, or one of {names}, '
+            f"not {choice!r}."
+        )
+
+    def _check_tools(
+        self, rendering: dict[str, Any], reply_format: ReplyFormat | None, tools: ToolSchemas
+    ) -> None:
+        """Raises if we could not read calls to these tools. Warns if the model cannot see them."""
+        reference = self.tokenizer.reference
+        if reply_format is None or not reply_format.has_calls:
+            templates = (self.chat_template_kwargs, getattr(reference, "chat_template", ""))
+            if LFM2_CALL in str(templates):  # The cause may only be an old transformers.
                 require_support("LFM2's tool calls")
             raise InvalidInput(
                 f"No format is known for the tool calls of {self._backend.name}, so it can take "
@@ -321,33 +391,19 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
                 "tool calls, or writes them in a way of its own: pass response_template for that."
             )
         # Whoever wrote a response template may describe the tools in a prompt of their own.
-        must_show = tools and self.response_template is None
-        if must_show and not shows_tools(self.tokenizer.reference, rendering.get("chat_template")):
+        must_show = self.response_template is None
+        if must_show and not shows_tools(reference, rendering.get("chat_template")):
             warn(
                 f"The chat template of {self._backend.name} has no place for tools, so the model "
                 "will never see them. Pass one that has, in chat_template_kwargs."
             )
         if any(tool["type"] != "function" for tool in tools):
             raise InvalidInput("Only functions can be tools here, not a provider's built-in tools.")
-        names = [tool["function"]["name"] for tool in tools]
-        match choice:
-            case None | False | "auto":
-                return tools or None, []
-            case "none":
-                return None, []
-            case True | "any" | "required" if tools:
-                return tools, names
-            case str(name) | {"function": {"name": name}} if name in names:
-                return tools, [name]
-        raise InvalidInput(
-            f'tool_choice must be "auto", "none", "any" with tools, or one of {names}, '
-            f"not {choice!r}."
-        )
 
 
 def _prompt_with_call(
     tokenizer: StatefulTokenizer,
-    chat: list[dict[str, Any]],
+    chat: Chat,
     rendering: dict[str, Any],
     reply_format: ReplyFormat,
     names: list[str],
@@ -400,7 +456,7 @@ def _with_same_edit(ids: list[int], before: list[int], after: list[int]) -> list
 
 
 def _for_effort(effort: str, template: str) -> dict[str, Any]:
-    """The variables through which this template takes `reasoning_effort`."""
+    """Returns the variables through which this template takes `reasoning_effort`."""
     if effort == "none" and "enable_thinking" in template:
         return {"enable_thinking": False}
     if "reasoning_effort" in template:
@@ -413,12 +469,15 @@ def _for_effort(effort: str, template: str) -> dict[str, Any]:
 
 
 def _with_readable_call(reply: AIMessage) -> AIMessage:
-    """LangChain's parsers would give None, and hide that the reply was cut off or malformed."""
+    """Returns the reply if it has a tool call, and raises otherwise.
+
+    LangChain's parsers would give None, and so hide that the reply was cut off or malformed.
+    """
     if reply.tool_calls:
         return reply
+    broken_calls = "".join(call["args"] or "" for call in reply.invalid_tool_calls)
     raise OutputParserException(
         "The reply cannot be read as the schema. It ended with the finish reason "
         f"{reply.response_metadata.get('finish_reason')!r}.",
-        llm_output="".join(call["args"] or "" for call in reply.invalid_tool_calls)
-        or str(reply.content),
+        llm_output=broken_calls or str(reply.content),
     )

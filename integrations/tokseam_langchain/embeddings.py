@@ -1,12 +1,8 @@
-"""LangChain embeddings for texts of any length."""
+"""Adapts the core's `Embedder` to LangChain, so that texts of any length can be embedded."""
 
 from langchain_core.embeddings import Embeddings
 
-from tokseam.extension import (
-    Embedder,
-    InvalidType,
-    TokenizerSource,
-)
+from tokseam.extension import Embedder, InvalidType, TokenizerSource
 
 
 class LongTextEmbeddings(Embeddings):
@@ -64,6 +60,7 @@ class LongTextEmbeddings(Embeddings):
         return self._embedder.embed(texts, self.embeddings.embed_documents)
 
     def embed_query(self, text: str) -> list[float]:
+        # A model may embed a query otherwise than a document, so each chunk goes as a query.
         def model(chunks: list[str]) -> list[list[float]]:
             return [self.embeddings.embed_query(chunk) for chunk in chunks]
 

@@ -1,4 +1,7 @@
-"""`TokseamLLM`: a LangChain LLM that hands its model token ids."""
+"""Defines `TokseamLLM`, a LangChain LLM that hands its model token ids.
+
+Every call streams from the backend, and `invoke` only joins the chunks. `_models` has the parts.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -29,7 +32,7 @@ class TokseamLLM(BaseLLM, TokenIdsModel):
         return list(self.tokenizer.encode(text, truncate=False).tolist())
 
     def get_num_tokens(self, text: str) -> int:
-        """How many ids the model is handed for this prompt."""
+        """Returns how many ids the model is handed for this prompt."""
         return int(self.tokenizer.count(text))
 
     @property
@@ -81,7 +84,7 @@ class TokseamLLM(BaseLLM, TokenIdsModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> LLMResult:
-        listener = run_manager if self.streaming else None
+        listener = run_manager if self.streaming else None  # Only then are chunks reported.
         return _result([list(self._stream(text, stop, listener, **kwargs)) for text in prompts])
 
     async def _agenerate(
@@ -99,20 +102,25 @@ class TokseamLLM(BaseLLM, TokenIdsModel):
 
     def _begin(self, prompt: str, stop: list[str] | None, options: dict[str, Any]) -> "_Completion":
         options = self._options(options)
-        session, name = self._session_of(options), options.get("model", self._backend.name)
+        session = self._session_of(options)
+        name = options.get("model", self._backend.name)
         request = self._request(self.tokenizer.encode(prompt, truncate=False), stop, options)
         return _Completion(request, prompt, session, name)
 
 
 class _Completion:
-    """One call: its request, and its backend's output as chunks."""
+    """Holds one call's request, and turns the backend's output into LangChain's chunks."""
 
     def __init__(
         self, request: GenerationRequest, prompt: str, session: Session | None, name: str
     ) -> None:
-        self.request, self._texts, self._session, self._name = request, [prompt], session, name
+        self.request = request
+        self._texts = [prompt]  # The reply's chunks follow it.
+        self._session = session
+        self._name = name
 
     def take(self, item: str | Finish) -> GenerationChunk:
+        """Returns the chunk for an item. The `Finish` updates the session, and has the usage."""
         if isinstance(item, str):
             self._texts.append(item)
             return GenerationChunk(text=item)
@@ -128,6 +136,7 @@ class _Completion:
 
 
 def _result(replies: list[list[GenerationChunk]]) -> LLMResult:
+    """Joins the chunks of each prompt's reply, and adds up the usage of them all."""
     generations = []
     output: dict[str, Any] = {"token_usage": {}}
     for chunks in replies:

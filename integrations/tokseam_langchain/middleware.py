@@ -1,22 +1,22 @@
-"""`StableWindowMiddleware`: trims an agent's requests, and keeps the provider's prompt cache."""
+"""Trims an agent's requests in a way that keeps the provider's prompt cache valid."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from langchain_core.messages import SystemMessage
 from langchain_core.messages.utils import count_tokens_approximately
 
-from tokseam import MissingExtra
 from tokseam.extension import InvalidType, Window, resolve
-from tokseam_langchain._counting.window import fit
-from tokseam_langchain._messages import tool_schemas
+from tokseam_langchain import _hooks as hooks
+from tokseam_langchain._counting.window import MessageCounter, fit
+from tokseam_langchain._messages import ToolSchemas, tool_schemas
 
-try:
+if TYPE_CHECKING:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest
-except ImportError:
-    if not TYPE_CHECKING:
-        AgentMiddleware, ModelRequest = object, Any
+else:
+    AgentMiddleware, ModelRequest = hooks.middleware_classes()
+
+Response = TypeVar("Response")
 
 
 class StableWindowMiddleware(AgentMiddleware):
@@ -32,39 +32,44 @@ class StableWindowMiddleware(AgentMiddleware):
     """
 
     def __init__(self, max_tokens: int, step: float = 0.25, token_counter: Any = None) -> None:
-        if not hasattr(AgentMiddleware, "wrap_model_call"):
-            raise MissingExtra("langchain 1.0 or later is needed for StableWindowMiddleware.")
+        hooks.require_middleware(AgentMiddleware)
         super().__init__()
         self._window = Window(max_tokens, step, split_turns=True)
-        self._counter = _counter(token_counter)
+        self._counter = _counter_for(token_counter)
 
-    def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Any]) -> Any:
+    def wrap_model_call(
+        self, request: ModelRequest, handler: Callable[[ModelRequest], Response]
+    ) -> Response:
         return handler(self._trimmed(request))
 
     async def awrap_model_call(
-        self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[Any]]
-    ) -> Any:
+        self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[Response]]
+    ) -> Response:
+        # A count may tokenize a long history or ask a provider, and so would block the loop.
         return await handler(await asyncio.to_thread(self._trimmed, request))
 
     def _trimmed(self, request: ModelRequest) -> ModelRequest:
+        """Returns the request with only the messages of its window."""
         if not request.messages:
             return request
-        system = getattr(request, "system_message", None)  # LangChain 1.0 has only the text.
-        system = system or (request.system_prompt and SystemMessage(request.system_prompt))
-        before = [system] if system else []
+        # A request holds its system prompt apart from its messages. It is put before them to be
+        # counted, and taken off again afterwards. A window always keeps it.
+        system = hooks.system_messages_of(request)
         tools = [*tool_schemas(request.tools), *_output_schemas(request.response_format)]
         counter = request.model if self._counter is None else self._counter
-        kept: list[Any] = fit(self._window, [*before, *request.messages], tools, counter)
-        return request.override(messages=kept[len(before) :])
+        kept: list[Any] = fit(self._window, [*system, *request.messages], tools, counter)
+        return request.override(messages=kept[len(system) :])
 
 
-def _counter(given: Any) -> Any:
+def _counter_for(given: Any) -> MessageCounter | None:
+    """Returns what counts for this `token_counter`, or None if that is the agent's model."""
+    counter: MessageCounter | None = given
     if given is None or hasattr(given, "get_num_tokens_from_messages"):
-        return given
+        return counter
     if isinstance(given, str) and given == "approximate":
         return count_tokens_approximately
-    if callable(given) and not hasattr(given, "encode"):
-        return given
+    if callable(given) and not hasattr(given, "encode"):  # transformers' tokenizers are callable.
+        return counter
     try:
         return resolve(given)
     except InvalidType:
@@ -74,16 +79,19 @@ def _counter(given: Any) -> Any:
         ) from None
 
 
-def _output_schemas(strategy: Any) -> list[dict[str, Any]]:
-    """A structured answer's schema is sent too, as a tool or beside them."""
+def _output_schemas(strategy: Any) -> ToolSchemas:
+    """Returns the schemas of a structured answer, which are sent as tools or beside them."""
     if strategy is None:
         return []
     from langchain.agents.structured_output import ToolStrategy
 
+    # Only a `ToolStrategy` lists its schemas. Any other is counted as if it were one.
+    specs = getattr(strategy, "schema_specs", None)
+    if not specs:
+        specs = ToolStrategy(strategy.schema).schema_specs
     return tool_schemas(
         [
             {"name": spec.name, "description": spec.description, "parameters": spec.json_schema}
-            for spec in getattr(strategy, "schema_specs", None)
-            or ToolStrategy(strategy.schema).schema_specs
+            for spec in specs
         ]
     )

@@ -1,7 +1,7 @@
 """Counts the prompt that a model will see, also from the lists that `trim_messages` passes.
 
-Those are not conversations. They may be newest first, start anywhere, or be a system prompt alone,
-and their counts get added. Each is therefore counted as the conversation that it stands for.
+Those lists are not conversations. They may be newest first, start anywhere, or be a system prompt
+alone, and their counts get added. Each is therefore counted as the conversation that it stands for.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,38 +9,44 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from langchain_core.messages import convert_to_messages, get_buffer_string
+from langchain_core.messages import (
+    MessageLikeRepresentation,
+    convert_to_messages,
+    get_buffer_string,
+)
 
 from tokseam import InputTooLarge, InvalidInput, StatefulTokenizer
 from tokseam.extension import overhead_tokens, tokens_of
 from tokseam_langchain._counting.trimming import messages_as_trimmed
-from tokseam_langchain._messages import to_openai, tool_schemas
+from tokseam_langchain._messages import Chat, to_openai, tool_schemas
 
-Chat = list[dict[str, Any]]
-_SYSTEM = ("system", "developer")
+_SYSTEM_ROLES = ("system", "developer")
 
 
 def count_prompt(
     tokenizer: StatefulTokenizer,
-    messages: Iterable[Any],
-    tools: Sequence[Any] | None = None,
+    messages: Iterable[MessageLikeRepresentation],
+    tools: Sequence[object] | None = None,
     **options: Any,
 ) -> int:
-    """The tokens of a chat model's prompt. Takes `encode_chat`'s options."""
-    given, trimming = messages_as_trimmed(messages)
+    """Counts the tokens of a chat model's prompt. The options are those of `encode_chat`.
+
+    If the list may stand for several conversations, the largest count is returned, so that a
+    trimmed history fits whichever it is. An error is raised only if the template refuses them all.
+    """
+    given, is_trimming = messages_as_trimmed(messages)
     if not given:
         return 0
     options = {"add_generation_prompt": True, **options, "normalize": True}
     options["tools"] = tool_schemas(tools)
+
     counts, refusals = [], []
-    for chat in _readings(to_openai(given), trimming=trimming):
-        chat = _with_calls(chat)
-        opened = _with_opening(chat)
-        for attempt in [opened] if trimming or opened is chat else [chat, opened]:
+    for chat in _possible_orders(to_openai(given), is_trimming=is_trimming):
+        for attempt in _completions(chat, is_trimming=is_trimming):
             try:
                 counts.append(len(tokenizer.encode_chat(attempt, **options)))
                 break
-            except InputTooLarge:
+            except InputTooLarge:  # It is an `InvalidInput`, but not the template's refusal.
                 raise
             except InvalidInput as refusal:
                 refusals.append(refusal)
@@ -49,78 +55,113 @@ def count_prompt(
     return max(counts)
 
 
-def count_text_prompt(tokenizer: StatefulTokenizer, messages: Iterable[Any]) -> int:
-    """The tokens of the one string into which LangChain turns messages for an LLM."""
-    given, trimming = messages_as_trimmed(messages)
+def count_text_prompt(
+    tokenizer: StatefulTokenizer, messages: Iterable[MessageLikeRepresentation]
+) -> int:
+    """Counts the tokens of the one string into which LangChain turns messages for an LLM."""
+    given, is_trimming = messages_as_trimmed(messages)
     if not given:
         return 0
-    if not trimming:
+    if not is_trimming:
         return tokenizer.count(get_buffer_string(given))
+    # The list may be in either order, and a newline may join it to another that is counted apart.
     return max(tokenizer.count(get_buffer_string(order) + "\n") for order in (given, given[::-1]))
 
 
 def estimate_prompt(
-    tokenizer: StatefulTokenizer, messages: Iterable[Any], tools: Sequence[Any] | None
+    tokenizer: StatefulTokenizer,
+    messages: Iterable[MessageLikeRepresentation],
+    tools: Sequence[object] | None,
 ) -> int:
-    """For a tokenizer with no template. It is a sum, so the messages' order makes no difference."""
+    """Estimates the tokens of a prompt, for a tokenizer that has no chat template.
+
+    The estimate is a sum over the messages, so their order makes no difference.
+    """
     chat = to_openai(convert_to_messages(messages))
+    if not chat:
+        return 0
     count = partial(tokenizer.count, add_special_tokens=False)
-    beside = overhead_tokens(tool_schemas(tools), count) if chat else 0
-    return beside + sum(tokens_of(message, count) for message in chat)
+    overhead = overhead_tokens(tool_schemas(tools), count)
+    return overhead + sum(tokens_of(message, count) for message in chat)
 
 
 def template_arguments(extra_body: Mapping[str, Any] | None) -> dict[str, Any]:
-    """vLLM, SGLang and llama.cpp take the template's arguments from this part of a request."""
-    return dict((extra_body or {}).get("chat_template_kwargs") or {})
+    """Returns the variables that vLLM, SGLang or llama.cpp would pass to the chat template."""
+    if not extra_body:
+        return {}
+    return dict(extra_body.get("chat_template_kwargs") or {})
 
 
-def _readings(chat: Chat, *, trimming: bool) -> list[Chat]:
-    """The orders in which the list may be meant. An app may have put its system prompt first."""
-    start = _system_end(chat)
-    backward = chat[:start] + chat[start:][::-1]
-    readings = [backward] if _is_backward(chat) else [chat]
-    if trimming and not _is_backward(chat) and not _is_backward(backward) and backward != chat:
-        readings.append(backward)
-    if trimming and start < len(chat) and chat[-1]["role"] in _SYSTEM:
+def _possible_orders(chat: Chat, *, is_trimming: bool) -> list[Chat]:
+    """Returns the conversations that the list may stand for, each with its oldest message first.
+
+    Leading system messages stay first, since an app's counter may have put them there.
+    """
+    start = _leading_system_count(chat)
+    reverse = chat[:start] + chat[start:][::-1]
+    if _is_newest_first(chat):
+        orders = [reverse]
+    else:
+        orders = [chat]
+        if is_trimming and not _is_newest_first(reverse) and reverse != chat:
+            orders.append(reverse)  # No tool call shows which way round it is.
+
+    ends_in_system_prompt = start < len(chat) and chat[-1]["role"] in _SYSTEM_ROLES
+    if is_trimming and ends_in_system_prompt:
         # `start_on` may drop the system prompt, and the template then puts in a longer one.
-        readings.append(backward[_system_end(backward) :])
-    return [reading for reading in readings if reading]
+        orders.append(reverse[_leading_system_count(reverse) :])
+    return [order for order in orders if order]
 
 
-def _is_backward(chat: Chat) -> bool:
-    """Whether a tool's result comes before the first call to bear its id."""
-    calls, results = set(), set()
+def _is_newest_first(chat: Chat) -> bool:
+    """Tells whether a tool's result comes before the first call that bears its id."""
+    call_ids, result_ids = set(), set()
     for message in chat:
         if message["role"] == "tool":
-            if message.get("tool_call_id") in calls:
+            if message.get("tool_call_id") in call_ids:
                 return False
-            results.add(message.get("tool_call_id"))
+            result_ids.add(message.get("tool_call_id"))
         for call in message.get("tool_calls", ()):
-            if call.get("id") in results:
+            if call.get("id") in result_ids:
                 return True
-            calls.add(call.get("id"))
+            call_ids.add(call.get("id"))
     return False
 
 
-def _with_calls(chat: Chat) -> Chat:
-    """Templates refuse or skip results that follow no call, so these get one."""
+def _completions(chat: Chat, *, is_trimming: bool) -> list[Chat]:
+    """Returns the ways to make a fragment into a conversation, in the order in which to try them.
+
+    Templates refuse or shorten a conversation that the user does not open, so it is given an
+    opening. Outside trimming the list is probably a real prompt, and is first tried without one.
+    """
+    chat = _with_missing_calls(chat)
+    start = _leading_system_count(chat)
+    if start < len(chat) and chat[start]["role"] == "user":
+        return [chat]
+    opened = [*chat[:start], {"role": "user", "content": "."}, *chat[start:]]
+    if is_trimming:
+        return [opened]
+    return [chat, opened]
+
+
+def _with_missing_calls(chat: Chat) -> Chat:
+    """Puts a call before the tool results that follow none, as templates refuse or skip those."""
     whole: Chat = []
-    for is_result, group in groupby(chat, lambda message: message["role"] == "tool"):
-        run = list(group)
-        if is_result and not (whole and whole[-1].get("tool_calls")):
-            calls = [{"id": m.get("tool_call_id"), "function": {"name": "tool"}} for m in run]
+    for are_results, group in groupby(chat, lambda message: message["role"] == "tool"):
+        messages = list(group)
+        follows_call = bool(whole and whole[-1].get("tool_calls"))
+        if are_results and not follows_call:
+            calls = [
+                {"id": result.get("tool_call_id"), "function": {"name": "tool"}}
+                for result in messages
+            ]
             whole.append({"role": "assistant", "content": "", "tool_calls": calls})
-        whole += run
+        whole += messages
     return whole
 
 
-def _with_opening(chat: Chat) -> Chat:
-    """Templates refuse or shorten a conversation that the user does not open."""
-    start = _system_end(chat)
-    if start < len(chat) and chat[start]["role"] == "user":
-        return chat
-    return [*chat[:start], {"role": "user", "content": "."}, *chat[start:]]
-
-
-def _system_end(chat: Chat) -> int:
-    return next((at for at, m in enumerate(chat) if m["role"] not in _SYSTEM), len(chat))
+def _leading_system_count(chat: Chat) -> int:
+    for index, message in enumerate(chat):
+        if message["role"] not in _SYSTEM_ROLES:
+            return index
+    return len(chat)

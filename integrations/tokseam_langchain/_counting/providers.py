@@ -1,7 +1,8 @@
 """Remembers a provider's answer to a request for a count.
 
-The model's own code still builds each request. Only the client's `count_tokens` is stood in for,
-so whatever goes into a request is in its key.
+Only Anthropic's API can count Claude's tokens, and only Google's can count Gemini's. The model's
+own code still builds each request. We stand in only for the SDK's `count_tokens`, so whatever goes
+into a request is also in its key.
 """
 
 import json
@@ -16,16 +17,16 @@ from pydantic import BaseModel
 from tokseam.extension import EngineLease, ReuseSwitch, digest, shared_memo
 from tokseam_langchain import _hooks as hooks
 
-_ANSWER_BYTES = 3000  # Gemini's comes with the response's headers.
+_ANSWER_BYTES = 3000  # About what an answer holds. Gemini's comes with the response's headers.
 _answers: Any = shared_memo("answers of providers", lambda *_: _ANSWER_BYTES)
 # For each SDK, whether it is still trusted: `verify` may have found that an answer changed.
 _switches: defaultdict[str, ReuseSwitch] = defaultdict(ReuseSwitch)
 
 
 def remembering(stock: Callable[..., int], lease: EngineLease) -> Callable[..., int]:
-    """A counting method that asks its provider only what it has not asked before."""
+    """Returns a counting method that asks its provider only what it has not asked before."""
 
-    def count(self: Any, /, *args: Any, **kwargs: Any) -> int:
+    def count(self: object, /, *args: Any, **kwargs: Any) -> int:
         if lease.is_disabled:
             return stock(self, *args, **kwargs)
         return stock(_CountTokensProxy(self, partial(_ask, lease, self)), *args, **kwargs)
@@ -34,33 +35,47 @@ def remembering(stock: Callable[..., int], lease: EngineLease) -> Callable[..., 
 
 
 class _CountTokensProxy:
-    """The model, or an object between it and `count_tokens`, which goes to `ask`."""
+    """Stands in for the model, and for each object on the path from there to `count_tokens`.
 
-    def __init__(self, real: Any, ask: Callable[..., Any]) -> None:
-        self.__real, self.__ask = real, ask
+    So stock code that calls `self._client.messages.count_tokens(...)` calls `ask` instead, with
+    the real method as the first argument. The model and its SDK client are never changed.
+    """
 
-    def __getattr__(self, name: str) -> Any:
+    def __init__(self, real: object, ask: Callable[..., object]) -> None:
+        # These names are mangled, so that they hide no attribute of the real object.
+        self.__real = real
+        self.__ask = ask
+
+    def __getattr__(self, name: str) -> object:
         value = getattr(self.__real, name)
         if name == "count_tokens":
             return partial(self.__ask, value)
-        is_on_the_way = name in hooks.PATH_TO_COUNT_TOKENS and value is not None
-        return _CountTokensProxy(value, self.__ask) if is_on_the_way else value
+        if name in hooks.PATH_TO_COUNT_TOKENS and value is not None:
+            return _CountTokensProxy(value, self.__ask)
+        return value
 
 
-def _ask(lease: EngineLease, model: Any, send: Callable[..., Any], /, **request: Any) -> Any:
+def _ask(
+    lease: EngineLease, model: object, send: Callable[..., object], /, **request: Any
+) -> object:
+    """Returns `send(**request)`, from memory if the same server has answered that before."""
+    sdk = send.__module__
     server = [getattr(model, name, None) for name in hooks.SERVER_ATTRIBUTES]
     try:
-        sent = json.dumps(request, default=_as_json, ensure_ascii=False)
-        key = digest(send.__module__, repr(server), sent)
-    except (TypeError, ValueError):
+        serialized = json.dumps(request, default=_as_json, ensure_ascii=False)
+        key = digest(sdk, repr(server), serialized)
+    except (TypeError, ValueError):  # We cannot tell this request from another.
         return send(**request)
-    switch = _switches[send.__module__]
+
+    switch = _switches[sdk]
     known = lease.using(_answers).get(key) if switch.reuses else None
+    # The counters take the request's JSON as its text.
     if known is not None and not lease.verifier.is_due():
-        lease.counters.count(len(sent), 0, perf_counter())
+        lease.counters.count(len(serialized), 0, perf_counter())
         return known
+
     answer = send(**request)
-    lease.counters.count(len(sent), len(sent), perf_counter())
+    lease.counters.count(len(serialized), len(serialized), perf_counter())
     if known is not None:
         subject = "A provider's remembered count"
         lease.verifier.check(_tokens_in(known), _tokens_in(answer), switch, subject)
@@ -74,5 +89,6 @@ def _as_json(value: object) -> Any:
     raise TypeError(type(value).__name__)
 
 
-def _tokens_in(answer: Any) -> list[Any]:
+def _tokens_in(answer: object) -> list[int | None]:
+    """Returns the count in an answer, under Anthropic's name for it and under Google's."""
     return [getattr(answer, name, None) for name in ("input_tokens", "total_tokens")]

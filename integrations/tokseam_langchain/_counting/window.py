@@ -1,13 +1,16 @@
-"""Counts a request for a window, with one call to whatever counts for the model."""
+"""Fits a request into a window, for `StableWindowMiddleware`.
 
-import inspect
-import sys
+The core's `Window` chooses the messages. This module finds a way to count a whole request, tools
+included, with one call to whatever counts for the model.
+"""
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage, SystemMessage
-from langchain_core.runnables import RunnableWithFallbacks
+from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
 from tokseam import StatefulTokenizer
@@ -21,38 +24,60 @@ from tokseam.extension import (
     texts_of,
 )
 from tokseam_langchain import _hooks as hooks
-from tokseam_langchain._messages import fields_of, to_openai
+from tokseam_langchain._messages import ToolSchemas, fields_of, to_openai
 
 Messages = list[BaseMessage]
-Schemas = list[dict[str, Any]]
+# A model, which may have tools or fallbacks bound, a tokenizer, or a function of messages.
+MessageCounter = Runnable[Any, Any] | StatefulTokenizer | Callable[..., int]
 
 
-def fit(window: Window, messages: Messages, tools: Schemas, counter: Any) -> Messages:
-    """`counter` is a model, a `StatefulTokenizer` or a function of messages."""
-    while isinstance(counter, RunnableBindingBase | RunnableWithFallbacks):
-        counter = counter.bound if isinstance(counter, RunnableBindingBase) else counter.runnable
-    reading = read(map(fields_of, messages), lenient=True)
-    choose = partial(window.fit, messages, reading=reading)
-    method = getattr(counter, "get_num_tokens_from_messages", counter)
+def fit(
+    window: Window, messages: Messages, tools: ToolSchemas, counter: MessageCounter
+) -> Messages:
+    """Returns the messages of the window, which leave room for the tools."""
+    inner = _unbound(counter)
+    parsed = read(map(fields_of, messages), lenient=True)
+    choose = partial(window.fit, messages, reading=parsed)
+    method = getattr(inner, "get_num_tokens_from_messages", inner)
     owner = hooks.owner_of(method)
-    if owner == hooks.CHAT_OPENAI and hooks.has_stock_encoding(counter):
-        # Its own count leaves out tools, and raises on reasoning and on others' models.
-        counter = resolve(hooks.encoding_model_of(counter)[1])
-    if isinstance(counter, StatefulTokenizer):
-        count_text = partial(counter.count, add_special_tokens=False)
+    if owner == hooks.CHAT_OPENAI and hooks.has_stock_encoding(inner):
+        # ChatOpenAI's own count leaves out tools, and raises on reasoning and on others' models.
+        _, encoding = hooks.encoding_model_of(inner)
+        inner = resolve(encoding)
+
+    if isinstance(inner, StatefulTokenizer):
+        count_text = partial(inner.count, add_special_tokens=False)
         return choose(None, count_text, fixed=overhead_tokens(tools, count_text))
+
     fixed = overhead_tokens(tools, estimate_from_bytes)
+    count: Callable[[Messages], int]
     if owner == hooks.CORE:
-        # That would count each message apart, by a request each for Gemini, and only its text.
-        count: Callable[[Messages], int] = partial(_as_one_text, counter, tools)
-    elif tools and _takes_tools(method):
+        # LangChain's default counts only a message's text, and each message apart, which for
+        # Gemini is a request each.
+        count = partial(_count_as_one_text, inner, tools)
+    elif tools and hooks.has_parameter(method, "tools"):
         count = partial(method, tools=tools)
     else:
-        count = partial(_with_tools_as_text, method, tools)
+        count = partial(_count_with_tools_as_text, method, tools)
+    # Any counter but our own may send a request for each count, so it is asked sparingly.
     return choose(count, fixed=fixed, is_remote=not owner.startswith("tokseam_langchain."))
 
 
-def _as_one_text(model: Any, tools: Schemas, messages: Messages) -> int:
+def _unbound(counter: object) -> Any:
+    """Returns the model inside any bindings and fallbacks, and anything else as it is."""
+    while True:
+        if isinstance(counter, RunnableBindingBase):
+            counter = counter.bound
+        elif isinstance(counter, RunnableWithFallbacks):
+            counter = counter.runnable
+        else:
+            return counter
+
+
+def _count_as_one_text(
+    model: "BaseLanguageModel[Any]", tools: ToolSchemas, messages: Messages
+) -> int:
+    """Counts the tools and all that the messages say as the lines of one text."""
     lines = list(map(as_json, tools))
     for message in to_openai(messages):
         calls = map(as_json, message.pop("tool_calls", ()))
@@ -62,20 +87,10 @@ def _as_one_text(model: Any, tools: Schemas, messages: Messages) -> int:
     return int(model.get_num_tokens(text))
 
 
-def _with_tools_as_text(
-    count: Callable[[Messages], int], tools: Schemas, messages: Messages
+def _count_with_tools_as_text(
+    count: Callable[[Messages], int], tools: ToolSchemas, messages: Messages
 ) -> int:
-    return count([SystemMessage(as_json(tools)), *messages] if tools else messages)
-
-
-def _takes_tools(function: Callable[..., int]) -> bool:
-    options: dict[str, Any] = {}
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        # By default annotations are evaluated, which fails on a name under `TYPE_CHECKING`.
-        options["annotation_format"] = Format.FORWARDREF
-    try:
-        return "tools" in inspect.signature(function, **options).parameters
-    except ValueError:  # Some built-in functions have no signature.
-        return False
+    """Shows the tools, as a system message, to a counter that has no argument for them."""
+    if not tools:
+        return count(messages)
+    return count([SystemMessage(as_json(tools)), *messages])

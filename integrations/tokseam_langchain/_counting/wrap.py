@@ -1,4 +1,4 @@
-"""`wrap`: a copy of a model whose class differs from the model's own only in how it counts.
+"""Makes a copy of a model whose class differs from the model's own only in how it counts.
 
 A wrapper that calls the model would double its runs or lose its callbacks. A subclass of the same
 name leaves events, cache keys and serialization as they were.
@@ -7,11 +7,12 @@ name leaves events, cache keys and serialization as they were.
 import copy
 from collections.abc import Callable, Sequence
 from functools import cache, partial, wraps
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from langchain_core.language_models import BaseChatModel, BaseLanguageModel
 from langchain_core.language_models.base import get_tokenizer
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
@@ -41,14 +42,23 @@ from tokseam_langchain._counting.prompt import (
 )
 from tokseam_langchain._counting.providers import remembering
 
+if TYPE_CHECKING:
+    from tiktoken import Encoding
+
 Model = TypeVar("Model", bound=Runnable[Any, Any])
 _Methods = dict[str, Callable[..., Any]]
-_STOCK = "__tokseam_stock__"
-_TOOLS = "_tokseam_tools"  # Beside the fields, where pydantic keeps cached properties too.
+_STOCK = "__tokseam_stock__"  # The attribute of our subclass that holds the model's own class.
+# The key of the bound tools in a model's `__dict__`. They lie beside the fields, where pydantic
+# keeps cached properties too.
+_TOOLS = "_tokseam_tools"
 
 
 class _Settings(NamedTuple):
-    """They belong to the class, because `configurable_fields` rebuilds a model from its fields."""
+    """The arguments of `wrap`. Pickles name this class.
+
+    They belong to the subclass and not to the model, because `configurable_fields` rebuilds a
+    model from its class and its fields, and would lose anything else.
+    """
 
     options: Options
     tokenizer: StatefulTokenizer | None
@@ -70,7 +80,7 @@ def wrap(
     memory_limit: int | None = None,
     preload: Preload = (),
 ) -> Model:
-    """A copy of a chat model or LLM that behaves as it does, and tokenizes only what is new.
+    """Returns a copy of a chat model or LLM that behaves alike, and tokenizes only what is new.
 
     Args:
         model: It may have tools, a config or fallbacks bound. It is not changed.
@@ -84,35 +94,38 @@ def wrap(
     options = Options.of(store, engine, verify, memory_limit, preload)
     if tokenizer is None and chat_template is not None:
         raise InvalidInput("chat_template is for true counts. Pass the model's tokenizer too.")
-    _held = EngineLease(options).store()  # A bad one is refused now, not in mid-call.
-    true = None if tokenizer is None else resolve(tokenizer, options)
-    return cast(Model, _wrap(model, _Settings(options, true, chat_template)))
+    _held = EngineLease(options).store()  # A bad store is refused now, and not in mid-call.
+    stateful = None if tokenizer is None else resolve(tokenizer, options)
+    return cast(Model, _wrap(model, _Settings(options, stateful, chat_template)))
 
 
-def _wrap(model: Any, settings: _Settings) -> Any:
+def _wrap(model: object, settings: _Settings) -> object:
+    """Wraps a model, or each model inside a binding or a chain of fallbacks."""
+    # A tokenizer belongs to one model, so any other model keeps its own counts.
+    for_others = _Settings(settings.options, tokenizer=None, chat_template=None)
     if isinstance(model, BaseLanguageModel):
-        twin = _with_fast_pipeline(model, settings.options)
+        twin = _copy_with_fast_pipeline(model, settings.options)
         if hooks.owner_of(model.get_num_tokens) == hooks.GEMINI_LLM:
-            twin.client = _wrap(twin.client, _Settings(settings.options, None, None))
+            twin.client = _wrap(twin.client, for_others)
         return _recast(twin, settings)
     if isinstance(model, RunnableBindingBase):
         return _with_tools(model.model_copy(update={"bound": _wrap(model.bound, settings)}))
     if isinstance(model, RunnableWithFallbacks):
-        # A tokenizer belongs to one model, and a fallback is another.
-        others = [
-            _wrap(other, _Settings(settings.options, None, None)) for other in model.fallbacks
-        ]
+        fallbacks = [_wrap(fallback, for_others) for fallback in model.fallbacks]
         first = _wrap(model.runnable, settings)
-        return model.model_copy(update={"runnable": first, "fallbacks": others})
+        return model.model_copy(update={"runnable": first, "fallbacks": fallbacks})
     raise InvalidType(
         f"wrap takes a LangChain chat model or LLM, not {type(model).__name__}. Wrap the model "
         "before you build on it, or call tokseam.install(), which reaches every model."
     )
 
 
-def _recast(model: Any, settings: _Settings) -> Any:
-    """Make a model that nobody else holds an instance of the subclass for these settings."""
-    stock = vars(type(model)).get(_STOCK, type(model))
+def _recast(model: Model, settings: _Settings) -> Model:
+    """Changes the model's class to the subclass for these settings. Pickles name this function.
+
+    The model is changed in place, so it must be a copy that nobody else holds.
+    """
+    stock = vars(type(model)).get(_STOCK, type(model))  # The model may be wrapped already.
     with _classes_lock():
         subclass = _classes.get((stock, settings))
         if subclass is None:
@@ -122,7 +135,10 @@ def _recast(model: Any, settings: _Settings) -> Any:
 
 
 def _subclass(stock: Any, settings: _Settings) -> type:
-    def __reduce_ex__(self: Any, protocol: int) -> tuple[Any, ...]:
+    """Makes a subclass that passes for `stock`, and has our counting methods."""
+
+    def __reduce_ex__(self: object, protocol: int) -> tuple[Any, ...]:
+        # The subclass cannot be imported by name, so a stock model is pickled and then recast.
         plain = copy.copy(self)
         hooks.set_class(plain, stock)
         return _recast, (plain, settings)
@@ -141,7 +157,10 @@ def _subclass(stock: Any, settings: _Settings) -> type:
 
 
 def _same_counts(stock: Any, options: Options) -> _Methods:
-    """Methods in place of LangChain's own ways of counting. Any other way stays as it is."""
+    """Returns methods that give the same counts as the stock class, with less work.
+
+    They replace only LangChain's own ways of counting. Any other way stays as it is.
+    """
     lease = EngineLease(options)
     # The libraries keep these tokenizers for the life of the process anyway.
     accelerated = cache(partial(accelerate, **options._asdict()))
@@ -151,11 +170,12 @@ def _same_counts(stock: Any, options: Options) -> _Methods:
         method = stock.get_num_tokens_from_messages
         return count_messages(lease, method, self, messages, *args, **kwargs)
 
-    def get_encoding_model(self: Any) -> tuple[str, Any]:
+    def get_encoding_model(self: object) -> tuple[str, object]:
         name, encoding = getattr(stock, hooks.ENCODING_MODEL)(self)
         return name, accelerated(encoding)
 
     def get_token_ids(self: Any, text: str) -> Any:
+        # `get_num_tokens` calls this, so it speeds up that too.
         if self.custom_get_token_ids is not None or type(text) is not str:
             return stock.get_token_ids(self, text)
         if hooks.owner_of(stock.get_token_ids) == hooks.CORE:
@@ -180,46 +200,57 @@ def _same_counts(stock: Any, options: Options) -> _Methods:
 
 
 def _true_counts(stock: Any, tokenizer: StatefulTokenizer, template: str | None) -> _Methods:
-    is_chat = issubclass(stock, BaseChatModel)  # Then its template writes the BOS.
+    """Returns methods that count, with the given tokenizer, the prompt that the model will see."""
+    # A chat model's template writes the BOS, so its texts get no special ids.
+    is_chat = issubclass(stock, BaseChatModel)
     takes_templates = hasattr(tokenizer.reference, "apply_chat_template")
 
-    def get_token_ids(self: Any, text: str) -> list[int]:
+    def get_token_ids(self: object, text: str) -> list[int]:
         return tokenizer.encode(text, add_special_tokens=not is_chat, truncate=False).tolist()
 
-    def get_num_tokens(self: Any, text: str) -> int:
+    def get_num_tokens(self: object, text: str) -> int:
         return tokenizer.count(text, add_special_tokens=not is_chat)
 
     def get_num_tokens_from_messages(
-        self: Any,
-        messages: Sequence[Any],
+        self: object,
+        messages: Sequence[BaseMessage],
         tools: Sequence[Any] | None = None,
-        **unused: Any,  # Such as ChatOpenAI's allow_fetching_images. None is ever fetched.
+        **unused: Any,  # Such as ChatOpenAI's allow_fetching_images. No image is ever fetched.
     ) -> int:
         if not is_chat:
             return count_text_prompt(tokenizer, messages)
-        sent = template_arguments(getattr(self, "extra_body", None))
-        tools = vars(self).get(_TOOLS) if tools is None else tools
-        options = {"chat_template": template, **sent}
+        variables = template_arguments(getattr(self, "extra_body", None))
+        options = {"chat_template": template, **variables}
+        if tools is None:
+            tools = vars(self).get(_TOOLS)
         if options["chat_template"] is None and not takes_templates:
             return estimate_prompt(tokenizer, messages, tools)
         return count_prompt(tokenizer, messages, tools, **options)
 
-    def binder(name: str) -> Callable[..., Any]:
-        @wraps(getattr(stock, name))
-        def bind(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return _with_tools(getattr(stock, name)(self, *args, **kwargs))
-
-        return bind
-
     counters = get_token_ids, get_num_tokens, get_num_tokens_from_messages
     methods: _Methods = {counter.__name__: watched(counter) for counter in counters}
-    # A model that has no `bind_tools` of its own is recognised by that, so it gets none.
-    own = is_chat and stock.bind_tools is not BaseChatModel.bind_tools
-    return methods | {name: binder(name) for name in (("bind", "bind_tools") if own else ("bind",))}
+    methods["bind"] = _noting_tools(stock, "bind")
+    # Callers tell that a model takes no tools by its lack of a `bind_tools`, so we must add none.
+    if is_chat and stock.bind_tools is not BaseChatModel.bind_tools:
+        methods["bind_tools"] = _noting_tools(stock, "bind_tools")
+    return methods
 
 
-def _with_tools(binding: Any) -> Any:
-    """A binding passes a count on to its model without the tools, so the model must know them."""
+def _noting_tools(stock: type, name: str) -> Callable[..., object]:
+    """Returns a `bind` or `bind_tools` whose result counts the tools that are bound."""
+
+    @wraps(getattr(stock, name))
+    def bind(self: object, /, *args: Any, **kwargs: Any) -> object:
+        return _with_tools(getattr(stock, name)(self, *args, **kwargs))
+
+    return bind
+
+
+def _with_tools(binding: object) -> object:
+    """Returns the binding with a copy of its model that knows the bound tools.
+
+    A binding passes a count on to its model without its own arguments, so the tools would be lost.
+    """
     if not isinstance(binding, RunnableBinding) or "tools" not in binding.kwargs:
         return binding
     model = copy.copy(binding.bound)
@@ -227,20 +258,22 @@ def _with_tools(binding: Any) -> Any:
     return binding.model_copy(update={"bound": model})
 
 
-def _with_fast_pipeline(model: Any, options: Options) -> Any:
-    """A copy. If the model runs a transformers pipeline, that encodes its prompts by a drop-in."""
-    pipeline, inner = getattr(model, "pipeline", None), getattr(model, "llm", None)
-    tokenizer = getattr(pipeline, "tokenizer", None)
+def _copy_with_fast_pipeline(model: "BaseLanguageModel[Any]", options: Options) -> Any:
+    """Copies the model. If it runs a transformers pipeline, the copy's encodes with a drop-in."""
+    pipeline = getattr(model, "pipeline", None)
+    tokenizer: Any = getattr(pipeline, "tokenizer", None)
     if has_backend(tokenizer):
         fast: Any = copy.copy(pipeline)
         fast.tokenizer = accelerate(tokenizer, **options._asdict())
         return model.model_copy(update={"pipeline": fast})
+    inner = getattr(model, "llm", None)  # ChatHuggingFace holds the LLM that has the pipeline.
     if isinstance(inner, BaseLanguageModel) and hasattr(inner, "pipeline"):
-        return model.model_copy(update={"llm": _with_fast_pipeline(inner, options)})
+        return model.model_copy(update={"llm": _copy_with_fast_pipeline(inner, options)})
     return model.model_copy()
 
 
-def _encoding_of_llm(model: Any) -> Any:
+def _encoding_of_llm(model: Any) -> "Encoding":
+    """Returns the encoding that the `OpenAI` LLM's own `get_token_ids` would choose."""
     import tiktoken
 
     try:

@@ -1,4 +1,8 @@
-"""The options, the backend and the request that `ChatTokseam` and `TokseamLLM` share."""
+"""Holds what `ChatTokseam` and `TokseamLLM` share: their options, backend and requests.
+
+A call's options travel in one dict. `_options` makes it, each later step pops the options that it
+deals with, and `_request` hands whatever is left to the backend.
+"""
 
 import os
 from collections.abc import Mapping
@@ -7,13 +11,14 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SecretStr, ValidationError
 
 from tokseam import InvalidInput, Session, StatefulTokenizer, TokenIds
-from tokseam.extension import InvalidType, from_pretrained, resolve, warn
+from tokseam.extension import InvalidType, TokenizerSource, from_pretrained, resolve, warn
 from tokseam_langchain._models import local
 from tokseam_langchain._models.contract import Backend, GenerationRequest
 from tokseam_langchain._models.server import Server
 
-_FOR_TEMPLATES = {"chat_template_kwargs", "reasoning_effort"}
-_SPLITTING = ("split_special_tokens", "encode_special_tokens")
+_TEMPLATE_OPTIONS = {"chat_template_kwargs", "reasoning_effort"}
+# The tokenizer's flags by which special tokens in a text are encoded as plain text.
+_SPLITTING_FLAGS = ("split_special_tokens", "encode_special_tokens")
 
 
 class Sampling(BaseModel):
@@ -51,12 +56,15 @@ class TokenIdsModel(Sampling):
     session: Session | None = Field(default=None, exclude=True)
     """Is set to the prompt and its reply after each call that succeeds."""
     streaming: bool = False
-    """Whether `invoke` reports each piece to callbacks."""
+    """Whether `invoke` reports each chunk to callbacks."""
 
     _backend: Backend = PrivateAttr()
 
     def _connect(self) -> None:
-        """Fields take what was loaded for them, so a model rebuilt from them loads nothing."""
+        """Loads the model and the tokenizer, and makes the backend.
+
+        The fields are set to what was loaded, so that a model rebuilt from them loads nothing.
+        """
         if isinstance(self.model, os.PathLike):
             self.model = os.fspath(self.model)
         if self.base_url is None:
@@ -64,7 +72,7 @@ class TokenIdsModel(Sampling):
                 self.model = local.load(self.model)
             local.check(self.model)
             self.tokenizer = _stateful(self.tokenizer, self.model.name_or_path)
-            self._backend = local.Local(self.model, self.tokenizer, self.reuse_kv_cache)
+            self._backend = local.Local(self.model, self.tokenizer, reuse=self.reuse_kv_cache)
         elif isinstance(self.model, str):
             key = self.api_key.get_secret_value() if self.api_key else None
             self._backend = Server(self.model, self.base_url, key, self.timeout, self.max_retries)
@@ -75,20 +83,18 @@ class TokenIdsModel(Sampling):
             )
 
     def _options(self, call: Mapping[str, Any]) -> dict[str, Any]:
-        """`model_kwargs` and then a call's options as one, with ChatOpenAI's spellings read."""
+        """Returns `model_kwargs` overridden by a call's options, as a new dict.
+
+        The template's variables are overridden one by one, and not all together.
+        """
         options: dict[str, Any] = {}
+        variables: dict[str, Any] = {}
         for given in (self.model_kwargs, call):
-            layer: dict[str, Any] = {}
-            variables = options.get("chat_template_kwargs", {})
-            for name, value in (*given.items(), *(given.get("extra_body") or {}).items()):
-                name = "max_tokens" if name == "max_completion_tokens" else name
-                if name == "chat_template_kwargs":
-                    variables = {**variables, **(value or {})}
-                elif name == "max_tokens" and None not in (value, layer.get(name)):
-                    layer[name] = min(value, layer[name])  # Both limits hold.
-                elif name != "extra_body" and (value is not None or name not in layer):
-                    layer[name] = value
-            options |= layer | ({"chat_template_kwargs": variables} if variables else {})
+            layer = _flattened(given)
+            variables |= layer.pop("chat_template_kwargs", {})
+            options |= layer
+        if variables:
+            options["chat_template_kwargs"] = variables
         if options.get("reasoning_effort", "") is None:
             del options["reasoning_effort"]
         return options
@@ -100,32 +106,38 @@ class TokenIdsModel(Sampling):
         options: Mapping[str, Any],
         markers: tuple[str, ...] | None = None,
     ) -> GenerationRequest:
-        """Takes what is left of `_options`. What is not `Sampling`'s goes to the backend."""
+        """Makes the request from the remaining options. All but `Sampling`'s go in its `extra`."""
         if not ids:
             raise InvalidInput("The prompt has no tokens, so there is nothing to continue.")
-        extra = {**options, **({} if stop is None else {"stop": stop})}
-        for name in _FOR_TEMPLATES & extra.keys():
+        extra = dict(options)
+        if stop is not None:
+            extra["stop"] = stop
+        for name in _TEMPLATE_OPTIONS & extra.keys():
             warn(f"{name} is ignored: it is for a chat template, and a plain prompt has none.")
             del extra[name]
+
         given = {name: extra.pop(name, getattr(self, name)) for name in Sampling.model_fields}
         try:
             sampling = Sampling(**given)
         except ValidationError as error:
             first = error.errors()[0]
             raise InvalidInput(f"{first['loc'][0]} cannot be used: {first['msg']}.") from None
-        stops = [sampling.stop] if isinstance(sampling.stop, str) else sampling.stop or []
+        stops = sampling.stop or []
+        if isinstance(stops, str):
+            stops = [stops]
         return GenerationRequest(
             ids,
             max_tokens=sampling.max_tokens,
             temperature=sampling.temperature,
             top_p=sampling.top_p,
             seed=sampling.seed,
-            stop=tuple(filter(None, stops)),
+            stop=tuple(filter(None, stops)),  # An empty one would match at once.
             markers=markers,
             extra=extra,
         )
 
     def _session_of(self, options: dict[str, Any]) -> Session | None:
+        """Pops the call's session from the options, or else returns the model's."""
         session = options.pop("session", self.session)
         if session is None or isinstance(session, Session):
             return session
@@ -134,12 +146,13 @@ class TokenIdsModel(Sampling):
         )
 
     def _settings(self) -> dict[str, Any]:
-        """All that decides a reply, for cache keys and traces. It holds no secret."""
+        """Returns all that decides a reply, for cache keys and traces. It holds no secret."""
+        reference = self.tokenizer.reference
         return {
             "model": self._backend.name,
             "base_url": getattr(self._backend, "address", None),
             "tokenizer": self.tokenizer.fingerprint[:16],
-            **{name: True for name in _SPLITTING if getattr(self.tokenizer.reference, name, False)},
+            **{name: True for name in _SPLITTING_FLAGS if getattr(reference, name, False)},
             "temperature": self.temperature,
             "top_p": self.top_p,
             "seed": self.seed,
@@ -149,7 +162,33 @@ class TokenIdsModel(Sampling):
         }
 
 
-def _stateful(given: Any, model_name: str) -> StatefulTokenizer:
+def _flattened(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns one set of options with ChatOpenAI's ways of writing them resolved.
+
+    >>> _flattened({"max_tokens": 9, "extra_body": {"max_completion_tokens": 5, "top_k": 3}})
+    {'max_tokens': 5, 'top_k': 3}
+    """
+    options: dict[str, Any] = {}
+    extra_body = given.get("extra_body") or {}
+    for name, value in (*given.items(), *extra_body.items()):
+        if name == "extra_body":
+            continue
+        if name == "max_completion_tokens":
+            name = "max_tokens"
+
+        if name == "chat_template_kwargs":
+            options[name] = {**options.get(name, {}), **(value or {})}
+        elif value is None:  # It does not undo a value that was given under another name.
+            options.setdefault(name, None)
+        elif name == "max_tokens" and options.get(name) is not None:
+            options[name] = min(value, options[name])  # Both limits hold.
+        else:
+            options[name] = value
+    return options
+
+
+def _stateful(given: TokenizerSource | None, model_name: str) -> StatefulTokenizer:
+    """Returns the given tokenizer, or else the one that goes by the model's name."""
     if given is not None:
         return resolve(given)
     if not model_name:

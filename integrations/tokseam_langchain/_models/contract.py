@@ -1,4 +1,4 @@
-"""What every backend takes, yields and raises."""
+"""Defines what every backend takes, yields and raises."""
 
 from collections.abc import AsyncGenerator, Generator, Mapping
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 
 from tokseam import ModelError, TokenIds
 
+# Why a request failed, if no HTTP status says it. `errors` has a class for each.
 Cause = Literal["overflow", "connection", "timeout", "incomplete", "model"]
 
 
@@ -19,7 +20,9 @@ class GenerationRequest:
     top_p: float | None = None
     seed: int | None = None
     stop: tuple[str, ...] = ()
-    markers: tuple[str, ...] | None = None  # Special tokens that must show. None hides them all.
+    # The special tokens that must show in the reply's text, to be parsed. None hides them all.
+    markers: tuple[str, ...] | None = None
+    # Further fields of a server's request, or further arguments of a local `generate`.
     extra: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -34,12 +37,15 @@ class Finish:
 
 
 class Backend(Protocol):
-    """Yields whole characters, then one `Finish`. Closing a stream ends its generation."""
+    """Runs a model. A stream yields text in whole characters, and then one `Finish`.
+
+    Closing a stream ends its generation.
+    """
 
     name: str
 
     def context(self) -> int | None:
-        """How many tokens a prompt and its reply may have, if that can be found out now."""
+        """Returns how many tokens a prompt and its reply may have, if that can be found out."""
 
     def stream(self, request: GenerationRequest) -> Generator[str | Finish, None, None]: ...
 

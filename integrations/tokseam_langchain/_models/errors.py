@@ -1,4 +1,7 @@
-"""A failure as both tokseam's error and LangChain's, on which middleware retries or trims."""
+"""Raises a backend's failure as an error that is both tokseam's and LangChain's.
+
+LangChain's middleware goes by the class of an error to decide whether to retry or to trim.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -67,9 +70,16 @@ _CLASSES: dict[str | int, type[ModelError]] = {
 
 @contextmanager
 def as_langchain_errors() -> Iterator[None]:
+    """Turns each `Failure` into the error class for its cause."""
     try:
         yield
     except Failure as failure:
-        cause = failure.cause
-        other = ServerFailed if isinstance(cause, int) and cause >= 500 else RequestRefused
-        raise _CLASSES.get(cause, other)(str(failure)) from failure.__cause__
+        raise _class_for(failure.cause)(str(failure)) from failure.__cause__
+
+
+def _class_for(cause: str | int) -> type[ModelError]:
+    if cause in _CLASSES:
+        return _CLASSES[cause]
+    if isinstance(cause, int) and cause >= 500:
+        return ServerFailed
+    return RequestRefused

@@ -1,37 +1,45 @@
-"""How model families write reasoning and tool calls, as transformers' response templates.
+"""Describes how model families write reasoning and tool calls, as response templates.
 
-None relies on seeing the token that ends a reply, since servers differ on whether they send it.
+A response template is transformers' inverse of a chat template. Its `start_anchor` is the text
+after which the model's turn begins, and each of its `fields` says what opens and closes that part
+of a reply, and how to parse what lies between.
+
+None of these relies on seeing the token that ends a reply, since servers differ on whether they
+send it.
 """
 
 from typing import Any
 
 Template = dict[str, Any]
-CALLS = "tool_calls"
+CALLS = "tool_calls"  # The name of the field that holds them.
 UNREADABLE = (ValueError, KeyError, RecursionError)  # What reading a malformed call raises.
-LFM2_CALL = "<|tool_call_start|>"
+LFM2_CALL = "<|tool_call_start|>"  # By this, a chat template is known to be LFM2's.
 
 _CHATML = "<|im_start|>assistant\n"
 _THINK = {"open_pattern": r"\A\s*<think>", "close": "</think>"}
+# For a call whose name is captured by its opening pattern, and whose body is its arguments.
 _NAMED = {"function": {"name": "{name}", "arguments": "{content}"}}
 
 
 def _dialect(anchor: str | list[str], calls: Template, reasoning: Template = _THINK) -> Template:
-    """Whatever is neither reasoning nor a call is content."""
+    """Returns a template in which whatever is neither reasoning nor a call is content."""
     calls = {"content": "json", "transform": _NAMED, "repeats": True, **calls}
     fields = {"reasoning_content": reasoning, "tool_calls": calls, "content": {}}
     return {"start_anchor": anchor, "fields": fields}
 
 
 def _tags(pattern: str) -> Template:
-    """Arguments as text between tags. The tool's schema gives them their types."""
+    """Describes arguments that are text between tags. The tool's schema gives them their types."""
     text = {"name": "text", "args": {"strip": False}}
     return {"content": "xml-inline", "content_args": {"tag_pattern": pattern, "value_parser": text}}
 
 
+# <tool_call>{"name": "f", "arguments": {"x": 1}}</tool_call>
 _HERMES = _dialect(
     _CHATML,
     {"open": "<tool_call>", "close": "</tool_call>", "transform": {"function": "{content}"}},
 )
+# <tool_call><function=f><parameter=x>1</parameter></function></tool_call>
 _QWEN_TAGS = _dialect(
     _CHATML,
     {
@@ -41,6 +49,7 @@ _QWEN_TAGS = _dialect(
         **_tags(r"<parameter=(?P<key>[^\n>]+)>\n?(?P<value>.*?)\n?</parameter>"),
     },
 )
+# <tool_call>f<arg_key>x</arg_key><arg_value>1</arg_value></tool_call>
 _GLM = _dialect(
     ["<|assistant|>", "<assistant>"],
     {
@@ -49,6 +58,7 @@ _GLM = _dialect(
         **_tags(r"<arg_key>(?P<key>.*?)</arg_key>\s*<arg_value>(?P<value>.*?)</arg_value>"),
     },
 )
+# {"name": "f", "parameters": {"x": 1}}
 _LLAMA3 = _dialect(
     "<|start_header_id|>assistant<|end_header_id|>\n\n",
     {
@@ -58,6 +68,7 @@ _LLAMA3 = _dialect(
         "close_pattern": r'\}[\s;]*(?:<\|eot_id\|>|<\|eom_id\|>|\Z|(?=\{\s*"(?:name|type)"))',
     },
 )
+# [TOOL_CALLS]f[ARGS]{"x": 1}
 _MISTRAL = _dialect(
     ["[/INST]", "[/TOOL_RESULTS]"],
     {
@@ -66,6 +77,7 @@ _MISTRAL = _dialect(
     },
     {"open": "[THINK]", "close": "[/THINK]"},
 )
+# <|tool_call>call:f{x:1}<tool_call|>
 _GEMMA4 = _dialect(
     ["<|turn>model\n", "<tool_response|>"],
     {
@@ -75,6 +87,7 @@ _GEMMA4 = _dialect(
     },
     {"open": "<|channel>thought", "close": "<channel|>"},
 )
+# <|tool_call_start|>[f(x=1)]<|tool_call_end|>
 LFM2 = _dialect(
     _CHATML,
     {
@@ -88,6 +101,7 @@ LFM2 = _dialect(
 
 _ENDS = ["<|end|>", "<|return|>", "<|call|>"]
 _HEADER_END = r"\s*(?:<\|constrain\|>)?\s*\w*<\|message\|>"
+# to=functions.f<|channel|>commentary json<|message|>{"x": 1}<|call|>
 _HARMONY: Template = {
     "start_anchor": "<|start|>assistant",
     "fields": {
@@ -108,4 +122,5 @@ _HARMONY: Template = {
     },
 }
 
+# `ReplyFormat.find` tries them in this order.
 KNOWN_TEMPLATES = (_HERMES, _QWEN_TAGS, _GLM, _LLAMA3, _MISTRAL, _GEMMA4, LFM2, _HARMONY)

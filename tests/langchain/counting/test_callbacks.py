@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware, before_model
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import FakeListChatModel, FakeListLLM
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
@@ -184,6 +185,21 @@ async def test_calls_on_the_side_leave_the_conversations_session(model, stored, 
     names = [report.session for report in handler.reports]
     assert names.count("t") == 4 and None in names
     assert not handler._conversations._in_tools
+
+
+def test_the_label_of_middlewares_own_calls_is_enough_to_tell_them(stored):
+    labels = []
+
+    class Listener(BaseCallbackHandler):
+        def on_chat_model_start(self, *args, metadata, **kwargs):
+            labels.append(metadata["lc_source"])
+
+    helper = FakeListChatModel(responses=["A summary."], callbacks=[Listener()])
+    summarizer = SummarizationMiddleware(helper, trigger=("messages", 3), keep=("messages", 1))
+    create_agent(FAKE, middleware=[summarizer]).invoke({"messages": ["One", "Two", "Three"]})
+    handler = TokseamCallbackHandler(stored)
+    FAKE.invoke("On the side.", config(handler, thread_id="t", lc_source=labels[0]))
+    assert handler.reports[0].session is None
 
 
 def test_a_tool_outside_a_graph_and_a_call_with_its_own_name(stored):
