@@ -187,7 +187,7 @@ def _read(internals: hooks.Internals) -> Vocabulary:
     special = sorted(internals.special)
     opening = None
     if special:
-        opening = os.path.commonprefix(special)  # noqa: RUF071 (no paths)
+        opening = _common_prefix(special)
     fingerprint = _fingerprint_of(internals)
     return Vocabulary(internals.core, internals.pattern, frozenset(special), opening, fingerprint)
 
@@ -211,6 +211,14 @@ def _fingerprint_of(internals: hooks.Internals) -> bytes:
         pack(map(len, tokens)),
         pack(internals.ranks.values()),
     )
+
+
+def _common_prefix(texts: list[str]) -> str:
+    """Does what `os.path.commonprefix` does, which Python 3.15 deprecates."""
+    prefix = texts[0]
+    while not all(text.startswith(prefix) for text in texts):
+        prefix = prefix[:-1]
+    return prefix
 
 
 def _core_was_built_from(internals: hooks.Internals) -> bool:
