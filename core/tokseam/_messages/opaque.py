@@ -190,8 +190,9 @@ def _from_base64(data: str) -> bytes | None:
         return None
     # Long data may have lost its padding. A short word is base64 only if its length is right.
     padding = "==" if len(data) > _LONGEST_WORD else ""
+    standard = data.replace("-", "+").replace("_", "/")  # Either alphabet may have been used.
     try:
-        return base64.urlsafe_b64decode(data + padding)  # It takes the standard alphabet too.
+        return base64.b64decode(standard + padding)
     except ValueError:
         return None
 
