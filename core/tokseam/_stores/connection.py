@@ -78,6 +78,9 @@ class Connection:
                         continue
                     if isinstance(error, sqlite3.Error) or is_system_error(error):
                         raise _explain(error) from error
+                    if isinstance(error, UnicodeDecodeError):
+                        # SQLite's message quotes damaged bytes, so Python could not decode it.
+                        raise Damaged(error.object.decode(errors="replace")) from error
                     raise
 
     def close(self) -> None:

@@ -173,6 +173,19 @@ def test_a_bit_flipped_anywhere_gives_the_right_ids_or_an_error(healthy, tmp_pat
     assert raised > 20
 
 
+def test_damage_that_sqlite_quotes_in_its_message_is_still_a_store_error(healthy, tmp_path):
+    """SQLite quotes a schema that it cannot read, and Python cannot decode that message."""
+    folder = shutil.copytree(healthy, tmp_path / "store")
+    for part in PADDING:
+        data = (folder / part / "cache.db").read_bytes()
+        assert b"CREATE TABLE" in data
+        (folder / part / "cache.db").write_bytes(data.replace(b"CREATE TABLE", b"CREATE \xd4ABLE"))
+    with StatefulTokenizer(small.encoding(), store=folder) as tok:
+        assert tok.encode(TEXT) == small.ids(TEXT)
+        with pytest.raises(StoreError, match="damaged"):
+            tok.session("chat")
+
+
 @pytest.mark.parametrize(("stamp", "cause"), [("tokseam store 2\n", "format 2"), ("", "damaged")])
 def test_a_store_of_another_format_is_left_alone(folder, worker, stamp, cause):
     (folder / "sessions/FORMAT").write_text(stamp)
