@@ -1,5 +1,6 @@
 """Settings and server fixtures for every test."""
 
+import gc
 import os
 from collections.abc import Iterator
 
@@ -43,6 +44,13 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     for item in items:
         if item.get_closest_marker("xdist_group") is None:
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+def pytest_collection_finish() -> None:
+    """The libraries that are loaded by now hold so many objects that one `gc.collect()` would take
+    a second. They never become garbage, so the collector may pass them over."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -72,7 +72,8 @@ def test_an_encoding_without_one_is_left_to_itself(name):
     encoding = samples.encoding()
     delattr(encoding, name)
     assert tokseam.StatefulTokenizer(encoding).encode("the") == [257]
-    assert tokseam.accelerate(encoding).encode("the") == [257]
+    with pytest.warns(RuntimeWarning, match="does not know this version of tiktoken"):
+        assert tokseam.accelerate(encoding).encode("the") == [257]
 
 
 def test_a_transformers_without_one_is_only_copied(monkeypatch):

@@ -32,7 +32,7 @@ from tokseam_llama_index import LongTextEmbedding, TokseamTokenizer
 
 FAKE = FakeListChatModel(responses=["a"])
 PROMPT = corpus.prose(71, 30_000)
-pytestmark = pytest.mark.usefixtures("cold")
+pytestmark = [pytest.mark.full_run, pytest.mark.usefixtures("cold")]
 
 
 def cl100k():

@@ -177,6 +177,7 @@ def test_hostile_shapes_that_a_quadratic_scan_would_not_finish():
     assert locate(expanded, modalities) == ranges
 
 
+@pytest.mark.full_run
 def test_the_example_gives_the_ids_of_a_real_processor():
     from PIL import Image
     from transformers import LlavaImageProcessorPil, LlavaProcessor

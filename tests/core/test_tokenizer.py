@@ -61,6 +61,7 @@ def test_one_example_by_hand(tok):
     assert tok.decode(np.array([15339, 100257]), skip_special_tokens=True) == "hello"
 
 
+@pytest.mark.full_run
 def test_each_way_to_load():
     text = "Hello <|im_end|> 123"
     expected = zoo.transformers("smollm2").encode(text)
@@ -216,6 +217,7 @@ print(codes, [tok.session(str(number)).ids for number in range(5)] == expected)
 """
 
 
+@pytest.mark.full_run
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("engine", ["reference", "fast"])
 def test_a_child_forked_from_a_busy_parent_goes_on(engine, tmp_path, pytestconfig):

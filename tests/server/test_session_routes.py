@@ -50,6 +50,7 @@ def test_patches_follow_every_kind_of_change(client, stock):
     assert state["version"] == follower.version
 
 
+@pytest.mark.filterwarnings("ignore:The chat template has no place for tool calls")
 def test_a_turn_of_chat_returns_only_its_own_ids(client, stock):
     follower, messages = Follower(client, "chat"), corpus.messages(1, 21)
     follower.send("update", messages=messages[:-1])

@@ -190,6 +190,7 @@ def test_messages_in_another_format_have_the_same_ids(client):
     assert tokens(client, messages=as_block) == tokens(client, messages=as_text)
 
 
+@pytest.mark.filterwarnings("ignore:The chat template has no place")
 def test_what_vllm_answers_is_answered_alike(serve):
     client, compared = serve(trust_request_chat_template=True), 0
     recorded = json.loads(vllm_requests.RECORDED.read_bytes())

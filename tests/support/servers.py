@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import quick
 from tests.support.cache import built
 
 HOST = "127.0.0.1"
@@ -25,6 +26,7 @@ def free_port() -> int:
 
 def program(name: str) -> str:
     """The program's path. Without it a test is skipped, or fails under TOKSEAM_REQUIRE_SERVERS."""
+    quick.refuse(name)
     path = shutil.which(name)
     if path is None:
         give_up = pytest.fail if os.environ.get("TOKSEAM_REQUIRE_SERVERS") else pytest.skip

@@ -4,6 +4,8 @@ from functools import cache
 
 from tests.support import zoo
 
+QUICK = ("smollm2", "qwen3", "llama3_1", "gptoss")  # What a quick run takes of a sweep.
+
 
 def names() -> list[str]:
     return sorted(file.stem for file in (zoo.package("trl") / "chat_templates").glob("*.jinja"))

@@ -1,6 +1,7 @@
 """Eighteen real tokenizers, three awkward variants and tiktoken's encodings, built on first need.
 
 Importing this module points tiktoken and Harmony at local copies of their vocabularies.
+A quick run has only the members in `QUICK`, with `stand_ins` for those of the Hub.
 """
 
 import base64
@@ -13,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tests.support import quick
 from tests.support.cache import FOLDER, built
 from tests.support.cache import package as package
 
@@ -50,19 +52,23 @@ _ENDS = {
 NAMES = (*HUB, *_ENDS)
 REAL = tuple(name for name in NAMES if not name.startswith("x_"))
 TIKTOKEN = ("cl100k_base", "o200k_base", "o200k_harmony", "r50k_base")
+QUICK = ("smollm2", "gpt2", "cl100k", "x_prefix", "x_flags")
 
 
 def path(name: str) -> Path:
     """The member's tokenizer.json."""
     if name not in NAMES:
         raise KeyError(f"The zoo has no {name!r}. It has {', '.join(NAMES)}.")
+    if name not in QUICK:
+        quick.refuse(f"tokenizer {name!r}")
 
     def build(file: Path) -> None:
         from tests.support import recipes
 
         recipes.write(name, file)
 
-    return built(f"zoo/{name}.json", build)
+    folder = "quick-zoo" if quick.is_on() else "zoo"
+    return built(f"{folder}/{name}.json", build)
 
 
 def load(name: str) -> "Tokenizer":
@@ -76,6 +82,10 @@ def transformers(name: str) -> Any:
     """A fresh transformers tokenizer: the model's own class where the hub has it."""
     from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+    if name in HUB and quick.is_on():
+        from tests.support import stand_ins
+
+        return stand_ins.transformers(name)
     if name in HUB:
         return AutoTokenizer.from_pretrained(HUB[name])
     bos, eos = _ENDS[name]
@@ -86,6 +96,10 @@ def tiktoken(name: str) -> "Encoding":
     """tiktoken's own, process-wide object. It checks each vocabulary against its published hash."""
     from tiktoken import get_encoding
 
+    if name == "r50k_base" and quick.is_on():
+        from tests.support import stand_ins
+
+        return stand_ins.r50k_base()
     if name == "r50k_base":
         built(_tiktoken_file(name), _write_r50k)
     return get_encoding(name)

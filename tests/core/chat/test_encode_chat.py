@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 from openai.types.chat import ChatCompletionMessage
 
-from tests.support import corpus, zoo
+from tests.support import corpus, quick, zoo
 from tests.support.templates import template, with_own_chat
 from tests.support.versions import needs
 from tokseam import InvalidInput, StatefulTokenizer
@@ -53,6 +53,7 @@ def test_a_sessions_patches_follow_the_rewrites(stock, tok):
     assert rewrites
 
 
+@pytest.mark.full_run
 def test_there_is_one_bos_and_stored_truncation_is_ignored():
     stock = zoo.transformers("mistral_v3")
     stock.backend_tokenizer.enable_truncation(3)
@@ -79,6 +80,7 @@ def test_bare_tokenizers_take_an_explicit_template(stock):
             bare.encode_chat(HELLO, sanitize_control_tokens=True, **options)
 
 
+@pytest.mark.filterwarnings("ignore:The chat template has no place for (a user's message|tools,)")
 def test_named_templates_are_chosen_as_transformers_chooses():
     stock = zoo.transformers("smollm2")
     stock.chat_template = {"default": "plain", "tool_use": "with tools", "other": "another"}
@@ -90,7 +92,7 @@ def test_named_templates_are_chosen_as_transformers_chooses():
         )
 
 
-@pytest.mark.parametrize("name", ["smollm2", "mistral_v3"])
+@pytest.mark.parametrize("name", quick.sample(["smollm2", "mistral_v3"], quick=["smollm2"]))
 @needs("transformers", "5.20")
 def test_sanitized_control_tokens_have_transformers_ids(name):
     stock = zoo.transformers(name)
@@ -245,7 +247,9 @@ def test_normalize_shortens_ids_for_a_template_that_demands_it(tok):
     {{ c.id }} {{ c.function.arguments | tojson }}{% endfor %} {{ m.tool_call_id }}{% endfor %}"""
     messages = json.loads(json.dumps(corpus.messages(1, 4)[2:]))
     messages[0]["tool_calls"][0]["id"] = messages[1]["tool_call_id"] = "call_far_too_long"
-    words = tok.decode(tok.encode_chat(messages, chat_template=strict, normalize=True)).split()
+    with pytest.warns(RuntimeWarning, match="no place for tools' results"):
+        ids = tok.encode_chat(messages, chat_template=strict, normalize=True)
+    words = tok.decode(ids).split()
     assert words[0] == words[-1]
     assert len(words[0]) == 9
 

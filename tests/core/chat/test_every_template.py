@@ -11,8 +11,8 @@ from datetime import datetime
 import pytest
 from transformers.utils import chat_template_utils
 
-from tests.support import corpus
-from tests.support.templates import names, template
+from tests.support import corpus, quick
+from tests.support.templates import QUICK, names, template
 from tokseam import InvalidInput
 
 
@@ -161,7 +161,8 @@ def check_nothing_is_lost_in_silence(tok, source):
         assert [word for word, kind in words.items() if word not in text and kind not in said] == []
 
 
-@pytest.mark.parametrize("name", names())
+@pytest.mark.filterwarnings("ignore:The chat template has no place")
+@pytest.mark.parametrize("name", quick.sample(names(), quick=QUICK))
 def test_template(stock, tok, name):
     check_equal_ids(stock, tok, template(name))
     check_normalized(stock, tok, template(name))

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import corpus
+from tests.support import corpus, quick
 from tests.support.planting import FORMATS, planted
 from tests.support.templates import template
 from tests.support.versions import has
@@ -26,7 +26,9 @@ def say(role, content="x", **fields):
     return {"role": role, "content": content, **fields}
 
 
-@pytest.mark.parametrize("name", ["qwen3", "llama3_1", "gptoss", "mistral_large_4"])
+@pytest.mark.parametrize(
+    "name", quick.sample(["qwen3", "llama3_1", "gptoss", "mistral_large_4"], quick=["qwen3"])
+)
 @settings(max_examples=15)
 @given(share=st.floats(0, 1.1))
 def test_the_result_is_the_longest_that_fits(tok, name, share):
@@ -130,6 +132,7 @@ def test_no_format_has_a_call_parted_from_its_result(form):
     assert len(sizes) >= 3
 
 
+@pytest.mark.full_run
 def test_with_a_step_most_prompts_begin_with_the_one_before(tok):
     messages = corpus.messages(7, 240, 200)
     options = {"chat_template": template("qwen2_5"), "tools": corpus.TOOLS, "normalize": True}
@@ -153,6 +156,7 @@ def test_the_window_depends_on_the_conversation_alone(stock, tok):
         assert other.fit_chat(copy.deepcopy(messages[:end]), 2000, **options) == warm.pop()
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize("bytes_a_token", [0.2, 1, 2.5, 4, 6, 30])
 def test_a_remote_count_is_asked_for_three_times_at_most(bytes_a_token):
     messages, budget = corpus.messages(2, 600, 400), int(40_000 / bytes_a_token)

@@ -7,10 +7,10 @@ from contextlib import suppress
 import pytest
 from transformers.utils import chat_template_utils
 
-from tests.support import corpus, zoo
+from tests.support import corpus, quick, zoo
 from tests.support.cache import ROOT
 from tests.support.rendering import StillClock, lines_run
-from tests.support.templates import names, template, with_own_chat
+from tests.support.templates import QUICK, names, template, with_own_chat
 from tokseam import InvalidInput, StatefulTokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chat template has no place")
@@ -116,7 +116,9 @@ def is_mapped(tok, name):
     return "PATH2" in tok.decode(ids) or None
 
 
-@pytest.mark.parametrize("name", [name for name in names() if "training" not in name])
+@pytest.mark.parametrize(
+    "name", quick.sample([name for name in names() if "training" not in name], quick=QUICK)
+)
 def test_stock_template(by_byte, outcomes, name):
     outcomes[name] = is_mapped(by_byte[1], name)
     for messages in (PLAIN, PARTS):
@@ -125,6 +127,7 @@ def test_stock_template(by_byte, outcomes, name):
             check_texts_go_to_their_messages(by_byte[1], messages, found)
 
 
+@pytest.mark.full_run
 def test_nine_in_ten_templates_with_tools_are_mapped(by_byte, outcomes):
     stock_names = [name for name in names() if "training" not in name]
     found = {n: outcomes[n] if n in outcomes else is_mapped(by_byte[1], n) for n in stock_names}
@@ -133,7 +136,9 @@ def test_nine_in_ten_templates_with_tools_are_mapped(by_byte, outcomes):
     assert len(mapped) >= 9 * len(refused) and len(mapped) > 50
 
 
-@pytest.mark.parametrize("name", [name for name in names() if "training" in name])
+@pytest.mark.parametrize(
+    "name", quick.sample([name for name in names() if "training" in name], quick=["qwen3_training"])
+)
 def test_the_mask_is_that_of_the_tags(by_byte, name):
     (stock, tok), compared = by_byte, 0
     for messages, tools in ((AGENT, corpus.TOOLS), (PLAIN, None), (PARTS, None)):
@@ -263,6 +268,7 @@ def test_a_tokenizer_with_its_own_rendering_is_refused():
         StatefulTokenizer(with_own_chat([])).map_chat(PLAIN)
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize("name", ["qwen3", "gemma4", "gptoss"])
 def test_the_work_is_linear(tok, name):
     short, long = (
@@ -271,6 +277,7 @@ def test_the_work_is_linear(tok, name):
     assert long < 4.5 * short
 
 
+@pytest.mark.full_run
 def test_the_example_labels_only_the_replies(capsys):
     runpy.run_path(str(ROOT / "examples/fine_tuning_sample.py"))["main"](None)
     call_, answer = re.findall("Learnt: (.*)", capsys.readouterr().out)

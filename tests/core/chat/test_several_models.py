@@ -3,6 +3,8 @@
 import re
 import runpy
 
+import pytest
+
 from tests.support import corpus, zoo
 from tests.support.cache import ROOT
 from tokseam import StatefulTokenizer
@@ -31,6 +33,7 @@ def test_two_tokenizers_take_turns_and_each_encodes_only_what_is_new(stock, tmp_
         assert first.restore(session.snapshot()).ids == stock.encode(text)
 
 
+@pytest.mark.full_run
 def test_the_example_stays_incremental_across_a_restart(tmp_path, capsys):
     main = runpy.run_path(str(ROOT / "examples/several_models.py"))["main"]
     main(str(tmp_path))

@@ -22,6 +22,7 @@ def test_an_incremental_tokenizer_reuses_most_of_the_trial(command):
     assert report["trial_chars_reused"] > 5 * report["trial_chars_encoded"]
 
 
+@pytest.mark.full_run
 def test_a_pipeline_without_cuts_says_why(command):
     reference = zoo.load("bert")
     reference.pre_tokenizer = pre_tokenizers.FixedLength(7)
@@ -32,18 +33,21 @@ def test_a_pipeline_without_cuts_says_why(command):
     assert "FixedLength" in out
 
 
+@pytest.mark.full_run
 def test_it_says_why_the_fast_engine_declines(command):
     report = json.loads(command("check", zoo.path("bert"), "--engine", "fast", "--json").out)
     assert report["engine"] == "reference"
     assert report["fast_declined"] not in ("", report["reason"])
 
 
+@pytest.mark.full_run
 def test_a_mismatch_fails_the_check(command, monkeypatch):
     monkeypatch.setattr(PieceEncoder, "encode", lambda _, pieces: [bytes(4)] * len(pieces))
     status, out, _ = command("check", zoo.path("bert"), "--json")
     assert (status, json.loads(out)["trial_mismatches"]) == (1, 1)
 
 
+@pytest.mark.full_run
 def test_a_fast_engine_that_misreads_a_pattern_fails_the_check(command, monkeypatch):
     monkeypatch.setattr(fast.patterns, "is_admitted", lambda step: True)
     monkeypatch.setattr(fast, "trial_texts", list)
@@ -66,6 +70,7 @@ def test_the_table_of_commands_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize(
     ("source", "route", "reason"),
     [

@@ -52,6 +52,7 @@ def stock():
     return zoo.transformers("smollm2")
 
 
+@pytest.mark.full_run
 def test_files_are_counted_and_added_up_past_one_that_fails(command):
     Path("a.txt").write_bytes(TEXT.encode())
     Path("empty").touch()
@@ -197,6 +198,7 @@ def test_what_is_not_counted_is_said(command, counted):
     assert "hold no message were not counted: 1" in command("count", LOGS[1]).err
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize(("name", "ends"), [("llama3", "llama3"), ("mistral", "mistral_v3")])
 def test_a_template_over_a_tokenizer_json_takes_bos_and_eos(command, name, ends):
     stock = zoo.transformers(ends)

@@ -11,7 +11,7 @@ from tokseam import StatefulTokenizer
 TEXT = corpus.transcript(0, 20_000) + "\r\n你好"
 
 
-@pytest.fixture(params=["disk", "redis"])
+@pytest.fixture(params=["disk", pytest.param("redis", marks=pytest.mark.full_run)])
 def location(request, tmp_path, command, monkeypatch):
     location = request.getfixturevalue("redis_url") if request.param == "redis" else tmp_path / "s"
     monkeypatch.setenv("TOKSEAM_STORE", str(location))

@@ -13,7 +13,7 @@ import tiktoken
 from tokenizers import Regex
 from tokenizers import pre_tokenizers as p
 
-from tests.support import corpus
+from tests.support import corpus, quick
 from tests.support.revealing import check_cuts, revealing, revealing_encoding
 from tests.support.stock_work import encoded_by
 from tokseam import StatefulTokenizer
@@ -91,7 +91,7 @@ def generated_cases(seed, engine, count):
                 yield source, pattern, run, texts_around(random, a, b)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", quick.sample(range(4), quick=[0]))
 def test_a_generated_pattern_matches_on_two_sides_as_on_the_whole(seed):
     checked = 0
     for source, pattern, spans, texts in generated_cases(seed, oniguruma, 100):
@@ -115,6 +115,7 @@ def test_and_under_tiktoken():
     assert checked > 30_000
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize("seed", range(2))
 def test_generated_pipelines(seed):
     random, incremental = Random(seed), 0
@@ -136,6 +137,7 @@ def test_an_anchor_does_not_stand_for_text_that_decides_where_a_match_ends():
     check_cuts(revealing(None, p.Sequence(steps)), CHARACTERS)
 
 
+@pytest.mark.full_run
 @pytest.mark.reuse
 @pytest.mark.parametrize("name", sorted(REAL.keys() - {"superbpe"}))
 def test_a_real_pattern_is_incremental(name):
@@ -180,6 +182,7 @@ def test_a_word_boundary_behind_what_may_be_empty_leaves_no_cut_after_a_word():
     assert not StatefulTokenizer(revealing(None, split_by([source]))).incremental
 
 
+@pytest.mark.full_run
 def test_words_that_run_across_spaces_are_cut_only_elsewhere():
     reference = revealing(None, split_by([r"\p{L}+(?: \p{L}+)*|\p{N}| ?[^\s\p{L}\p{N}]+|\s+"]))
     safe = StatefulTokenizer(reference)._handle.engine.cuts.safe
@@ -187,6 +190,7 @@ def test_words_that_run_across_spaces_are_cut_only_elsewhere():
     check_cuts(reference)
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize(
     "source", [r"\w", r"\s", r"\d", r"\p{Han}", r"\p{Thai}", r"\p{Lo}", r"\p{S}", "(?i:[a-z])"]
 )
@@ -245,6 +249,7 @@ def test_and_every_escape():
     check_classes([*escapes, *(f"[!{escape}z]" for escape in escapes)], AT_A_CUT, least=70)
 
 
+@pytest.mark.full_run
 def test_and_generated_brackets():
     parts = [*"[]^--&~:.=az, ", "&&", r"\-", r"\&", r"\]", r"\x5e", r"\W", r"\P{P}", r"\p{Sd}"]
     random = Random(0)

@@ -11,7 +11,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models
 from tokenizers import normalizers as n
 from tokenizers import pre_tokenizers as p
 
-from tests.support import zoo
+from tests.support import quick, zoo
 from tests.support.revealing import check_cuts, revealing
 from tokseam import StatefulTokenizer
 
@@ -56,12 +56,13 @@ PRE_TOKENIZERS = {
 }
 
 
-@pytest.mark.parametrize("name", NORMALIZERS)
+@pytest.mark.parametrize("name", quick.sample(NORMALIZERS, quick=["NFKC"]))
 @pytest.mark.parametrize("pre_tokenizer", ["gpt2", "bert"])
 def test_each_normalizer(name, pre_tokenizer):
     check_cuts(revealing(NORMALIZERS[name], PRE_TOKENIZERS[pre_tokenizer]))
 
 
+@pytest.mark.full_run
 def test_a_normalizer_with_two_outcomes_needs_both_to_be_safe():
     check_cuts(revealing(NORMALIZERS["squeeze"], part_of("llama3", "pre_tokenizer")))
 
@@ -83,21 +84,27 @@ def test_no_cut_follows_a_letter_that_an_older_normalizer_or_regex_may_not_know(
     assert not any(map(safe, ["\u0750 ", "\u13a0 "]))  # New in Unicode 4.1; reclassified in 8.
 
 
+@pytest.mark.full_run
 def test_the_precompiled_normalizer():
     check_cuts(revealing(part_of("t5", "normalizer"), GPT2))
 
 
-@pytest.mark.parametrize("name", PRE_TOKENIZERS)
+@pytest.mark.parametrize("name", quick.sample(PRE_TOKENIZERS, quick=["gpt2", "metaspace"]))
 def test_each_pre_tokenizer(name):
     check_cuts(revealing(None, PRE_TOKENIZERS[name]))
 
 
-@pytest.mark.parametrize("name", ["llama3", "qwen", "o200k", "tekken", "deepseek", "cl100k"])
+@pytest.mark.parametrize(
+    "name",
+    quick.sample(["llama3", "qwen", "o200k", "tekken", "deepseek", "cl100k"], quick=["cl100k"]),
+)
 def test_each_real_pattern(name):
     check_cuts(revealing(None, part_of(name, "pre_tokenizer")))
 
 
-@pytest.mark.parametrize("flag", ["special", "lstrip", "rstrip", "single_word"])
+@pytest.mark.parametrize(
+    "flag", quick.sample(["special", "lstrip", "rstrip", "single_word"], quick=["lstrip"])
+)
 @pytest.mark.parametrize("normalized", [False, True])
 @pytest.mark.parametrize(
     ("normalizer", "pre_tokenizer"),

@@ -5,10 +5,13 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from fastapi.testclient import TestClient
 
 from tests.support import mock_openai, zoo
 from tests.support.cache import ROOT
+
+pytestmark = pytest.mark.full_run
 
 EXAMPLES = ROOT / "examples"
 

@@ -1,10 +1,8 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import AddedToken, models, normalizers
@@ -12,7 +10,7 @@ from transformers import AutoTokenizer, ByT5Tokenizer
 
 import tokseam
 from tests.released import samples
-from tests.support import corpus, zoo
+from tests.support import corpus, quick, zoo
 from tests.support.outcomes import outcome
 from tests.support.stock_work import encoded_by
 from tests.support.versions import needs
@@ -37,20 +35,25 @@ OPTIONS = st.fixed_dictionaries(
 )
 
 
-@cache
+PAIRS = {}
+
+
 def pair(name):
-    stock = zoo.transformers(name)
-    return stock, tokseam.accelerate(stock)
+    if name not in PAIRS:
+        stock = zoo.transformers(name)
+        PAIRS[name] = stock, tokseam.accelerate(stock)
+    return PAIRS[name]
 
 
 @pytest.fixture(autouse=True)
 def _sides():
     yield
-    for name in ("smollm2", "bert", "roberta"):
-        for tokenizer in pair(name):
+    for tokenizers in PAIRS.values():
+        for tokenizer in tokenizers:
             tokenizer.truncation_side = "right"
 
 
+@pytest.mark.full_run
 @pytest.mark.filterwarnings("ignore:`max_length` is ignored")
 @pytest.mark.parametrize("name", ["smollm2", "bert", "roberta"])
 @settings(max_examples=40)
@@ -65,6 +68,7 @@ def test_calls_match_in_values_types_and_errors(name, options, shape, side):
     assert dropin.backend_tokenizer.truncation == stock.backend_tokenizer.truncation
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize(
     ("args", "options"),
     [
@@ -93,7 +97,9 @@ def test_unusual_arguments_get_the_references_answer(args, options):
     assert outcome(dropin, *args, **options) == outcome(stock, *args, **options)
 
 
-@pytest.mark.parametrize("name", ["smollm2", "bert", "roberta", "t5"])
+@pytest.mark.parametrize(
+    "name", quick.sample(["smollm2", "bert", "roberta", "t5"], quick=["smollm2"])
+)
 def test_tokenize_spells_tokens_as_stock_does(name):
     stock, dropin = pair(name)[0], copy.deepcopy(pair(name)[1])
     for text in (LONG, corpus.prose(1, 12_000), LONG + " 世界 \U0001f9a9  <mask> [MASK] </s>"):
@@ -102,6 +108,7 @@ def test_tokenize_spells_tokens_as_stock_does(name):
     assert dropin.tokenize(LONG, **options) == stock.tokenize(LONG, **options)
 
 
+@pytest.mark.full_run
 @pytest.mark.reuse
 def test_a_growing_chat_costs_only_what_is_new(cold):
     stock, dropin = pair("smollm2")
@@ -114,6 +121,7 @@ def test_a_growing_chat_costs_only_what_is_new(cold):
         assert outcome(dropin.apply_chat_template, chat, **options, **more) == expected
 
 
+@pytest.mark.full_run
 def test_offsets_and_words_are_there_for_those_who_look():
     stock = pair("bert")[0]
     dropin = copy.deepcopy(pair("bert")[1])
@@ -127,6 +135,7 @@ def test_offsets_and_words_are_there_for_those_who_look():
         assert batch[0].offsets == expected[0].offsets and type(batch[:1]) is list
 
 
+@pytest.mark.full_run
 def test_an_app_that_always_looks_at_words_does_not_encode_twice(cold):
     dropin = copy.deepcopy(pair("bert")[1])
     texts = [corpus.prose(100 + n, 1600) for n in range(100)]
@@ -172,6 +181,7 @@ def test_reuse_returns_after_a_change():
     assert encoded_by(dropin.encode, LONG) == 0
 
 
+@pytest.mark.full_run
 def test_threads_with_mixed_arguments_get_their_own_answers():
     stock, dropin = pair("bert")
     calls = [
@@ -206,7 +216,10 @@ def test_the_engine_takes_a_dropin_as_its_reference():
     assert tokenizer.incremental and tokenizer.encode(LONG) == stock.encode(LONG)
 
 
+@pytest.mark.full_run
 def test_tensors_follow_the_default_device_and_can_be_resized():
+    import torch
+
     stock, dropin = pair("smollm2")
     ids = dropin(LONG, return_tensors="pt").input_ids
     assert ids.resize_(1, ids.shape[1] + 9).shape[1] == len(stock.encode(LONG)) + 9

@@ -7,7 +7,7 @@ from statistics import median
 import pytest
 from tokenizers import Regex, normalizers
 
-from tests.support import corpus, zoo
+from tests.support import corpus, quick, zoo
 from tokseam import InvalidInput, StatefulTokenizer
 from tokseam._embeddings.chunks import Chunker
 
@@ -47,7 +47,10 @@ def pair(name):
 
 
 @pytest.mark.parametrize(("max_tokens", "prefix"), [(128, "passage: "), (40, "")])
-@pytest.mark.parametrize("name", ["minilm", "roberta", "t5", "cl100k_base", "no cuts"])
+@pytest.mark.parametrize(
+    "name",
+    quick.sample(["minilm", "roberta", "t5", "cl100k_base", "no cuts"], quick=["cl100k_base"]),
+)
 def test_chunks_fit_and_join_to_the_text(name, max_tokens, prefix):
     tok, encode = pair(name)
     chunker = Chunker(tok, max_tokens, prefix)
@@ -59,7 +62,9 @@ def test_chunks_fit_and_join_to_the_text(name, max_tokens, prefix):
             assert len(chunks) <= 2 * len(encode(text, False)) / max_tokens + 2, kind
 
 
-@pytest.mark.parametrize("name", ["minilm", "roberta", "cl100k_base"])
+@pytest.mark.parametrize(
+    "name", quick.sample(["minilm", "roberta", "cl100k_base"], quick=["cl100k_base"])
+)
 def test_the_chunks_ids_are_the_texts_where_it_has_safe_cuts(name):
     tok, encode = pair(name)
     for text in NATURAL.values():
@@ -67,12 +72,14 @@ def test_the_chunks_ids_are_the_texts_where_it_has_safe_cuts(name):
         assert [i for chunk in chunks for i in encode(chunk, False)] == encode(text, False)
 
 
+@pytest.mark.full_run
 def test_chunks_end_with_a_paragraph_if_they_can():
     text = "\n\n".join(f"Part {n} opens. It goes on a while. It ends here." for n in range(100))
     chunks = list(Chunker(pair("minilm")[0], 64, "").split(text))
     assert len(chunks) > 20 and all(chunk.endswith("ends here.") for chunk in chunks)
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize("kind", NATURAL)
 @pytest.mark.parametrize("name", ["minilm", "roberta"])
 def test_an_append_makes_at_most_two_new_chunks(name, kind):
@@ -84,6 +91,7 @@ def test_an_append_makes_at_most_two_new_chunks(name, kind):
         old = new
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize("kind", NATURAL)
 def test_an_edit_typically_makes_at_most_three(kind):
     chunker, random = Chunker(pair("minilm")[0], 256, ""), Random(kind)
@@ -103,6 +111,7 @@ def test_each_character_is_encoded_a_few_times_at_most(unit):
     assert tok.stats().chars_encoded <= 8 * 50_000
 
 
+@pytest.mark.full_run
 def test_a_window_with_no_room_is_refused():
     with pytest.raises(InvalidInput, match=r"max_tokens is 4, .* take 4"):
         Chunker(pair("minilm")[0], 4, "passage: ")

@@ -13,6 +13,8 @@ from tests.support.embedding import Toy, pooled
 from tokseam import InputTooLarge, InvalidInput, ModelError, StatefulTokenizer
 from tokseam._embeddings import Embedder, embedder
 
+pytestmark = pytest.mark.full_run
+
 LONG, OTHER = corpus.prose(1, 6000), corpus.code(2, 4000)
 
 

@@ -8,7 +8,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from tests.support import corpus, hostile, zoo
+from tests.support import corpus, hostile, quick, zoo
 from tests.support.hostile import stock
 from tokseam import StatefulTokenizer
 
@@ -22,11 +22,17 @@ MEMBERS = [
     *((name, "fast") for name in FAST),
     *((name, "transformers") for name in ("smollm2", "roberta", "xlmr", "t5", "minilm")),
 ]
+QUICK = [
+    ("x_flags", "reference"),
+    ("x_flags", "fast"),
+    ("cl100k_base", "reference"),
+    ("smollm2", "transformers"),
+]
 
 
 @pytest.fixture(
     scope="module",
-    params=MEMBERS,
+    params=quick.sample(MEMBERS, quick=QUICK),
     ids="-".join,
 )
 def member(request):

@@ -12,7 +12,7 @@ from tokenizers import Regex, Tokenizer, models
 from tokenizers import pre_tokenizers as p
 
 from tests.released import samples
-from tests.support import corpus, zoo
+from tests.support import corpus, quick, zoo
 from tests.support.hostile import stock
 from tests.support.stock_work import encoded_by
 from tokseam import StatefulTokenizer, accelerate
@@ -54,6 +54,7 @@ def disagreements(*steps):
     return [text for text, right, (a, b) in rows if right.ids != ids[a:b].tolist()]
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize("name", fast_patterns.PATTERNS)
 def test_the_two_split_alike_under_each_admitted_pattern(name):
     pattern = Regex(fast_patterns.PATTERNS[name])
@@ -61,11 +62,13 @@ def test_the_two_split_alike_under_each_admitted_pattern(name):
     assert disagreements(p.Split(pattern, "removed", invert=True), BYTES) == []
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize("steps", [[], [p.Digits()], [p.Digits(individual_digits=True)]])
 def test_and_under_the_steps_that_have_no_pattern(steps):
     assert disagreements(*steps, p.ByteLevel(add_prefix_space=False)) == []
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize("pattern", [r"\p{N}{1,3}+|\s+", r"\s+$|\s"])
 def test_a_pattern_that_they_read_differently_shows_there_and_is_declined(pattern):
     split = p.Split(Regex(pattern), "isolated")
@@ -73,6 +76,7 @@ def test_a_pattern_that_they_read_differently_shows_there_and_is_declined(patter
     assert not fast_patterns.is_admitted(json.loads(split.__getstate__()))
 
 
+@pytest.mark.full_run
 def test_cl100k_as_transformers_converts_it_gets_the_references_digits():
     reference = zoo.load("cl100k")
     assert "{1,3}+" in reference.pre_tokenizer.__getstate__().decode()
@@ -82,13 +86,20 @@ def test_cl100k_as_transformers_converts_it_gets_the_references_digits():
     assert tok.encode_batch(orders) == [e.ids for e in reference.encode_batch(orders)]
 
 
+@pytest.mark.full_run
 def test_a_pattern_admitted_by_mistake_is_caught_at_load(monkeypatch):
     monkeypatch.setattr(fast_patterns, "is_admitted", lambda step: True)
     with pytest.warns(RuntimeWarning, match="other ids than the reference"):
         assert StatefulTokenizer(zoo.load("cl100k"), engine="fast").engine == "reference"
 
 
-@pytest.mark.parametrize("name", ["a pattern of its own", "bert", "mistral_v1", "x_prefix"])
+@pytest.mark.parametrize(
+    "name",
+    quick.sample(
+        ["a pattern of its own", "bert", "mistral_v1", "x_prefix"],
+        quick=["a pattern of its own", "x_prefix"],
+    ),
+)
 def test_the_fast_engine_declines_with_one_warning(name):
     reference = zoo.load(name) if name in zoo.NAMES else samples.encoding()
     with pytest.warns(RuntimeWarning, match="so the reference will") as caught:
@@ -97,6 +108,7 @@ def test_the_fast_engine_declines_with_one_warning(name):
     assert (len(caught), tok.engine) == (1, "reference")
 
 
+@pytest.mark.full_run
 def test_the_fast_engines_guard_passes_ordinary_text_and_nothing_doubtful():
     reference = zoo.load("x_flags")
     tok = StatefulTokenizer(reference, engine="fast")
@@ -130,6 +142,7 @@ def differ(encoding, other, texts):
     return [text for text, (a, b) in rows if encoding.encode_ordinary(text) != ids[a:b].tolist()]
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize("name", fast_patterns.TIKTOKEN)
 def test_it_splits_as_tiktoken_does_under_each_admitted_pattern(name):
     """Every stretch of bytes is a token here too, so the ids are the matches."""
@@ -140,6 +153,7 @@ def test_it_splits_as_tiktoken_does_under_each_admitted_pattern(name):
     assert differ(*pair, some) == []
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize("name", ["cl100k", "o200k", "r50k"])
 def test_and_knows_every_character_that_the_guard_passes_as_tiktoken_does(name):
     """A character's byte merges with its ASCII neighbour only if one match holds both."""

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import corpus, zoo
+from tests.support import corpus, quick, zoo
 from tests.support.hostile import stock
 from tests.support.stock_work import encoded_by
 from tokseam import StatefulTokenizer
@@ -60,7 +60,7 @@ def test_a_changed_text_costs_its_change(tok, cl100k, hashed, kind, change, allo
     assert tok.encode(text) == stock(cl100k, text)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "mistral_v1", "bert"])
+@pytest.mark.parametrize("name", quick.sample(["gpt2", "mistral_v1", "bert"], quick=["gpt2"]))
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.reuse
 def test_each_family_cuts_text_without_spaces(name, kind):

@@ -32,6 +32,7 @@ def changes():
                 yield start, min(end, len(TEXT)), new
 
 
+@pytest.mark.full_run
 def test_a_recent_text_changed_anywhere(tok, reference):
     for start, end, new in changes():
         tok._handle.engine.clear()
@@ -40,6 +41,7 @@ def test_a_recent_text_changed_anywhere(tok, reference):
             assert tok.encode(text) == stock(reference, text), (start, end, new)
 
 
+@pytest.mark.full_run
 def test_a_session_changed_anywhere(tok, reference):
     whole = tok.session()
     whole.append(TEXT)
@@ -81,6 +83,7 @@ def test_growth_by_single_characters_in_the_first_segment(reference):
         assert session.ids == stock(reference, TEXT[:end])
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize("engine", ["reference", "fast"])
 def test_the_stride_layout_with_a_text_changed_anywhere(engine):
     reference = revealing_encoding(zoo.tiktoken("r50k_base")._pat_str, set(TEXT))

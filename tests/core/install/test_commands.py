@@ -11,6 +11,8 @@ import pytest
 from tests.support import corpus, zoo
 from tests.support.cache import ROOT
 
+pytestmark = pytest.mark.full_run
+
 RUN = [sys.executable, "-m", "tokseam", "run"]
 APP = """
 import tiktoken
@@ -99,7 +101,10 @@ def test_a_command_gets_its_arguments_and_a_script_of_its_name_comes_first(tmp_p
     ],
     ids=["isolated", "broken", "another environment"],
 )
-def test_a_command_that_tokseam_cannot_reach_is_not_passed_over(tmp_path, first_line, words):
+def test_a_command_that_tokseam_cannot_reach_is_not_passed_over(
+    tmp_path, monkeypatch, first_line, words
+):
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # It could show tokseam to every Python.
     command(tmp_path, f"{first_line}\n")
     error = run(tmp_path, "serve").stderr
     assert words in error and "Traceback" not in error

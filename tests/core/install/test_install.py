@@ -23,6 +23,8 @@ def test_installing_imports_only_the_standard_library():
         "import sys; before = set(sys.modules); import tokseam; tokseam.install();"
         "print(*{n.split('.')[0] for n in set(sys.modules) - before} - sys.stdlib_module_names)"
     ).split()
+    # This one is part of Python 3.15's standard library, though not on that list.
+    names = set(names) - {"_missing_stdlib_info"}
     assert sorted(names) == ["tokseam", "tokseam_langchain", "tokseam_llama_index"]
 
 
@@ -143,6 +145,7 @@ USERS = {
 }
 
 
+@pytest.mark.full_run
 @pytest.mark.reuse
 @pytest.mark.parametrize("user", USERS)
 def test_what_is_still_in_use_stays_warm_after_uninstall(user):
@@ -207,6 +210,7 @@ def test_a_second_install_keeps_the_options_that_it_leaves_out(tmp_path):
         assert encoded_by(later.encode, LONG) == 0
 
 
+@pytest.mark.full_run
 def test_uninstall_leaves_no_engine_and_no_text():
     code = """if True:
         import gc, sys, tokseam

@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.full_run
+
 APP = """
 import multiprocessing, sys
 

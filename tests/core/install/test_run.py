@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.programs import UNDER_TOKSEAM, python
 
+pytestmark = pytest.mark.full_run
+
 RUN = [sys.executable, "-m", "tokseam", "run"]
 INSPECT = """
 import signal, sys
@@ -70,7 +72,8 @@ def test_it_ends_as_python_does(tmp_path, code):
 def test_a_signal_reaches_the_app():
     code = (
         "import signal, sys, time; signal.signal(signal.SIGTERM, lambda *_: sys.exit(9));"
-        "print(flush=True); time.sleep(60)"
+        # In short naps, as Python misses a signal that comes just as a sleep begins until it ends.
+        "print(flush=True); [time.sleep(0.1) for _ in range(600)]"
     )
     with subprocess.Popen([*RUN, "-c", code], stdout=subprocess.PIPE) as app:
         app.stdout.readline()

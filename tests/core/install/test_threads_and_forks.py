@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.programs import UNDER_TOKSEAM, python
 
+pytestmark = pytest.mark.full_run
+
 ERRORS_TO_OUTPUT = """
 import os
 os.environ["TRANSFORMERS_VERBOSITY"] = "error"

@@ -197,7 +197,10 @@ def test_each_of_many_envelopes_is_opened_once(monkeypatch):
 
 
 def test_a_message_too_deep_even_to_be_sized_is_refused_by_its_place():
-    deep = {"role": "user", "content": BAD_ARGUMENTS["deep"]()}
+    content = BAD_ARGUMENTS["deep"]()
+    for _ in range(300_000):  # From Python 3.14, only the size of the stack limits `str`.
+        content = {"a": content}
+    deep = {"role": "user", "content": content}
     with pytest.raises(InvalidMessage, match=r"messages\[1\] is nested too deeply"):
         read([user("Hi"), deep], lenient=True)
 

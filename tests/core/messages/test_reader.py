@@ -68,7 +68,8 @@ def test_media_inside_an_unknown_block_lose_their_data_and_nothing_else(tok):
     data = corpus.base64(1, 400)
     inner = [{"type": "image", "source": {"type": "base64", "data": data}}, "A cat."]
     block = {"type": "mcp_tool_result", "content": inner, "url": f"data:image/png;base64,{data}"}
-    text = rendered(tok, [{"role": "user", "content": [block]}])
+    with pytest.warns(RuntimeWarning, match="no place for media"):
+        text = rendered(tok, [{"role": "user", "content": [block]}])
     assert "A cat." in text and data[:40] not in text
 
 
@@ -99,6 +100,7 @@ def test_each_providers_tools_become_openais():
     assert first == second and "start: WORD" in str(first["function"]["parameters"])
 
 
+@pytest.mark.full_run
 def test_a_long_reply_in_many_pieces_is_read_in_one_pass():
     items = [{"type": "function_call", "call_id": str(n), "name": "f"} for n in range(20_000)]
     outputs = [{"role": "function", "name": "f", "content": "."} for _ in items]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import quick
 from tests.support.sdk_types import BLOB, NOT_SHOWN, samples, words_in
 from tokseam._messages import read
 from tokseam._messages.estimate import tokens_of
@@ -44,7 +45,11 @@ def langchain():
     return [{"type": kind, "content": [block]} for block in blocks for kind in ("human", "ai")]
 
 
-FORMATS = [openai_chat, openai_responses, anthropic, gemini, langchain]
+# The quick environment lacks Anthropic's and Google's SDKs.
+FORMATS = quick.sample(
+    [openai_chat, openai_responses, anthropic, gemini, langchain],
+    quick=[openai_chat, openai_responses, langchain],
+)
 SETTINGS = {
     *("prompt_cache_breakpoint", "format", "transformations", "output_config"),
     *("media_resolution", "media_processing", "document_metadata", "image_metadata"),

@@ -24,6 +24,7 @@ from tokseam_llama_index import TokseamTokenizer
 TEXT = corpus.transcript(1, 3000)
 
 
+@pytest.mark.full_run
 def test_later_changes_are_not_seen_and_the_reference_is_not_touched():
     reference = zoo.load("minilm")
     described, expected = reference.to_str(), reference.encode("a newword").ids
@@ -34,6 +35,7 @@ def test_later_changes_are_not_seen_and_the_reference_is_not_touched():
     assert tok.encode("a newword") == expected != reference.encode("a newword").ids
 
 
+@pytest.mark.full_run
 def test_tokens_added_and_settings_made_before_are_seen():
     reference = zoo.transformers("bert")
     reference.add_tokens(["of the"])
@@ -45,12 +47,14 @@ def test_tokens_added_and_settings_made_before_are_seen():
     assert StatefulTokenizer(backend).encode(text) == backend.encode(text).ids
 
 
+@pytest.mark.full_run
 def test_a_transformers_tokenizer_does_not_keep_its_last_calls_truncation():
     reference = zoo.transformers("minilm")
     reference("a", truncation=True, max_length=8, padding="max_length")
     assert StatefulTokenizer(reference).encode(TEXT) == reference.encode(TEXT)
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize(
     ("truncation", "padding"),
     [
@@ -79,6 +83,7 @@ def test_stored_truncation_and_padding_apply_to_encode_alone(truncation, padding
     assert tok.session().append(TEXT).ids == full[1:-1]
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize(
     ("part", "value", "blamed"),
     [
@@ -110,6 +115,7 @@ def test_a_rule_that_fails_the_probe_is_not_used(monkeypatch):
     assert "probe" in StatefulTokenizer(zoo.load("x_prefix")).route
 
 
+@pytest.mark.full_run
 def test_a_template_that_repeats_the_text_is_left_to_the_reference():
     reference = zoo.load("bert")
     reference.post_processor = processors.TemplateProcessing(
@@ -118,6 +124,7 @@ def test_a_template_that_repeats_the_text_is_left_to_the_reference():
     assert StatefulTokenizer(reference).encode(TEXT) == reference.encode(TEXT).ids
 
 
+@pytest.mark.full_run
 def test_a_class_with_encoding_code_of_its_own_is_called_as_it_is():
     class Shouting(PreTrainedTokenizerFast):
         def _encode_plus(self, text, **options):
@@ -131,6 +138,7 @@ def test_a_class_with_encoding_code_of_its_own_is_called_as_it_is():
         assert tok.session().append(TEXT).ids == stock(reference, TEXT)
 
 
+@pytest.mark.full_run
 def test_a_step_written_in_python_is_called_every_time():
     class Reverse:
         def normalize(self, normalized):
@@ -145,6 +153,7 @@ def test_a_step_written_in_python_is_called_every_time():
         tok.encode(TEXT, split_special_tokens=True)
 
 
+@pytest.mark.full_run
 def test_a_normalizer_changed_in_place_after_tokens_were_added():
     reference, text = zoo.load("minilm"), "a FooBar foobar"
     reference.add_tokens(["FooBar"])
@@ -153,6 +162,7 @@ def test_a_normalizer_changed_in_place_after_tokens_were_added():
     assert StatefulTokenizer(reference).encode(text) == reference.encode(text).ids
 
 
+@pytest.mark.full_run
 @needs("transformers", "5")  # Version 4 reads the scores from JSON in the first place.
 def test_unigram_scores_keep_their_last_bit_in_every_copy():
     reference, text = zoo.transformers("t5"), "use Java---- " * 1000
@@ -166,6 +176,7 @@ def test_unigram_scores_keep_their_last_bit_in_every_copy():
     assert dropin(text).encodings[0].ids == expected
 
 
+@pytest.mark.full_run
 def test_sampled_ids_are_never_reused():
     spec = json.loads(zoo.path("mistral_v1").read_bytes())
     spec["model"]["dropout"] = 0.5

@@ -38,6 +38,7 @@ def third_turn(stock, render, seed, **options):
     return share
 
 
+@pytest.mark.full_run
 @pytest.mark.reuse
 def test_interleaved_conversations_with_one_opening(stock, tok):
     random = Random(0)

@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
-from tests.support import corpus
+from tests.support import corpus, quick
 from tests.support.rendering import check_same, conversation, edits, first_form, lines_run
-from tests.support.templates import names, template
+from tests.support.templates import QUICK, names, template
 
 pytestmark = pytest.mark.usefixtures("still_clock")
 STOCK_NAMES = [name for name in names() if "training" not in name]
@@ -32,7 +32,7 @@ def flat():
     return {}
 
 
-@pytest.mark.parametrize("name", names())
+@pytest.mark.parametrize("name", quick.sample(names(), quick=QUICK))
 def test_edits(stock, tok, flat, name):
     random, options = Random(name), {"chat_template": template(name)}
     fallbacks = tok.stats().fallbacks
@@ -52,6 +52,7 @@ def test_edits(stock, tok, flat, name):
         flat[name] = is_flat(stock, tok, name)
 
 
+@pytest.mark.full_run
 def test_most_templates_run_a_few_iterations_a_turn(stock, tok, flat):
     growing = [n for n in STOCK_NAMES if not (flat[n] if n in flat else is_flat(stock, tok, n))]
     print(len(STOCK_NAMES) - len(growing), "of", len(STOCK_NAMES), "and not", growing)
@@ -64,6 +65,7 @@ def test_a_turn_costs_the_same_in_a_longer_conversation(stock, tok, name):
     assert is_flat(stock, tok, name)
 
 
+@pytest.mark.full_run
 @pytest.mark.reuse
 @pytest.mark.parametrize("name", ["gptoss", "gemma4", "gemma4_v5"])
 def test_first_sight_is_linear_where_transformers_is_quadratic(tok, name):

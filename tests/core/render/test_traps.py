@@ -21,6 +21,7 @@ from tests.core.render.traps import (
     guarded,
     shown,
 )
+from tests.support import quick
 from tests.support.rendering import check_same, conversation, edits, lines_run
 from tokseam import InvalidInput, StatefulTokenizer
 from tokseam._render.sandbox import Sandbox
@@ -49,7 +50,7 @@ def expected_route(name):
     return "in full" if name in RUN_IN_FULL else "resumed"
 
 
-@pytest.mark.parametrize("name", TRAPS)
+@pytest.mark.parametrize("name", quick.sample(TRAPS, quick=list(TRAPS)[::6]))
 def test_trap(stock, tok, name):
     chance, options = Random(name), {"chat_template": TRAPS[name]}
     fallbacks = tok.stats().fallbacks
@@ -72,7 +73,7 @@ def test_a_renderer_that_raises_is_counted_and_still_gives_the_text(stock, tok, 
     assert route(stock, tok, messages, chat_template=source) == "transformers"
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", quick.sample(range(10), quick=[0]))
 def test_generated_templates(stock, tok, seed):
     chance, resumed, fallbacks = Random(seed), 0, tok.stats().fallbacks
     for _ in range(12):

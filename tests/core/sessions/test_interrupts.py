@@ -6,6 +6,8 @@ from tests.support import corpus, hostile, small
 from tests.support.interrupts import each_line, interrupted_at
 from tokseam import SessionConflict, StatefulTokenizer
 
+pytestmark = pytest.mark.full_run
+
 START = corpus.prose(1, 900)
 EDITS = {
     "append": (lambda s: s.append(" and more, too"), START + " and more, too"),

@@ -88,6 +88,7 @@ def test_bad_input_leaves_the_session_as_it_was(cl100k, edit, cause):
     assert (session.text, session.ids) == ("hello", [15339])
 
 
+@pytest.mark.full_run
 def test_an_error_of_the_reference_leaves_it_too(gpt2):
     session = StatefulTokenizer(gpt2).session()
     session.append("hello")
@@ -250,6 +251,7 @@ def test_damaged_snapshots_are_refused(tok):
         tok.restore("text")
 
 
+@pytest.mark.full_run
 def test_fuzzed_records_with_a_good_checksum_raise_only_our_errors(cl100k, tmp_path, tiny):
     tok, random = StatefulTokenizer(cl100k, store=tmp_path, memory_limit=0), Random(0)
     session = tok.session("seed")

@@ -9,7 +9,7 @@ from tokseam import StatefulTokenizer
 from tokseam._stores import open_store
 
 
-@pytest.fixture(params=["disk", "redis"])
+@pytest.fixture(params=["disk", pytest.param("redis", marks=pytest.mark.full_run)])
 def location(request, tmp_path):
     if request.param == "disk":
         return str(tmp_path / "store")

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support import servers
 
+pytestmark = pytest.mark.full_run
+
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the writers are forked")
 @pytest.mark.parametrize("options", [[], ["--redis"]], ids=["disk", "redis"])

@@ -106,6 +106,7 @@ def test_a_ttl_stays_until_it_is_changed(location, worker):
     assert worker(location).session("chat").ttl is None
 
 
+@pytest.mark.full_run
 @pytest.mark.parametrize("edit", ["slide", "rewrite", "nudge"])
 def test_a_long_history_of_edits_is_compacted(location, worker, store, edit):
     random, tok = Random(0), worker(location)
@@ -142,6 +143,7 @@ def test_a_save_writes_only_the_turn(location, worker, store):
     assert len(store.sessions.read("chat").records[-1]) < 6000
 
 
+@pytest.mark.full_run
 def test_idle_sessions_leave_memory(location, worker, monkeypatch):
     monkeypatch.setenv("TOKSEAM_CACHE_LIMIT", "0")
     tok, limit = worker(location, memory_limit=300_000), 300_000

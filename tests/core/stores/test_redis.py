@@ -14,6 +14,8 @@ from tests.support import corpus, servers, small
 from tokseam import InvalidInput, SessionConflict, StoreError
 from tokseam._stores import redis as redis_store
 
+pytestmark = pytest.mark.full_run
+
 TEXT = corpus.transcript(0, 20_000)
 
 

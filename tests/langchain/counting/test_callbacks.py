@@ -160,6 +160,7 @@ def test_bad_options_are_refused_at_once(tok, option):
         TokseamCallbackHandler(tok, **option)
 
 
+@pytest.mark.filterwarnings("ignore:The chat template has no place for tool")
 @pytest.mark.parametrize("on_the_model", [False, True])
 @pytest.mark.parametrize("side", ["tool", "sub-agent", "middleware", "summarizer"])
 async def test_calls_on_the_side_leave_the_conversations_session(model, stored, side, on_the_model):

@@ -84,6 +84,7 @@ def test_the_count_has_the_template_tools_calls_and_reasoning(smol, tok):
     assert quiet.get_num_tokens_from_messages(messages) == expected(enable_thinking=False)
 
 
+@pytest.mark.filterwarnings("ignore:The chat template has no place for (reasoning|tool)")
 @pytest.mark.parametrize("name", WITH_TOOLS + WITHOUT_TOOLS)
 @settings(max_examples=40, suppress_health_check=[HealthCheck.too_slow])
 @given(
@@ -145,6 +146,7 @@ def test_a_cut_message_fits_though_langchain_counts_it_backwards(tok):
         assert 95 <= model.get_num_tokens_from_messages(kept) <= 100
 
 
+@pytest.mark.filterwarnings("ignore:The chat template has no place for media")
 @pytest.mark.parametrize("name", ["llama3", "qwen3_vl", "gemma4"])
 def test_media_are_neither_counted_as_data_nor_fetched(tok, name, monkeypatch):
     monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("Something was fetched."))

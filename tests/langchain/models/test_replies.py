@@ -181,6 +181,7 @@ def test_without_tools_what_looks_like_a_call_is_content():
     assert read("llama3_1", [LLAMA % 1], tools=None) == ("", LLAMA % 1, [])
 
 
+@pytest.mark.filterwarnings("ignore:The chat template has no place for tools,")
 def test_a_given_template_may_close_a_call_on_the_token_that_servers_leave_out():
     calls = {"open": "CALL(", "close": ")</s>", "content": "json"}
     template = {"start_anchor": "assistant\n", "fields": {"tool_calls": calls, "content": {}}}

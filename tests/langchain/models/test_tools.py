@@ -190,7 +190,8 @@ def test_a_given_response_template_is_used(chat, server):
     calls = {"open": "<call>", "close": "</call>", "content": "json", "repeats": True}
     template = {"start_anchor": "assistant\n", "fields": {"tool_calls": calls, "content": {}}}
     server.say('So.<call>{"name": "weather", "arguments": {"city": "Oslo"}}</call>')
-    reply = chat(response_template=template).bind_tools([weather]).invoke("Weather?")
+    with pytest.warns(RuntimeWarning, match="no place for tools,"):
+        reply = chat(response_template=template).bind_tools([weather]).invoke("Weather?")
     assert (reply.content, reply.tool_calls[0]["args"]) == ("So.", {"city": "Oslo"})
 
 
