@@ -156,7 +156,7 @@ FAULTS = {
         ("buffers[0] + new_buffers[0]", "new_buffers[0] + buffers[0]", STRIDE),
         ("cuts.near_end(grown, 1)", "len(texts[-1])", STRIDE),
     ],
-    "_engine/splicer.py": [("prefix.end < len(old.text) or ", "", STRIDE)],
+    "_engine/splicer.py": [("not has_only_grown or ", "", STRIDE)],
     "_engine/encoded_text.py": [
         ("min(bisect_left(ends, end)", "min(bisect_right(ends, end)", EDITS),
         ("bisect_right(ends, start)", "bisect_left(ends, start)", EDITS),

@@ -23,7 +23,7 @@ Read these in order. The first four show why the ids are exact.
 | `pieces` | The ids of a piece: from the cache, or from the tokenizer. |
 | `encoder` | The pipeline that every text goes through. |
 | `strategy` | The one place that decides how that pipeline treats a tokenizer. |
-| `splicer` | Finds older texts, and splices a new one together. |
+| `splicer` | Splices a new text together from the older ones that it matches. |
 | `layout` | Where the new part of a text is cut. |
 
 The rest can be read as it is needed:

@@ -25,6 +25,7 @@ from tokseam._base.thresholds import PieceSizes
 from tokseam._cuts.rule import Cuts
 from tokseam._engine.layout import Layout, cuts_by_content, cuts_by_stride
 from tokseam._engine.pieces import Piece
+from tokseam._ids import ID_BYTES, TokenIds, from_buffers
 
 
 @dataclass(slots=True, eq=False)
@@ -37,6 +38,9 @@ class EncodedText:
     final_count: int = 0  # How many of the pieces are final.
     id_bytes: int = 0  # The bytes in all the buffers.
     shared_bytes: int = 0  # How many of those the segment cache holds too, roughly.
+
+    def ids(self) -> TokenIds:
+        return from_buffers(self.buffers, self.id_bytes // ID_BYTES)
 
     def id_bytes_of(self, first: int, stop: int) -> int:
         """Returns the bytes in `buffers[first:stop]`, by adding up those or the fewer others."""

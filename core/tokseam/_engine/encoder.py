@@ -13,9 +13,9 @@ from tokseam._engine.encoded_text import EncodedTextBuilder
 from tokseam._engine.engine import Engine
 from tokseam._engine.layout import Layout
 from tokseam._engine.pieces import Piece, PieceEncoder
-from tokseam._engine.splicer import Splicer
+from tokseam._engine.splicer import SplicePlan, Splicer
 from tokseam._engine.uncached import UncachedEncoder, check_uncut_length
-from tokseam._ids import ID_BYTES, Ids, TokenIds, as_token_ids, from_buffers, to_bytes
+from tokseam._ids import Ids, TokenIds, as_token_ids, from_buffers, to_bytes
 from tokseam._monitor.verify import Verifier
 from tokseam._references.base import Reference, SpecialIds
 
@@ -93,8 +93,8 @@ class Encoder:
 
     def encode(self, text: str) -> TokenIds:
         """Returns the ids of the whole text, without truncation or padding."""
-        (ids,) = self._run([text], len(text), self.is_verify_due(len(text)), remember_whole=False)
-        return as_token_ids(ids)
+        verifies = self._verifier.share > 0 and self.is_verify_due(len(text))
+        return as_token_ids(self._run([text], len(text), verifies, remember_whole=False)[0])
 
     def encode_batch(self, texts: Sequence[str]) -> list[TokenIds]:
         """Returns `encode` of each text. What is new in all of them is encoded in parallel."""
@@ -151,20 +151,29 @@ class Encoder:
         strategy, whole_texts = self.cached.strategy, self._whole_texts
         results: list[Ids] = [_NO_IDS] * len(texts)
         direct: dict[int, str] = {}  # By position, the texts that go straight to the tokenizer,
-        spliced: dict[int, str] = {}  # and those that may have known parts.
+        plans: dict[int, SplicePlan] = {}  # and those that are spliced.
         encoded_chars = 0
 
-        # 1. Look up the texts that are remembered whole, and sort the others.
+        # 1. Take what is known of each text: all of it, all but a turn, or some of its pieces.
         for position, text in enumerate(texts):
-            is_whole = remember_whole or len(text) <= strategy.max_short_chars
-            known = whole_texts.get(text) if is_whole else None
-            if known is not None:
-                results[position] = known
-            elif is_whole and len(text) <= strategy.max_direct_chars:
-                direct[position] = text
-                encoded_chars += len(text)
-            else:
-                spliced[position] = text
+            if remember_whole or len(text) <= strategy.max_short_chars:
+                known = whole_texts.get(text)
+                if known is not None:
+                    results[position] = known
+                    continue
+                if len(text) <= strategy.max_direct_chars:
+                    direct[position] = text
+                    encoded_chars += len(text)
+                    continue
+            prefix = self.cached.recent_texts.find_prefix(text)
+            if prefix is not None and strategy.fast_text_appends and not remember_whole:
+                appended = self._splicer.append(text, prefix)
+                if appended is not None:
+                    new, chars = appended
+                    results[position] = new.ids()
+                    encoded_chars += chars
+                    continue
+            plans[position] = self._splicer.plan(text, prefix, remember_whole=remember_whole)
 
         # 2. Encode the new short texts, in one call.
         if direct:
@@ -173,18 +182,18 @@ class Encoder:
                 whole_texts.put(texts[position], ids)
                 results[position] = ids
 
-        # 3. Splice the others. Their new pieces go into one more call.
-        if spliced:
-            built, chars = self._splicer.encode(
-                list(spliced.values()), remember_whole=remember_whole
+        # 3. Encode the new pieces of the other texts, in one more call, and splice them in.
+        if plans:
+            built, chars = self._splicer.complete(
+                list(plans.values()), remember_whole=remember_whole
             )
             encoded_chars += chars
             if self.cached.cuts is None:
                 self.counters.fallbacks += len(built)
-            for position, each in zip(spliced, built, strict=True):
-                results[position] = from_buffers(each.buffers, each.id_bytes // ID_BYTES)
+            for position, new in zip(plans, built, strict=True):
+                results[position] = new.ids()
                 if remember_whole:
-                    whole_texts.put(each.text, array("I", b"".join(each.buffers)))
+                    whole_texts.put(new.text, array("I", b"".join(new.buffers)))
         return results, encoded_chars
 
     # Work that is not one call for whole texts
@@ -258,7 +267,7 @@ class Encoder:
         return self._checked(text, ids, self._ask_reference(text))
 
     def _ask_reference(self, text: str) -> bytes:
-        return self._reference.ask(text, split=self.split, special=self._special)
+        return self._reference.encode_as_user(text, split=self.split, special=self._special)
 
     def _checked(self, text: str, ids: TokenIds, expected: bytes) -> TokenIds:
         subject = f"The ids of a text of {len(text):,} characters"
