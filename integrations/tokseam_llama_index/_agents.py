@@ -35,7 +35,7 @@ class AgentRun:
         self._state = context.store
 
     @classmethod
-    async def asking(cls, memory: object) -> Self | None:
+    async def of_current_step(cls, memory: object) -> Self | None:
         """Returns the run that is under way, or None unless `memory` is that run's own.
 
         A tool may use a memory of its own in the middle of a run, which must not get the calls.

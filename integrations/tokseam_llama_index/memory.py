@@ -93,7 +93,7 @@ class StableWindowMemory(ChatMemoryBuffer):
         question = input
         prompt = self.system_prompt
         tools = self.tools
-        run = await AgentRun.asking(self)
+        run = await AgentRun.of_current_step(self)
         if run is not None:
             history = [*history, *await run.calls()]
             question = None  # An agent stores the question before it asks for the window.
@@ -110,7 +110,7 @@ class StableWindowMemory(ChatMemoryBuffer):
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
         """Stores the messages, behind any calls that `aget` took from the agent's scratchpad."""
         held: list[ChatMessage] = []
-        run = await AgentRun.asking(self)
+        run = await AgentRun.of_current_step(self)
         if run is not None:
             held = await run.release()
         await super().aput_messages([*held, *messages])

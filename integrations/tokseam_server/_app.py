@@ -29,7 +29,7 @@ def build(
     tokenizers = [tok]
     embedding_model = None
     if settings.embedding_model:
-        embedding_model = _embeddings.Model(
+        embedding_model = _embeddings.EmbeddingModel(
             settings.embedding_model, settings.embedding_prefix, options_of(tok)
         )
         tokenizers.append(embedding_model.tokenizer)

@@ -31,7 +31,7 @@ _IGNORED_VARIABLES = ("tokenize", "add_generation_prompt", "continue_final_messa
 _Rendered = TypeVar("_Rendered", str, TokenIds)
 
 
-def whole_characters(text: str) -> str:
+def check_whole_characters(text: str) -> str:
     """Returns the text, or raises `ValueError` if it holds half of a surrogate pair.
 
     JSON can carry such a half, as when JavaScript slices an emoji, but UTF-8 cannot.
@@ -44,7 +44,7 @@ def whole_characters(text: str) -> str:
     return text
 
 
-Text = Annotated[str, AfterValidator(whole_characters)]
+Text = Annotated[str, AfterValidator(check_whole_characters)]
 
 
 class Body(BaseModel):
@@ -66,7 +66,7 @@ class Chat(Body):
     reasoning_effort: str | None = None
     documents: Any = None
 
-    def text_or_messages(
+    def given_or_rendered_text(
         self, text: str | None, field: str, tok: StatefulTokenizer, settings: ServiceSettings
     ) -> str:
         """Returns the text that was sent, or else the text that has the messages' ids.
@@ -83,7 +83,7 @@ class Chat(Body):
             return text
         with _template_errors():
             chat = self._for_rendering(tok, settings)
-            return whole_characters(chat.render_with(partial(exact_chat_text, tok)))
+            return check_whole_characters(chat.render_with(partial(exact_chat_text, tok)))
 
     def ids(self, tok: StatefulTokenizer, settings: ServiceSettings) -> TokenIds:
         """Returns the messages' ids, for a tokenizer under which no text has them."""

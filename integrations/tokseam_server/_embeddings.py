@@ -11,7 +11,7 @@ from pydantic import BaseModel, field_validator
 
 from tokseam import InvalidInput
 from tokseam.extension import Embedder, Options, require, resolve
-from tokseam_server._bodies import Body, check_model, reply, whole_characters
+from tokseam_server._bodies import Body, check_model, check_whole_characters, reply
 from tokseam_server._errors import ApiError, errors_as
 
 _MAX_TEXTS = 2048  # OpenAI's limit, which clients already keep to.
@@ -38,7 +38,7 @@ class Embed(Body):
             )
         if not 0 < len(texts) <= _MAX_TEXTS:
             raise ValueError(f"send from 1 to {_MAX_TEXTS} texts, not {len(texts)}")
-        return list(map(whole_characters, texts))
+        return list(map(check_whole_characters, texts))
 
 
 class Embedding(BaseModel):
@@ -58,7 +58,7 @@ class Embeddings(BaseModel):
     usage: dict[str, int]
 
 
-class Model:
+class EmbeddingModel:
     """A sentence-transformers model, with an `Embedder` that takes it past its window.
 
     Args:
@@ -104,7 +104,7 @@ class Model:
         return list(vectors.tolist())
 
 
-def routes(model: Model | None, aliases: Sequence[str]) -> APIRouter:
+def routes(model: EmbeddingModel | None, aliases: Sequence[str]) -> APIRouter:
     """Returns the route. It exists without a model too, so that it can say which flag is missing.
 
     Args:

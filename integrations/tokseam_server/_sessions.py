@@ -167,7 +167,7 @@ def routes(tok: StatefulTokenizer, settings: ServiceSettings) -> APIRouter:
     def update(body: Update) -> Response:
         """Sets a session's whole text, and returns the patch to its ids."""
         with errors_as("text" if body.messages is None else "messages"):
-            text = body.text_or_messages(body.text, "text", tok, settings)
+            text = body.given_or_rendered_text(body.text, "text", tok, settings)
             return writer.change(body, lambda session: session.update(text))
 
     @router.post("/sessions/get", response_model=State)

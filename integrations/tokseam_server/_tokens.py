@@ -105,7 +105,7 @@ def _encode(body: Tokenize, tok: StatefulTokenizer, settings: ServiceSettings) -
     if add_special_tokens is None:
         add_special_tokens = body.messages is None
     try:
-        text = body.text_or_messages(body.prompt, "prompt", tok, settings)
+        text = body.given_or_rendered_text(body.prompt, "prompt", tok, settings)
         return tok.encode(text, add_special_tokens=add_special_tokens, truncate=False)
     except NoSuchText:
         # The tokenizer's own chat code gives the ids, and it has no way to add special ids.

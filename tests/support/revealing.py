@@ -49,7 +49,7 @@ def check_cuts(reference, atoms=ATOMS, least=4):
     assert tok.incremental, tok.route
     cuts = 0
     for a, b in product(atoms, repeat=2):
-        if not tok._handle.engine.cuts.safe(a[-1] + b[0]):
+        if not tok._handle.engine.cuts.is_safe(a[-1] + b[0]):
             continue
         cuts += 1
         texts = [(c + a, b + random.choice(atoms)) for c in atoms]

@@ -35,6 +35,3 @@ class Attached(Generic[T]):
     def values(self) -> list[T]:
         entries = list(self.entries.values())  # An owner may die, and its entry go, at any moment.
         return [value for _, value in entries]
-
-    def clear(self) -> None:
-        self.entries.clear()

@@ -71,7 +71,7 @@ class Window:
         *,
         fixed: int = 0,
         is_remote: bool = False,
-        reading: ParsedChat | None = None,
+        parsed: ParsedChat | None = None,
     ) -> list[Given]:
         """Returns the messages of the window, or raises `InputTooLarge` if no window fits.
 
@@ -82,19 +82,19 @@ class Window:
                 Without it, the estimate goes by the text's bytes.
             fixed: About how many tokens a window has beside its messages, such as those of tools.
             is_remote: Whether each count is a request. At most three are made then.
-            reading: The messages as `read` gives them, if the caller has that already.
+            parsed: The messages as `read` gives them, if the caller has that already.
         """
         given = list(messages)
-        if reading is None:
-            reading = read(given, lenient=True)
-        starts = _starts(reading, len(given), split_turns=self.split_turns)
+        if parsed is None:
+            parsed = read(given, lenient=True)
+        starts = _starts(parsed, len(given), split_turns=self.split_turns)
         system_end = starts[0].message
 
         # Estimating costs a pass over every text, so it is done only where it is needed.
         needs_estimate = bool(self.step) or is_remote or count is None
         weights = [0] * len(given)
         if needs_estimate:
-            weights = _weights(reading, len(given), count_text)
+            weights = _weights(parsed, len(given), count_text)
         tokens_before = [0, *accumulate(weights)]
 
         def window_from(start: _WindowStart) -> list[Given]:
@@ -257,13 +257,13 @@ def _rounded_ratio(ratio: float) -> float:
     return 2.0 ** round(math.log2(ratio))
 
 
-def _weights(reading: ParsedChat, given_count: int, count_text: CountText | None) -> list[int]:
+def _weights(parsed: ParsedChat, given_count: int, count_text: CountText | None) -> list[int]:
     """Estimates the tokens of each given message, from that message alone."""
     count: CountText = estimate_from_bytes
     if count_text is not None:
         count = partial(_count_any_text, count_text)
     weights = [0] * given_count
-    for message, origin in zip(reading.chat, reading.origins, strict=True):
+    for message, origin in zip(parsed.chat, parsed.origins, strict=True):
         _check_json(message, origin)
         weights[origin] += tokens_of(message, count, TOKENS_PER_MEDIA_ITEM)
     return weights
@@ -314,18 +314,18 @@ def _on_grid(
     ]
 
 
-def _starts(reading: ParsedChat, given_count: int, *, split_turns: bool) -> list[_WindowStart]:
+def _starts(parsed: ParsedChat, given_count: int, *, split_turns: bool) -> list[_WindowStart]:
     """Lists, in order, where a window may start. The first start is where the system prompt ends.
 
     The others are the user's messages and, with `split_turns`, the assistant's further steps in a
     turn. No start lies between a call and its result, or inside one given message.
 
     >>> roles = ["system", "user", "assistant", "tool", "assistant", "user"]
-    >>> reading = read([{"role": role, "content": "."} for role in roles])
-    >>> [tuple(start) for start in _starts(reading, 6, split_turns=True)]
+    >>> parsed = read([{"role": role, "content": "."} for role in roles])
+    >>> [tuple(start) for start in _starts(parsed, 6, split_turns=True)]
     [(1, None), (4, 1), (5, None)]
     """
-    chat, origins = reading
+    chat, origins = parsed
     first = 0
     while first < len(chat) and chat[first]["role"] in SYSTEM_ROLES:
         first += 1

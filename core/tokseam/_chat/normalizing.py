@@ -32,7 +32,9 @@ class Normalized(NamedTuple):
     tools: list[Any] | None
     losses: list[str]  # The kinds of things in it that the template never shows, such as "media".
     sources: list[Sources]  # For each message.
-    marked: omissions.MarkedChat  # A copy whose render shows what else the template leaves out.
+    marked: (
+        omissions.ChatWithMarkers
+    )  # A copy whose render shows what else the template leaves out.
 
 
 def normalized(
@@ -50,7 +52,7 @@ def normalized(
     losses = list(dict.fromkeys(_losses(chat, offered, template)))
 
     # The copy is made first, since adapting changes the messages in place.
-    marked = omissions.MarkedChat(chat, fields)
+    marked = omissions.ChatWithMarkers(chat, fields)
     marked.messages, _ = _adapted(marked.messages, template, has_tools=bool(offered))
     chat, sources = _adapted(chat, template, has_tools=bool(offered))
     if not offered and not template.needs_tool_list:

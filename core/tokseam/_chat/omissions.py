@@ -30,7 +30,7 @@ _KINDS_BY_ROLE = {
 _MARKER = re.compile(r"Zq[0-9]+x[0-9]+probe")
 
 
-class MarkedChat:
+class ChatWithMarkers:
     """A copy of messages that were read, with a marker for each text and each call's arguments.
 
     Args:

@@ -69,11 +69,13 @@ class _LogRecord(NamedTuple):
     value: Any
 
 
-def looks_like_one(start: str) -> bool:
+def looks_like_chat_log(start: str) -> bool:
     """Guesses whether a text that starts like this is a chat log.
 
-    >>> looks_like_one('[{"role": "user", "content": "Hi"'), looks_like_one("The role: a cook")
-    (True, False)
+    >>> looks_like_chat_log('[{"role": "user", "content": "Hi"')
+    True
+    >>> looks_like_chat_log("The role: a cook")
+    False
     """
     return _CHAT_LOG_START.match(start[:_CHARS_TO_GUESS_FROM]) is not None
 
@@ -243,7 +245,7 @@ def _read_tools(given: Any, location: str) -> list[Any]:
 
 def _read(records: list[_LogRecord]) -> list[Json]:
     messages = (record.value for record in records)
-    return read(messages, text_only=True, place=lambda index: records[index].location).chat
+    return read(messages, text_only=True, name_of=lambda index: records[index].location).chat
 
 
 def _read_leniently(records: list[_LogRecord]) -> list[Json]:

@@ -207,7 +207,7 @@ def _complain_of_uncounted(name: str, keys: Counter[str], bookkeeping_count: int
 def _with_chat_log_hint(chunks: Iterator[str]) -> Iterator[str]:
     """Passes on standard input, and says so if it looks like a chat log. It has no name to tell."""
     first = next(chunks)
-    if chat_logs.looks_like_one(first):
+    if chat_logs.looks_like_chat_log(first):
         complain("Standard input was counted as text. If it is a chat log, pass --format chat.")
     yield first
     yield from chunks

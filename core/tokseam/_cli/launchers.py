@@ -50,7 +50,7 @@ def follow(before_exec: BeforeExec) -> None:
 
 def keep_startup_first(environment: Environment) -> None:
     """Puts our start-up folder first on the path of a program that inherits `tokseam run`."""
-    if python_commands.VARIABLE in environment:
+    if python_commands.RUN_VARIABLE in environment:
         python_path = environment.get("PYTHONPATH")
         environment["PYTHONPATH"] = python_commands.with_startup_first(python_path)
 
@@ -147,8 +147,10 @@ def _check_command(
     if flag:
         _say_once(f"not used in {program}, as it is started with python's {flag}.")
         return False
-    if python_commands.VARIABLE not in environment:
-        _say_once(f"not used in {program}, as it is started without {python_commands.VARIABLE}.")
+    if python_commands.RUN_VARIABLE not in environment:
+        _say_once(
+            f"not used in {program}, as it is started without {python_commands.RUN_VARIABLE}."
+        )
         return False
     return True
 

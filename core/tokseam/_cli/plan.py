@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tokseam._cli import files
-from tokseam._cli.python_commands import VARIABLE
+from tokseam._cli.python_commands import RUN_VARIABLE
 from tokseam._errors import InvalidInput
 from tokseam._options import Options
 
@@ -74,7 +74,7 @@ def _with_reporter(plan: RunPlan) -> RunPlan:
     with suppress(OSError):  # Without it, the report still covers this process.
         os.mkdir(folder, 0o700)
     plan = plan._replace(reporter_pid=os.getpid(), meter_folder=folder)
-    os.environ[VARIABLE] = json.dumps(plan)
+    os.environ[RUN_VARIABLE] = json.dumps(plan)
     return plan
 
 
@@ -87,9 +87,9 @@ def _before_exec(
 
     if meter.current is None or plan.reporter_pid != os.getpid():
         return
-    inherits_plan = environment.get(VARIABLE) == json.dumps(plan)
+    inherits_plan = environment.get(RUN_VARIABLE) == json.dumps(plan)
     if will_load and inherits_plan:
         return
     report.finish_early(meter.current, program, prints=plan.report)
     if inherits_plan:  # A Python that the program starts will then report for itself.
-        environment[VARIABLE] = json.dumps(plan._replace(reporter_pid=None, meter_folder=None))
+        environment[RUN_VARIABLE] = json.dumps(plan._replace(reporter_pid=None, meter_folder=None))

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-VARIABLE = "TOKSEAM_RUN"
+RUN_VARIABLE = "TOKSEAM_RUN"
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 _PYTHON = r"python[\d.]*t?(\.exe)?"  # As in python3.13t, the free-threaded build.
 # Launchers' scripts are shorter than this, and it bounds what is read of a compiled program.

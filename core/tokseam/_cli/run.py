@@ -54,7 +54,7 @@ def main(arguments: Sequence[str]) -> int:
     environment = {
         **os.environ,
         "PYTHONPATH": python_commands.with_startup_first(os.environ.get("PYTHONPATH")),
-        python_commands.VARIABLE: json.dumps(_checked_plan(given)),
+        python_commands.RUN_VARIABLE: json.dumps(_checked_plan(given)),
     }
     if python_arguments is None:
         warning = python_commands.launcher_warning(command, script)

@@ -14,7 +14,7 @@ class AddedTokens:
     tests the characters on both sides, and `lstrip` and `rstrip` take in the whitespace there.
 
     >>> tokens = AddedTokens([{"content": "<end>", "rstrip": True}], str, anchored=False)
-    >>> tokens.allow("d", ">"), tokens.allow(">", " "), tokens.allow("d", " ")
+    >>> tokens.allows("d", ">"), tokens.allows(">", " "), tokens.allows("d", " ")
     (False, False, True)
 
     Args:
@@ -48,7 +48,7 @@ class AddedTokens:
             if token.get("lstrip") or token.get("rstrip"):
                 self._any_strips = True
 
-    def allow(self, a: str, b: str) -> bool:
+    def allows(self, a: str, b: str) -> bool:
         """Tells whether the tokens match on the two sides of the pair as they do on the whole."""
         if a + b in self._pairs:
             return False

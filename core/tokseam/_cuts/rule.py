@@ -37,7 +37,7 @@ class Cuts:
     [4, 7, 8]
 
     Attributes:
-        safe: Takes the two characters beside a position, and tells whether it is a cut.
+        is_safe: Takes the two characters beside a position, and tells whether it is a cut.
         anchor: A letter if the pipeline treats the start of a text specially, and otherwise "". A
             piece after a cut is encoded behind it, and the letter's own ids are dropped.
 
@@ -62,7 +62,7 @@ class Cuts:
                 raise NoSafeCuts("its added tokens or normalizers forbid every cut")
             raise NoSafeCuts(obstacle)
         self.anchor = letter if anchored else ""
-        self.safe = lru_cache(_REMEMBERED_PAIRS)(self._is_safe)
+        self.is_safe = lru_cache(_REMEMBERED_PAIRS)(self._decide)
 
     # Searching a text. These run on every turn, so they leave the scanning to `re`.
 
@@ -77,7 +77,7 @@ class Cuts:
             candidate = CANDIDATE.search(text, start, stop)
             if candidate:
                 position = candidate.start()
-                if self.safe(text[position - 1 : position + 1]):
+                if self.is_safe(text[position - 1 : position + 1]):
                     return position
                 start = position + 1
                 continue
@@ -96,7 +96,7 @@ class Cuts:
             if skipped is None:
                 break
             end = skipped.end()
-            if self.safe(text[end - 1 : end + 1]):
+            if self.is_safe(text[end - 1 : end + 1]):
                 return end
         return None
 
@@ -108,13 +108,13 @@ class Cuts:
         """Yields every cut in `range(start, end)`."""
         for candidate in CANDIDATE.finditer(text, start, end):
             position = candidate.start()
-            if self.safe(text[position - 1 : position + 1]):
+            if self.is_safe(text[position - 1 : position + 1]):
                 yield position
 
     # Judging a pair
 
-    def _is_safe(self, pair: str) -> bool:
-        """Tells whether a text may be cut between these two characters. `safe` remembers it."""
+    def _decide(self, pair: str) -> bool:
+        """Tells whether a text may be cut between these two characters. `is_safe` remembers it."""
         a, b = pair[0], pair[1]
         if not CANDIDATE.match(pair, 1):
             return False
@@ -138,7 +138,7 @@ class Cuts:
         are_both_known = kind_of(a) is not None and kind_of(b) is not None
         if not are_both_known or is_blank(a):
             return []
-        if not self._raw_tokens.allow(a, b):
+        if not self._raw_tokens.allows(a, b):
             return []
         indexes = [self._parting_step(*form) for form in self._normalized_forms(a, b)]
         if None in indexes:
@@ -157,7 +157,7 @@ class Cuts:
 
     def _parting_step(self, a: str, b: str) -> int | None:
         """Returns the index of the step that parts a normalized pair, if one is sure to."""
-        if not self._normalized_tokens.allow(a, b):
+        if not self._normalized_tokens.allows(a, b):
             return None
         for index, step in enumerate(self._splitters):
             verdict = step(a, b)

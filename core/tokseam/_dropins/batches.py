@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _LIBRARY_ERRORS = (Exception, TypeError, ValueError, UnicodeEncodeError)
 
 
-class Caller(Protocol):
+class CallOwner(Protocol):
     """What a call needs of `transformers.AttachedTokenizer`."""
 
     guard: Callable[[], AbstractContextManager[object]]
@@ -188,7 +188,7 @@ class _LazyEncodings(UserList[TokenizersEncoding]):
 
 def prepare(
     tokenizer: hooks.PretrainedTokenizer,
-    caller: Caller,
+    caller: CallOwner,
     state: BackendState,
     texts: list[str],
     options: dict[str, Any],

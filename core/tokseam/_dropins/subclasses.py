@@ -231,8 +231,8 @@ def _copy_pretrained(dropin: object) -> Any:
 def _deep_copy_pretrained(dropin: object, memo: dict[int, Any]) -> Any:
     """Returns a copy under the same lease, which has an engine at once if the drop-in has one."""
     attached = _attached_to(dropin)
-    # A caller that gives the copy a backend of its choice, as `hooks.copy_over` does, puts that in
-    # the memo. No engine is bound for such a copy.
+    # A caller that gives the copy a backend of its choice, as `hooks.copy_with_backend` does, puts
+    # that in the memo. No engine is bound for such a copy.
     gets_own_backend = id(hooks.backend_of(dropin)) not in memo
     with attached.guard():
         twin = _deep_copy_as_dropin(dropin, attached.lease, memo)

@@ -45,7 +45,7 @@ class AttachedEncoding(Attachment):
         self.core = getattr(encoding, hooks.CORE, None)
         # Every special token starts with this, as in "<|", so a text without it holds none. Until
         # there is an engine it is "", which is in every text, and so closes `encode`'s word path.
-        self.opening = ""
+        self.special_prefix = ""
         self.encoder: Encoder | None = None  # For the word path.
         self._handle: EngineHandle | None = None
         self._special_tokens: frozenset[str] = frozenset()
@@ -88,7 +88,9 @@ class AttachedEncoding(Attachment):
         self.encoder = self._handle.encoder()
         self._special_tokens = vocabulary.special
         # With no special tokens, any character that texts seldom hold will do.
-        self.opening = "\0" if vocabulary.opening is None else vocabulary.opening
+        self.special_prefix = (
+            "\0" if vocabulary.special_prefix is None else vocabulary.special_prefix
+        )
 
     def _encoder_for(
         self, encoding: "Encoding", text: object, allowed: Any, disallowed: Any
@@ -99,7 +101,7 @@ class AttachedEncoding(Attachment):
             return None
         if not self._name_only_special_tokens(allowed, disallowed):
             return None
-        if self.opening not in text:
+        if self.special_prefix not in text:
             return handle.encoder()
 
         # From here on the text may hold a special token, so the arguments matter.
@@ -159,7 +161,7 @@ def encode(stock: Method) -> Method:
             and len(text) <= max_message_chars
             and disallowed_special == "all"
             and (allowed_special == "all" or (type(allowed_special) is set and not allowed_special))
-            and entry[1].opening not in text  # There is an engine, and no special token.
+            and entry[1].special_prefix not in text  # There is an engine, and no special token.
             and entry[1].core is getattr(self, core_name)  # The attachment is current.
         ):
             return entry[1].encoder.encode_memoized(text).tolist()
@@ -217,7 +219,7 @@ def encode_to_numpy(stock: Method) -> Method:
     return encode_to_numpy
 
 
-def initialize(stock: Method) -> Method:
+def fingerprinting_init(stock: Method) -> Method:
     """Returns the replacement for `Encoding.__init__`, which takes note of the vocabulary.
 
     An app may change an encoding's dicts later, which leaves its core as it was. So this is the one

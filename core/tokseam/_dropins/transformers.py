@@ -300,7 +300,7 @@ def apply_chat_template(stock: Method) -> Method:
     return apply_chat_template
 
 
-def read_state(stock: Method) -> Method:
+def fingerprinting_setstate(stock: Method) -> Method:
     """Returns the replacement for the backend's `__setstate__`, which notes a copy's fingerprint.
 
     That method is handed the very JSON that a fingerprint is taken of, so it need not be written
@@ -312,9 +312,9 @@ def read_state(stock: Method) -> Method:
         stock(self, state)
         if sys.is_finalizing():  # Nothing can be imported any more.
             return
-        from tokseam._references.signatures import note_state
+        from tokseam._references.signatures import note_fingerprint_from_json
 
-        built_or_none(partial(note_state, self, state))
+        built_or_none(partial(note_fingerprint_from_json, self, state))
 
     return __setstate__
 

@@ -166,7 +166,7 @@ class Chunker:
             position = match.end()
             if position == end:
                 return
-            if cuts is None or cuts.safe(text[position - 1 : position + 1]):
+            if cuts is None or cuts.is_safe(text[position - 1 : position + 1]):
                 yield position
 
     def _cuts_after_hints(self, text: str, start: int, end: int) -> Iterator[int]:

@@ -40,7 +40,7 @@ def is_encoding(value: object) -> bool:
     return is_instance(value, MODULE, "Encoding")
 
 
-def has_method(name: str) -> bool:
+def should_have_method(name: str) -> bool:
     """Tells whether this version's `Encoding` is meant to have a method that we replace.
 
     tiktoken 0.8 lacks `encode_to_numpy`. Any other method counts as present, so that `install`

@@ -264,7 +264,9 @@ def shared_with_copies(tokenizer: object) -> dict[int, object]:
     return {id(value): value for value in leftovers if value}
 
 
-def copy_over(tokenizer: PretrainedTokenizer, backend: TokenizersTokenizer) -> PretrainedTokenizer:
+def copy_with_backend(
+    tokenizer: PretrainedTokenizer, backend: TokenizersTokenizer
+) -> PretrainedTokenizer:
     """Returns a deep copy of the tokenizer, with `backend` in the place of its own."""
     memo = shared_with_copies(tokenizer) | {id(backend_of(tokenizer)): backend}
     return copy.deepcopy(tokenizer, memo)

@@ -100,10 +100,12 @@ class Installation:
 def _tiktoken_points() -> Iterator[PatchPoint]:
     module = tiktoken_hooks.MODULE
     for name, (wrap, parameters) in tiktoken.METHODS.items():
-        applies = partial(tiktoken_hooks.has_method, name)
+        applies = partial(tiktoken_hooks.should_have_method, name)
         yield PatchPoint(module, f"Encoding.{name}", parameters, wrap, applies=applies)
     parameters = "name pat_str mergeable_ranks special_tokens explicit_n_vocab"
-    yield PatchPoint(module, "Encoding.__init__", parameters, tiktoken.initialize, is_watched=False)
+    yield PatchPoint(
+        module, "Encoding.__init__", parameters, tiktoken.fingerprinting_init, is_watched=False
+    )
 
 
 def _harmony_points() -> Iterator[PatchPoint]:
@@ -114,7 +116,11 @@ def _harmony_points() -> Iterator[PatchPoint]:
 def _transformers_points() -> Iterator[PatchPoint]:
     """Yields the points of both major versions, as only the import will show which one is there."""
     yield PatchPoint(
-        "tokenizers", "Tokenizer.__setstate__", None, transformers.read_state, is_watched=False
+        "tokenizers",
+        "Tokenizer.__setstate__",
+        None,
+        transformers.fingerprinting_setstate,
+        is_watched=False,
     )
     module, method = transformers_hooks.CHAT
     yield PatchPoint(module, method, None, transformers.apply_chat_template, is_watched=False)

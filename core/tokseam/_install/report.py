@@ -51,7 +51,7 @@ def _keep_printing(meter: Meter, seconds: float) -> None:
     while True:
         time.sleep(seconds)
         if os.path.isdir(meter.folder):  # It is gone once the report has ended.
-            say([_fields(_summed(meter.readings()), STATS_FIELDS)])
+            say([_fields(_summed(meter.all_totals()), STATS_FIELDS)])
 
 
 def _finish(meter: Meter, reporter_pid: int, *, prints: bool) -> None:
@@ -67,21 +67,21 @@ def _finish(meter: Meter, reporter_pid: int, *, prints: bool) -> None:
 
 def _collect(meter: Meter) -> ProcessTotals:
     """Returns the totals of all processes, and removes their folder."""
-    total = _summed(meter.readings())
+    total = _summed(meter.all_totals())
     shutil.rmtree(meter.folder, ignore_errors=True)
     return total
 
 
-def _summed(readings: list[ProcessTotals]) -> ProcessTotals:
+def _summed(all_totals: list[ProcessTotals]) -> ProcessTotals:
     """Adds up the processes' totals, field by field.
 
     A process that has ended holds no memory, and the patches are the same ones in every process.
     """
-    sums = ProcessTotals(*map(sum, zip(*readings, strict=True)))
+    sums = ProcessTotals(*map(sum, zip(*all_totals, strict=True)))
     return sums._replace(
-        bytes_held=sum(each.bytes_held for each in readings if _is_running(int(each.pid))),
-        patches_applied=max(each.patches_applied for each in readings),
-        patches_skipped=max(each.patches_skipped for each in readings),
+        bytes_held=sum(each.bytes_held for each in all_totals if _is_running(int(each.pid))),
+        patches_applied=max(each.patches_applied for each in all_totals),
+        patches_skipped=max(each.patches_skipped for each in all_totals),
     )
 
 

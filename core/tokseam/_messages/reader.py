@@ -69,7 +69,7 @@ def read(
     text_only: bool = False,
     lenient: bool = False,
     needs_content: bool = True,
-    place: Callable[[int], str] = "messages[{}]".format,
+    name_of: Callable[[int], str] = "messages[{}]".format,
 ) -> ParsedChat:
     """Returns the messages in our form, or raises `InvalidMessage`. They are not changed.
 
@@ -88,7 +88,7 @@ def read(
         needs_content: Refuse a message that has no `content` key, says nothing in any other way
             that we know, and has a string in an unknown field. Without this, it is read as if its
             content were null.
-        place: Gives the name by which an error calls the message of an index.
+        name_of: Gives the name by which an error calls the message of an index.
     """
     reader = _MessageReader(text_only=text_only, lenient=lenient, needs_content=needs_content)
     for index, given in enumerate(messages):
@@ -96,23 +96,23 @@ def read(
             reader.add(index, given)
         except (MessageProblem, RecursionError, TypeError, ValueError) as error:
             if not (lenient and isinstance(given, dict)):
-                raise _refusal(error, index, place) from None
+                raise _refusal(error, index, name_of) from None
             try:
                 reader.add(index, {"role": str(given.get("role")), "content": _rough_text(given)})
             except RecursionError:
                 too_deep = MessageProblem("{} is nested too deeply to be read.")
-                raise _refusal(too_deep, index, place) from None
+                raise _refusal(too_deep, index, name_of) from None
     parsed = reader.finish()
     if text_only:
         leave_out_media(parsed.chat)
     return parsed
 
 
-def _refusal(error: Exception, index: int, place: Callable[[int], str]) -> InvalidMessage:
+def _refusal(error: Exception, index: int, name_of: Callable[[int], str]) -> InvalidMessage:
     """Returns the error for the user. Any but a `MessageProblem` came from serializing a value."""
     if not isinstance(error, MessageProblem):
         error = MessageProblem(f"{{}} cannot be written as JSON ({type(error).__name__}).")
-    refusal = InvalidMessage(error.problem.replace("{}", place(index), 1))
+    refusal = InvalidMessage(error.problem.replace("{}", name_of(index), 1))
     refusal.field = f"messages[{index}]{error.field}"
     return refusal
 

@@ -99,15 +99,15 @@ class Meter:
 
         return replacing(method, watched)
 
-    def readings(self) -> list[ProcessTotals]:
+    def all_totals(self) -> list[ProcessTotals]:
         """Returns this process's totals as they are now, and the last that each other one wrote."""
-        readings = [self._own_totals()]
+        all_totals = [self._own_totals()]
         with suppress(OSError):
             for name in set(os.listdir(self.folder)) - {self._file_name}:
                 with suppress(OSError, struct.error):
-                    readings.append(self._read(name))
+                    all_totals.append(self._read(name))
         # A file that was only just created holds zeros.
-        return [each for each in readings if each.pid]
+        return [each for each in all_totals if each.pid]
 
     def _read(self, name: str) -> ProcessTotals:
         with open(os.path.join(self.folder, name), "rb") as file:

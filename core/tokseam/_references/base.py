@@ -129,7 +129,7 @@ class Reference(ABC):
         """Encodes as `encode` does, but truncates and pads as the reference's `limits` say."""
         return self.encode(texts, split=split, special=special)
 
-    def ask(self, text: str, *, split: bool, special: bool) -> bytes:
+    def encode_as_user(self, text: str, *, split: bool, special: bool) -> bytes:
         """Returns the ids from the very method that the user would call.
 
         `verify` compares with these, so that it also checks the shortcuts that `encode` takes.

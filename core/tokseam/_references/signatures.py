@@ -89,7 +89,7 @@ def note_fingerprint(backend: TokenizersTokenizer, fingerprint: bytes | None) ->
         _fingerprints.set(backend, (signature, fingerprint))
 
 
-def note_state(backend: TokenizersTokenizer, state: bytes) -> None:
+def note_fingerprint_from_json(backend: TokenizersTokenizer, state: bytes) -> None:
     """Takes the fingerprint of a copy from the JSON that it was just read from.
 
     That spares writing the vocabulary out again. It is right only if the copy would write the same

@@ -33,7 +33,7 @@ class Vocabulary(NamedTuple):
     core: hooks.TiktokenCore
     pattern: str
     special: frozenset[str]
-    opening: str | None  # What every special token starts with. None if there are none.
+    special_prefix: str | None  # What every special token starts with. None if there are none.
     fingerprint: bytes
 
 
@@ -75,7 +75,7 @@ class TiktokenReference(base.Reference):
         self.fingerprint = vocabulary.fingerprint
         self._core = vocabulary.core
         self._special = vocabulary.special
-        self._opening = vocabulary.opening
+        self._special_prefix = vocabulary.special_prefix
 
     def pipeline(self) -> base.Pipeline:
         """Describes the encoding as a `Split` that keeps the matches and drops the rest."""
@@ -90,11 +90,11 @@ class TiktokenReference(base.Reference):
         )
 
     def short_encoder(self, *, split: bool, special: bool) -> base.EncodeShort:
-        core, opening = self._core, self._opening
+        core, special_prefix = self._core, self._special_prefix
 
         def encode(text: str) -> "array[int]":
             # This runs for each word or message, so the usual case of `_buffer` is written out.
-            if opening is None or opening not in text:
+            if special_prefix is None or special_prefix not in text:
                 try:
                     if len(text) < thresholds.MIN_CHARS_FOR_TIKTOKEN_BUFFER:
                         return array("I", core.encode(text, _NO_TOKENS))
@@ -121,7 +121,7 @@ class TiktokenReference(base.Reference):
             return None
         return ids, ends
 
-    def ask(self, text: str, *, split: bool, special: bool) -> bytes:
+    def encode_as_user(self, text: str, *, split: bool, special: bool) -> bytes:
         cls = type(self.source)
         if split:
             return pack(stock_of(cls.encode_ordinary)(self.source, text))
@@ -133,7 +133,9 @@ class TiktokenReference(base.Reference):
     def _buffer(self, text: str, *, split: bool) -> bytes:
         """Returns one text's ids from the core."""
         # Passing the allowed tokens costs time for each of them, and Harmony has a thousand.
-        may_hold_one = not split and self._opening is not None and self._opening in text
+        may_hold_one = (
+            not split and self._special_prefix is not None and self._special_prefix in text
+        )
         allowed = self._special if may_hold_one else _NO_TOKENS
         try:
             if len(text) >= thresholds.MIN_CHARS_FOR_TIKTOKEN_BUFFER:
@@ -185,11 +187,13 @@ def note_built(encoding: tiktoken.Encoding) -> None:
 
 def _read(internals: hooks.Internals) -> Vocabulary:
     special = sorted(internals.special)
-    opening = None
+    special_prefix = None
     if special:
-        opening = _common_prefix(special)
+        special_prefix = _common_prefix(special)
     fingerprint = _fingerprint_of(internals)
-    return Vocabulary(internals.core, internals.pattern, frozenset(special), opening, fingerprint)
+    return Vocabulary(
+        internals.core, internals.pattern, frozenset(special), special_prefix, fingerprint
+    )
 
 
 def _fingerprint_of(internals: hooks.Internals) -> bytes:

@@ -113,7 +113,7 @@ class TokenizersReference(base.Reference):
     ) -> list[bytes]:
         return _encode(self._copy(split=split, limited=True), texts, special=special)
 
-    def ask(self, text: str, *, split: bool, special: bool) -> bytes:
+    def encode_as_user(self, text: str, *, split: bool, special: bool) -> bytes:
         return pack(self._copy(split=split).encode(text, add_special_tokens=special).ids)
 
     def locate(self, text: str) -> tuple[Sequence[int], Sequence[int]] | None:

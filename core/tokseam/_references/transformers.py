@@ -20,13 +20,13 @@ class TransformersReference(base.Reference):
         self, tokenizer: hooks.PretrainedTokenizer, backend: tokenizers.TokenizersReference
     ) -> None:
         self.backend = backend
-        self.source = hooks.copy_over(tokenizer, backend.source)
+        self.source = hooks.copy_with_backend(tokenizer, backend.source)
         self.default_split = backend.default_split
         self.is_repeatable = backend.is_repeatable
         self.fingerprint = backend.fingerprint
         self.special_ids = backend.special_ids
-        # The copies that `ask` calls, by `split`. They go round what `install` has patched, or
-        # `verify` would compare tokseam with itself.
+        # The copies that `encode_as_user` calls, by `split`. They go round what `install` has
+        # patched, or `verify` would compare tokseam with itself.
         self._unpatched: dict[bool, hooks.PretrainedTokenizer] = {}
 
     def pipeline(self) -> base.Pipeline:
@@ -35,7 +35,7 @@ class TransformersReference(base.Reference):
     def encode(self, texts: Sequence[str], *, split: bool, special: bool = False) -> list[bytes]:
         return self.backend.encode(texts, split=split, special=special)
 
-    def ask(self, text: str, *, split: bool, special: bool) -> bytes:
+    def encode_as_user(self, text: str, *, split: bool, special: bool) -> bytes:
         if split not in self._unpatched:  # A call leaves this option on the backend.
             backend = self.backend.new_copy(split=split)
             self._unpatched[split] = hooks.unpatched(self.source, backend)

@@ -54,7 +54,7 @@ class InMemorySessions:
             self._cache.put((self._owner, key), log, size)
         if now > self._next_sweep:
             self._next_sweep = now + _SWEEP_SECONDS
-            self.index()  # This removes the expired logs.
+            self.list_logs()  # This removes the expired logs.
         return True
 
     def remove(self, key: bytes) -> bool:
@@ -63,7 +63,7 @@ class InMemorySessions:
             self._cache.discard((self._owner, key))
         return found
 
-    def index(self) -> list[LogListing]:
+    def list_logs(self) -> list[LogListing]:
         """Lists the logs that have not expired, and removes those that have."""
         listings = []
         with LOCK:

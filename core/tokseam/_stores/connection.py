@@ -32,7 +32,7 @@ _ADVICE = {
 }
 
 
-class Connection:
+class SharedConnection:
     """Opens a database when it is needed, and again after an error, a fork or `close`.
 
     It never creates the file, so a database that has gone missing is an error, and not an empty
@@ -160,7 +160,7 @@ def _explain(error: sqlite3.Error | OSError) -> StoreError:
     return Damaged(str(error) or type(error).__name__)
 
 
-_CONNECTIONS: "weakref.WeakSet[Connection]" = weakref.WeakSet()
+_CONNECTIONS: "weakref.WeakSet[SharedConnection]" = weakref.WeakSet()
 _REGISTRY_LOCK = threading.RLock()
 
 

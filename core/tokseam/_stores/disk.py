@@ -144,7 +144,7 @@ class _DiskSessions:
         self.table.scrub()
         return removed
 
-    def index(self) -> list[LogListing]:
+    def list_logs(self) -> list[LogListing]:
         """Lists every session, and removes those that have expired."""
 
         def read(view: ReadTransaction) -> tuple[list[LogListing], bool]:

@@ -71,7 +71,7 @@ class SessionBackend(Protocol):
     def remove(self, key: bytes) -> bool:
         """Removes all that the key holds, and tells whether that was anything."""
 
-    def index(self) -> list[LogListing]:
+    def list_logs(self) -> list[LogListing]:
         """Lists every session. Some may have expired."""
 
     def has_expired(self, expiry: float) -> bool:
@@ -178,7 +178,7 @@ class SessionLogs:
     def names(self) -> list[str]:
         names = []
         with self._failing_to("list the sessions", None):
-            for key, sealed_head, label in self._backend.index():
+            for key, sealed_head, label in self._backend.list_logs():
                 try:
                     head = LogHead.parse(key, sealed_head)
                     if not self._backend.has_expired(head.expiry):

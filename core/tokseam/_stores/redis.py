@@ -125,17 +125,17 @@ class _RedisSessions:
         arguments = (head or b"", change.head, label, change.index, change.record, ttl_ms)
 
         if len(change.record) > self._memory.room(_FULLEST):  # A read has just measured it.
-            self._segments.give_up(self.client)
+            self._segments.free_memory(self.client)
         try:
             return bool(self._swap([self._hash_name(key)], arguments))
         except OutOfMemory:
-            self._segments.give_up(self.client)
+            self._segments.free_memory(self.client)
             return bool(self._swap([self._hash_name(key)], arguments))
 
     def remove(self, key: bytes) -> bool:
         return bool(self.client.run(lambda redis: redis.delete(self._hash_name(key))))
 
-    def index(self) -> list[LogListing]:
+    def list_logs(self) -> list[LogListing]:
         replies = self._ask_each(lambda pipeline, name: pipeline.hmget(name, ["head", "label"]))
         listings = []
         for name, (head, label) in replies.items():

@@ -113,7 +113,7 @@ class RedisSegments:
     def clear(self) -> None:
         self._ask_both(self._writer, lambda pipeline, name: pipeline.unlink(name))
 
-    def give_up(self, client: RedisConnection) -> None:
+    def free_memory(self, client: RedisConnection) -> None:
         """Frees the cache's memory before it returns, for a save that needs it.
 
         `clear` would not do, as UNLINK frees memory in the background.

@@ -17,7 +17,7 @@ from typing import TypeVar
 import diskcache
 
 from tokseam._errors import StoreError
-from tokseam._stores.connection import LOCK_POLL_SECONDS, Connection
+from tokseam._stores.connection import LOCK_POLL_SECONDS, SharedConnection
 from tokseam._stores.envelope import Damaged
 
 T = TypeVar("T")
@@ -164,7 +164,7 @@ class WriteTransaction(ReadTransaction):
 class Table:
     """One database in a folder of its own. Nothing is opened until it is needed.
 
-    A function that is passed to `view` or `edit` may be called again: see `Connection.run`.
+    A function that is passed to `view` or `edit` may be called again: see `SharedConnection.run`.
 
     Args:
         size_limit: With one, the table is a cache, and evicts its oldest rows past so many bytes.
@@ -189,8 +189,8 @@ class Table:
             "journal_size_limit": _MAX_WAL_BYTES,
         }
         # There are two, so that a read never queues behind a write that is waiting for the lock.
-        self._reader = Connection(folder / _DATABASE, pragmas, timeout)
-        self._writer = Connection(folder / _DATABASE, pragmas, timeout)
+        self._reader = SharedConnection(folder / _DATABASE, pragmas, timeout)
+        self._writer = SharedConnection(folder / _DATABASE, pragmas, timeout)
 
     def create(self) -> None:
         """Makes the database unless it is there. Several processes may do so at once."""
@@ -207,7 +207,7 @@ class Table:
                 os.close(os.open(self._folder / _DATABASE, os.O_CREAT | os.O_EXCL, 0o600))
         except OSError as error:
             raise StoreError(str(error)) from error
-        creator = Connection(self._folder / _DATABASE, layout, self._timeout)
+        creator = SharedConnection(self._folder / _DATABASE, layout, self._timeout)
         creator.run(self._attach)
         creator.close()
 

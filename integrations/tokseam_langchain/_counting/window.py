@@ -37,7 +37,7 @@ def fit(
     """Returns the messages of the window, which leave room for the tools."""
     inner = _unbound(counter)
     parsed = read(map(fields_of, messages), lenient=True)
-    choose = partial(window.fit, messages, reading=parsed)
+    choose = partial(window.fit, messages, parsed=parsed)
     method = getattr(inner, "get_num_tokens_from_messages", inner)
     owner = hooks.owner_of(method)
     if owner == hooks.CHAT_OPENAI and hooks.has_stock_encoding(inner):

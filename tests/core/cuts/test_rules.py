@@ -79,9 +79,9 @@ def test_a_normalizer_may_change_a_letter_that_an_earlier_one_put_after_the_cut(
 
 
 def test_no_cut_follows_a_letter_that_an_older_normalizer_or_regex_may_not_know():
-    safe = StatefulTokenizer(revealing(None, GPT2))._handle.engine.cuts.safe
-    assert safe("\u0628 ")
-    assert not any(map(safe, ["\u0750 ", "\u13a0 "]))  # New in Unicode 4.1; reclassified in 8.
+    is_safe = StatefulTokenizer(revealing(None, GPT2))._handle.engine.cuts.is_safe
+    assert is_safe("\u0628 ")
+    assert not any(map(is_safe, ["\u0750 ", "\u13a0 "]))  # New in Unicode 4.1; reclassified in 8.
 
 
 @pytest.mark.full_run
