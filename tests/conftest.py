@@ -8,9 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tokseam
-from tests.support import servers, zoo  # noqa: F401  (zoo points tiktoken at local vocabularies)
-from tokseam._engine import registry
-from tokseam._options import DEFAULT_MEMORY_LIMIT
+from tests.support import internals, servers, zoo  # noqa: F401  (zoo points tiktoken at local vocabularies)
 
 # A developer's own settings must not send a test's text anywhere, or switch off what it tests.
 os.environ.update(LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false")
@@ -62,8 +60,7 @@ def _uninstalled() -> Iterator[None]:
 @pytest.fixture
 def cold() -> None:
     """Empties the shared engines, which would otherwise remember another test's texts."""
-    registry.cache.resize(0)
-    registry.cache.resize(DEFAULT_MEMORY_LIMIT)
+    internals.empty_shared_memory()
 
 
 @pytest.fixture(scope="session")

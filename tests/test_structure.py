@@ -3,6 +3,7 @@
 import ast
 import doctest
 import importlib
+import re
 from collections import Counter
 
 import pytest
@@ -57,6 +58,35 @@ def test_the_worked_examples(file):
     parts = file.relative_to(ROOT).with_suffix("").parts[1:]
     results = doctest.testmod(importlib.import_module(".".join(parts).removesuffix(".__init__")))
     assert results.attempted and not results.failed
+
+
+# Tests that are in part about a neighbour of their own package, with the private names of that.
+ALSO_TESTED = {
+    "core/engine/test_fast.py": {"_references"},  # What the guard makes of a pipeline.
+    "core/engine/test_reuse.py": {"_cuts"},  # How much text is searched for cuts.
+    "core/engine/test_splices.py": {"_sessions"},  # The splice of a session.
+    "core/install/test_install.py": {"_engine", "_render"},  # What is loaded, and what is freed.
+    "core/install/test_threads_and_forks.py": {"_cache", "_engine", "_stores"},  # Their locks.
+    "core/messages/test_no_new_refusals.py": {"_cli"},  # The reading of logs.
+    "core/references/test_panics.py": {"_engine", "_handle"},  # A panic in the fast engine.
+    "core/references/test_references.py": {"_cuts"},  # The probe of the cut rule.
+    "core/render/test_conversations.py": {"_hooks"},  # The way into transformers.
+    "core/render/test_rewrite.py": {"_hooks"},  # The same.
+    "core/sessions/test_sessions.py": {"_stores"},  # What a save writes.
+}
+
+
+def test_a_test_uses_private_names_only_of_the_package_that_it_tests():
+    found = {}
+    for folder in ("core", "langchain", "llama_index", "server"):
+        for file in (ROOT / "tests" / folder).rglob("*.py"):
+            used = set(re.findall(r"(?<=\btokseam\.)_[a-z]+|(?<=\.)_handle\b", file.read_text()))
+            own = (
+                {"_engine", "_handle"} if file.parent.name == "engine" else {f"_{file.parent.name}"}
+            )
+            if used - own:
+                found[file.relative_to(ROOT / "tests").as_posix()] = used - own
+    assert found == ALSO_TESTED, "Use a public name, or add to tests/support/internals.py."
 
 
 def test_no_two_classes_have_the_same_name():

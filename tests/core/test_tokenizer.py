@@ -16,11 +16,10 @@ import numpy as np
 import pytest
 
 import tokseam
-from tests.support import corpus, zoo
+from tests.support import corpus, internals, zoo
 from tests.support.hostile import stock
 from tests.support.stock_work import encoded_by
 from tokseam import InputTooLarge, InvalidInput, MissingExtra, StatefulTokenizer, TokenIds
-from tokseam._references.tiktoken import TiktokenReference
 
 
 def test_the_public_names():
@@ -139,13 +138,12 @@ def test_disabled_it_only_calls_the_reference(monkeypatch, cl100k):
 @pytest.mark.parametrize("way", ["encode", "batch", "stream", "session"])
 def test_verify_catches_wrong_ids_and_stops_reuse(cl100k, caplog, monkeypatch, way):
     tok, text = StatefulTokenizer(cl100k, verify=1.0), "secret " + corpus.prose(1, 3000)
-    right = TiktokenReference.encode
 
-    def wrong(*given, **options):
+    def wrong(call):
         is_trusted = tok.incremental
-        return [ids[4 * is_trusted :] for ids in right(*given, **options)]
+        return [ids[4 * is_trusted :] for ids in call()]
 
-    monkeypatch.setattr(TiktokenReference, "encode", wrong)
+    internals.wrap_tiktoken_calls(monkeypatch, wrong)
     ids = {
         "encode": lambda: tok.encode(text),
         "batch": lambda: tok.encode_batch([text])[0],
@@ -228,12 +226,7 @@ def test_a_child_forked_from_a_busy_parent_goes_on(engine, tmp_path, pytestconfi
 
 async def test_aencode_leaves_the_loop_free_on_long_text(tok, cl100k, monkeypatch):
     text, released = corpus.prose(1, 50_000), threading.Event()
-    right = TiktokenReference.encode
-    monkeypatch.setattr(
-        TiktokenReference,
-        "encode",
-        lambda *given, **more: released.wait(20) and right(*given, **more),
-    )
+    internals.wrap_tiktoken_calls(monkeypatch, lambda call: released.wait(20) and call())
     task = asyncio.ensure_future(tok.aencode(text))
     await asyncio.sleep(0)
     released.set()  # Only a free loop gets here while the encoder waits.

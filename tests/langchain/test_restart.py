@@ -8,10 +8,8 @@ from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import ChatMemoryBuffer, Memory
 
 import tokseam
-from tests.support import corpus, zoo
+from tests.support import corpus, internals, zoo
 from tests.support.stock_work import encoded_by
-from tokseam._engine import registry
-from tokseam._options import DEFAULT_MEMORY_LIMIT
 from tokseam_langchain import wrap
 from tokseam_llama_index import TokseamTokenizer
 
@@ -28,9 +26,8 @@ def trim(model):
 
 
 def restart(store):
-    registry.open_shared_store(str(store)).segments.flush()
-    registry.cache.resize(0)
-    registry.cache.resize(DEFAULT_MEMORY_LIMIT)
+    internals.shared_store(store).segments.flush()
+    internals.empty_shared_memory()
 
 
 def lookups(url):

@@ -13,7 +13,7 @@ from llama_index.core.node_parser import SentenceSplitter, TokenTextSplitter
 from llama_index.core.utils import get_tokenizer
 
 import tokseam
-from tests.support import corpus, zoo
+from tests.support import corpus, internals, zoo
 from tests.support.stock_work import encoded_by
 from tokseam_llama_index import TokseamTokenizer
 
@@ -101,7 +101,7 @@ def test_a_memory_survives_copying(clone, installed):
 def test_a_store_resumes_warm(tmp_path):
     def restarted():
         tokenizer = TokseamTokenizer(store=tmp_path)
-        tokenizer._tokenizer._handle.engine.clear()
+        internals.empty_memory(tokenizer._tokenizer)
         spent = encoded_by(tokenizer, TEXT) + encoded_by(tokenizer, corpus.code(1, 3000))
         tokenizer._tokenizer.close()
         return spent

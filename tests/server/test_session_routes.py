@@ -126,7 +126,7 @@ def test_requests_at_once_are_each_applied_once(client):
 
 def test_a_version_from_another_tokenizer_is_refused(serve, stored):
     version = post(serve(stored), "append", session="v", text="one").json()["version"]
-    other = StatefulTokenizer(zoo.tiktoken("r50k_base"), store=stored._handle.engine.store.location)
+    other = StatefulTokenizer(zoo.tiktoken("r50k_base"), store=stored.store)
     answer = post(serve(other), "append", session="v", text=" two", version=version)
     assert refusal(answer) == (409, "version")
 

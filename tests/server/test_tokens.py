@@ -1,13 +1,12 @@
 """/tokenize and /detokenize give the stock tokenizer's answers, in vLLM's form."""
 
 import json
-from array import array
 
 import pytest
 
 from tests.server import vllm_requests
 from tests.server.service import metric, refusal
-from tests.support import corpus, zoo
+from tests.support import corpus, internals, zoo
 from tests.support.stock_work import watching
 from tests.support.templates import template, with_own_chat
 from tokseam import StatefulTokenizer
@@ -157,8 +156,7 @@ def test_metrics_count_mismatches_and_fallbacks(serve, monkeypatch):
     encoding = zoo.tiktoken("r50k_base")
     tok = StatefulTokenizer(encoding, verify=1.0)
     client = serve(tok)
-    uncached = tok._handle.encoder(special=True)._uncached
-    monkeypatch.setattr(uncached, "encode_to_arrays", lambda _: [array("I")])
+    internals.give_wrong_ids_for_short_texts(monkeypatch)
     for _ in range(2):
         assert tokens(client, prompt="one two") == encoding.encode("one two")
     assert metric(client, "tokseam_mismatches_total") == 1

@@ -7,13 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import corpus, quick
+from tests.support import corpus, internals, quick
 from tests.support.planting import FORMATS, planted
 from tests.support.templates import template
 from tests.support.versions import has
 from tokseam import InputTooLarge, InvalidInput, StatefulTokenizer
 from tokseam._chat import Window
-from tokseam._messages import read
 
 MESSAGES = corpus.messages(3, 30, 120)
 
@@ -121,11 +120,11 @@ def test_no_format_has_a_call_parted_from_its_result(form):
     system = form in ("openai", "sharegpt")
     # The first turn has the only question, and then the second opens another.
     messages = [*turns[0], *turns[1][1 + system :], *turns[2][system:], *turns[1][1 + system :]]
-    replies = [m for m in read(messages).chat if m["role"] == "assistant"]
+    replies = [m for m in internals.in_openai_form(messages) if m["role"] == "assistant"]
     sizes = set()
     for budget in range(len(turns[1]) + 1, len(messages) + 1):
         kept = fit(messages, budget, len, split_turns=True)
-        chat = read(kept).chat[system:]
+        chat = internals.in_openai_form(kept)[system:]
         assert len(kept) <= budget and chat[0]["role"] == "user" and chat[1]["role"] == "assistant"
         assert chat[1]["content"] in [reply["content"] for reply in replies]
         sizes.add(len(kept))

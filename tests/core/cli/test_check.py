@@ -9,10 +9,8 @@ import pytest
 from tokenizers import pre_tokenizers
 
 from tests.core.render.traps import each
-from tests.support import zoo
+from tests.support import internals, zoo
 from tests.support.templates import template
-from tokseam._engine.fast import engine as fast
-from tokseam._engine.pieces import PieceEncoder
 
 
 def test_an_incremental_tokenizer_reuses_most_of_the_trial(command):
@@ -42,15 +40,14 @@ def test_it_says_why_the_fast_engine_declines(command):
 
 @pytest.mark.full_run
 def test_a_mismatch_fails_the_check(command, monkeypatch):
-    monkeypatch.setattr(PieceEncoder, "encode", lambda _, pieces: [bytes(4)] * len(pieces))
+    internals.give_wrong_ids_for_pieces(monkeypatch)
     status, out, _ = command("check", zoo.path("bert"), "--json")
     assert (status, json.loads(out)["trial_mismatches"]) == (1, 1)
 
 
 @pytest.mark.full_run
 def test_a_fast_engine_that_misreads_a_pattern_fails_the_check(command, monkeypatch):
-    monkeypatch.setattr(fast.patterns, "is_admitted", lambda step: True)
-    monkeypatch.setattr(fast, "trial_texts", list)
+    internals.let_the_fast_engine_take_any_pattern(monkeypatch)
     status, out, _ = command("check", zoo.path("cl100k"), "--engine", "fast", "--json")
     report = json.loads(out)
     assert (status, report["engine"], report["trial_mismatches"]) == (1, "fast", 1)

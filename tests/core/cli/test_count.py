@@ -9,12 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import corpus, small, zoo
+from tests.support import corpus, internals, small, zoo
 from tests.support.cache import ROOT
 from tests.support.templates import template
 from tokseam import StatefulTokenizer
 from tokseam._cli import files
-from tokseam._references import loading
 
 TEXT = corpus.transcript(0, 3000) + "café 你好 \U0001f600\r\n"
 CHAT = [
@@ -134,7 +133,7 @@ def test_the_format_and_the_template_can_be_chosen(counted, stock):
 
 
 def test_without_a_template_the_content_is_counted_and_called_so(command, monkeypatch):
-    monkeypatch.setattr(loading, "load", lambda model: small.encoding())
+    internals.load_for_any_name(monkeypatch, small.encoding())
     messages = corpus.messages(0, 5)
     Path("a.json").write_text(json.dumps(messages))
     texts = [m["content"] for m in messages] + [*messages[2]["tool_calls"][0]["function"].values()]
@@ -145,7 +144,7 @@ def test_without_a_template_the_content_is_counted_and_called_so(command, monkey
 
 
 def test_long_work_shows_a_bar_only_on_a_terminal(command, monkeypatch):
-    monkeypatch.setattr(loading, "load", lambda model: small.encoding())
+    internals.load_for_any_name(monkeypatch, small.encoding())
     text = corpus.prose(0, 1_200_000)
     Path("long.txt").write_bytes(text.encode())
     assert command("count", "long.txt") == (0, f"{len(small.ids(text))}  long.txt\n", "")

@@ -13,7 +13,7 @@ import tiktoken
 from tokenizers import Regex
 from tokenizers import pre_tokenizers as p
 
-from tests.support import corpus, quick
+from tests.support import corpus, internals, quick
 from tests.support.revealing import check_cuts, revealing, revealing_encoding
 from tests.support.stock_work import encoded_by
 from tokseam import StatefulTokenizer
@@ -165,7 +165,7 @@ def test_what_cannot_be_decided_is_declined(source):
 
 def test_a_match_that_takes_anything_but_a_newline_leaves_that_cut():
     reference = revealing(None, split_by([r"\s+|\p{L}+|\d.{5}"]))
-    is_safe = StatefulTokenizer(reference)._handle.engine.cuts.is_safe
+    is_safe = internals.cut_rule_of(StatefulTokenizer(reference))
     assert [is_safe(pair) for pair in ("a ", "a,", "a\n")] == [False, False, True]
     check_cuts(reference)
 
@@ -185,7 +185,7 @@ def test_a_word_boundary_behind_what_may_be_empty_leaves_no_cut_after_a_word():
 @pytest.mark.full_run
 def test_words_that_run_across_spaces_are_cut_only_elsewhere():
     reference = revealing(None, split_by([r"\p{L}+(?: \p{L}+)*|\p{N}| ?[^\s\p{L}\p{N}]+|\s+"]))
-    is_safe = StatefulTokenizer(reference)._handle.engine.cuts.is_safe
+    is_safe = internals.cut_rule_of(StatefulTokenizer(reference))
     assert [is_safe(pair) for pair in ("a ", "1 ", "a,")] == [False, True, True]
     check_cuts(reference)
 

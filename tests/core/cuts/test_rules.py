@@ -11,7 +11,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models
 from tokenizers import normalizers as n
 from tokenizers import pre_tokenizers as p
 
-from tests.support import quick, zoo
+from tests.support import internals, quick, zoo
 from tests.support.revealing import check_cuts, revealing
 from tokseam import StatefulTokenizer
 
@@ -79,7 +79,7 @@ def test_a_normalizer_may_change_a_letter_that_an_earlier_one_put_after_the_cut(
 
 
 def test_no_cut_follows_a_letter_that_an_older_normalizer_or_regex_may_not_know():
-    is_safe = StatefulTokenizer(revealing(None, GPT2))._handle.engine.cuts.is_safe
+    is_safe = internals.cut_rule_of(StatefulTokenizer(revealing(None, GPT2)))
     assert is_safe("\u0628 ")
     assert not any(map(is_safe, ["\u0750 ", "\u13a0 "]))  # New in Unicode 4.1; reclassified in 8.
 

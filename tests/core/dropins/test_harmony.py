@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from openai_harmony import Author, Conversation, Message, RenderConversationConfig, Role
 
 import tokseam
-from tests.support import corpus
-from tokseam._engine.registry import open_shared_store
+from tests.support import corpus, internals
 
 
 class Counting:
@@ -170,7 +169,7 @@ def test_a_store_serves_the_next_drop_in(stock, tmp_path):
     conversation = chat(*turn(1), *turn(2))
     first, _ = counted(stock, store=tmp_path)
     first.render_conversation(conversation)
-    open_shared_store(str(tmp_path)).close()
+    internals.shared_store(tmp_path).close()
     second, inner = counted(stock, store=tmp_path)
     assert second.render_conversation(conversation) == stock.render_conversation(conversation)
     assert inner.rendered == 0

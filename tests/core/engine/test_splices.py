@@ -3,7 +3,7 @@
 import pytest
 from tokenizers import pre_tokenizers
 
-from tests.support import corpus, hostile, zoo
+from tests.support import corpus, hostile, internals, zoo
 from tests.support.hostile import stock
 from tests.support.revealing import revealing, revealing_encoding
 from tokseam import StatefulTokenizer
@@ -35,7 +35,7 @@ def changes():
 @pytest.mark.full_run
 def test_a_recent_text_changed_anywhere(tok, reference):
     for start, end, new in changes():
-        tok._handle.engine.clear()
+        internals.empty_memory(tok)
         old = TEXT[: start + 2] if end == len(TEXT) else TEXT
         for text in (old, TEXT[:start] + new + TEXT[end:]):
             assert tok.encode(text) == stock(reference, text), (start, end, new)
@@ -91,7 +91,7 @@ def test_the_stride_layout_with_a_text_changed_anywhere(engine):
         tok = StatefulTokenizer(reference, engine=engine)
     assert tok.engine == engine
     for start, end, new in changes():
-        tok._handle.engine.clear()
+        internals.empty_memory(tok)
         old = TEXT[: start + 2] if end == len(TEXT) else TEXT
         for text in (old, TEXT[:start] + new + TEXT[end:]):
             assert tok.encode(text) == stock(reference, text), (start, end, new)

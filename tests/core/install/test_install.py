@@ -10,10 +10,9 @@ import pytest
 import tiktoken
 
 import tokseam
-from tests.support import corpus, mock_openai, zoo
+from tests.support import corpus, internals, mock_openai, zoo
 from tests.support.programs import python
 from tests.support.stock_work import encoded_by
-from tokseam._engine.registry import open_shared_store
 
 LONG = corpus.transcript(5, 110_000)
 
@@ -176,12 +175,9 @@ def test_a_version_that_does_not_fit_is_skipped_with_one_warning(monkeypatch):
 
 
 def test_an_engine_that_cannot_be_built_leaves_the_app_running(monkeypatch, caplog):
-    def refuse(*args, **kwargs):
-        raise MemoryError("no room")
-
     tokenizer = zoo.transformers("smollm2")
     expected = tokenizer.encode(LONG)
-    monkeypatch.setattr("tokseam._engine.registry.EngineLease.bind", refuse)
+    internals.fail_to_build_shared_engines(monkeypatch, MemoryError("no room"))
     tokseam.install()
     assert [tokenizer.encode(LONG) for _ in range(3)] == [expected] * 3
     assert caplog.text.count("no room") == 1
@@ -205,7 +201,7 @@ def test_a_second_install_keeps_the_options_that_it_leaves_out(tmp_path):
     tokseam.install()
     tokseam.install(verify=0)
     zoo.tiktoken("cl100k_base").encode(LONG)
-    open_shared_store(str(tmp_path)).close()
+    internals.shared_store(tmp_path).close()
     with tokseam.StatefulTokenizer(zoo.tiktoken("cl100k_base"), store=tmp_path) as later:
         assert encoded_by(later.encode, LONG) == 0
 

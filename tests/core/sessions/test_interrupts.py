@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import corpus, hostile, small
+from tests.support import corpus, hostile, internals, small
 from tests.support.interrupts import each_line, interrupted_at
 from tokseam import SessionConflict, StatefulTokenizer
 
@@ -58,7 +58,7 @@ def assert_holds(session, *texts):
 def assert_accounts(tok):
     """Emptying the cache takes away exactly what it says that it holds."""
     assert 0 <= tok.stats().bytes_held <= 60_000
-    tok._handle.engine.clear()
+    internals.empty_memory(tok)
     assert tok.stats().bytes_held == 0
 
 

@@ -9,7 +9,7 @@ from random import Random
 
 import pytest
 
-from tests.support import corpus, hostile, zoo
+from tests.support import corpus, hostile, internals, zoo
 from tests.support.hostile import stock
 from tests.support.stock_work import encoded_by
 from tokseam import (
@@ -59,7 +59,7 @@ def test_a_patch_by_hand(tok):
 def test_each_edit_costs_its_change(tok, cl100k):
     session, text = tok.session(), corpus.transcript(1, 200_000)
     session.append(text)
-    tok._handle.engine.clear()
+    internals.empty_memory(tok)
     assert encoded_by(session.append, " and more") < 60
     assert encoded_by(session.replace, 90_000, 90_010, "x") < 9000
     text = session.text[30_000:] + " the end"
@@ -213,7 +213,7 @@ def test_any_history_of_edits_saves_and_tokenizers_replays(tmp_path, tiny):
     for _ in range(700):
         tok, reference = random.choice(workers)
         if random.random() < 0.1:
-            tok._handle.engine.clear()
+            internals.empty_memory(tok)
         session = tok.session("a")
         assert (session.text, session.ids) == (text, stock(reference, text))
         for _ in range(random.randrange(3)):
@@ -258,7 +258,7 @@ def test_fuzzed_records_with_a_good_checksum_raise_only_our_errors(cl100k, tmp_p
     for start, new in [(0, corpus.prose(1, 90)), (30, "héllo wörld"), (0, "你好，")]:
         session.replace(start, start, new)
         session.save()
-    good = tok._handle.engine.store.sessions.read("seed").records
+    good = internals.store_of(tok).sessions.read("seed").records
     outcomes = set()
     for _ in range(6000):
         records = [bytearray(record) for record in good]
@@ -267,7 +267,7 @@ def test_fuzzed_records_with_a_good_checksum_raise_only_our_errors(cl100k, tmp_p
             at = random.randrange(32, len(victim))
             fill = random.choice([random.randbytes(1), b"\0", b"\xff" * 8, b"\xff" * 7 + b"\x7f"])
             victim[at : at + len(fill) + (random.random() < 0.05)] = fill
-        log = tok._handle.engine.store.sessions.read("seed")
+        log = internals.store_of(tok).sessions.read("seed")
         log.records[:] = map(bytes, records)
         try:
             tok._sessions.catch_up(None, log, None)

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from tokseam._errors import SessionConflict
+from tokseam import SessionConflict
 from tokseam._stores import open_store
 
 NAMES = [

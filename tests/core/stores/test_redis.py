@@ -10,7 +10,7 @@ from random import Random
 import pytest
 import redis
 
-from tests.support import corpus, servers, small
+from tests.support import corpus, internals, servers, small
 from tokseam import InvalidInput, SessionConflict, StoreError
 from tokseam._stores import redis as redis_store
 
@@ -36,7 +36,7 @@ def test_a_conversation_that_moves_costs_its_change(redis_url, admin, worker, mo
     save(workers[0], text)
     for tok in workers:
         tok.session("chat")
-        tok._handle.engine.store.segments.flush()
+        internals.store_of(tok).segments.flush()
     trips, send = [], redis.Connection.send_packed_command
 
     def counted(connection, command, *arguments, **options):
@@ -54,7 +54,7 @@ def test_a_conversation_that_moves_costs_its_change(redis_url, admin, worker, mo
         wire, encoded = spent()
         trips.clear()
         session, text = save(tok, more), text + more
-        tok._handle.engine.store.segments.flush()
+        internals.store_of(tok).segments.flush()
         # Catch up, ask for segments, check the head and save; then the cache's own write.
         assert len(trips) <= 5
         assert spent()[0] - wire < 40_000
@@ -111,7 +111,7 @@ def test_in_an_outage_encoding_goes_on_and_saving_raises(
     with servers.Redis(folder=tmp_path) as server:
         tok = worker(server.url)
         session = save(tok, TEXT)
-        tok._handle.engine.store.segments.flush()
+        internals.store_of(tok).segments.flush()
         server.kill() if outage == "dead" else server._process.send_signal(signal.SIGSTOP)
         texts = [corpus.prose(seed, 9000) for seed in range(20)]
         assert [tok.encode(text) for text in texts] == list(map(small.ids, texts))
@@ -174,7 +174,7 @@ def fill_the_cache(tok, rounds=60):
     """About 14 MB of ids."""
     for seed in range(rounds):
         tok.encode(corpus.base64(seed, 60_000))
-        tok._handle.engine.store.segments.flush()
+        internals.store_of(tok).segments.flush()
 
 
 def cache_keys(admin):
@@ -250,11 +250,11 @@ def test_the_cache_turns_over_and_is_cleared_on_a_cluster(tmp_path, worker, warn
         fill_the_cache(tok, 12)
         save(tok, TEXT)
         tok.close()
-        assert 0 < tok._handle.engine.store.usage().segment_bytes < 2_000_000
+        assert 0 < internals.store_of(tok).usage().segment_bytes < 2_000_000
         other = worker(server.url)
         other.encode(TEXT)
         assert other.stats().chars_encoded == 0
-        tok._handle.engine.store.segments.clear()
+        internals.store_of(tok).segments.clear()
         assert (cache_keys(admin), tok.sessions(), warnings()) == ([], ["chat"], [])
 
 

@@ -14,7 +14,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
-from tests.support import corpus, zoo
+from tests.support import corpus, internals, zoo
 from tests.support.mock_openai import ANSWER
 from tests.support.templates import template
 from tokseam import InvalidInput, Session, StatefulTokenizer, StoreError
@@ -114,7 +114,7 @@ def test_a_failing_store_is_logged_and_the_call_is_still_reported(stored, monkey
     def fail(*arguments):
         raise StoreError("The disk is gone.")
 
-    monkeypatch.setattr(stored._handle.engine.store.sessions, "read", fail)
+    monkeypatch.setattr(internals.store_of(stored).sessions, "read", fail)
     handler = TokseamCallbackHandler(stored)
     assert FAKE.invoke("Hi", config(handler, thread_id="t")).content == "Yes."
     assert handler.reports[0].prompt_tokens > 0

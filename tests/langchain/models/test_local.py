@@ -10,8 +10,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from tests.support import zoo
-from tokseam import StatefulTokenizer, TokenIds
-from tokseam._errors import InvalidInput
+from tokseam import InvalidInput, StatefulTokenizer, TokenIds
 from tokseam_langchain._models.contract import Failure, GenerationRequest
 from tokseam_langchain._models.local import Local
 
