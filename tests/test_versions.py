@@ -145,6 +145,7 @@ def test_a_stream_that_breaks_off_is_a_model_error(hangs, words):
             model.invoke("Hi")
 
 
+@pytest.mark.full_run
 def test_a_local_model_answers_and_keeps_its_cache():
     model = TokseamLLM(model=zoo.SMOL, max_tokens=3, temperature=0)
     fresh = TokseamLLM(model=model.model, max_tokens=3, temperature=0, reuse_kv_cache=False)
