@@ -90,9 +90,13 @@ def reusable_pieces(
     (2, 5)
     """
     # The piece that holds `start` lacks its left neighbour, so the one after it is the first.
-    first = 0 if starts_both else bisect_right(ends, start) + 1
+    first = bisect_right(ends, start) + 1
     # A piece that ends before `end` has its right neighbour.
-    stop = len(ends) if ends_both else min(bisect_left(ends, end), final_count)
+    stop = min(bisect_left(ends, end), final_count)
+    if starts_both:
+        first = 0
+    if ends_both:
+        stop = len(ends)
     return first, stop
 
 
@@ -185,9 +189,10 @@ class EncodedTextBuilder:
             return
         self._add_final_pieces(self._choose_cuts(len(text)))
         is_cacheable = cache_provisional and not self._is_by_stride
-        last_cut = self._cuts.near_end(text, self._position + 1) if self._cuts else None
-        if last_cut is not None:
-            self._add_piece(last_cut, is_cacheable=is_cacheable)
+        if self._cuts is not None:
+            last_cut = self._cuts.near_end(text, self._position + 1)
+            if last_cut is not None:
+                self._add_piece(last_cut, is_cacheable=is_cacheable)
         self._add_piece(len(text), is_cacheable=is_cacheable)
 
     def build(self, buffers: list[bytes]) -> EncodedText:
@@ -201,6 +206,7 @@ class EncodedTextBuilder:
         return new
 
     def _take_pieces(self, old: EncodedText, first: int, stop: int, shift: int) -> None:
+        """Adds the old text's pieces from `first` up to `stop`, with their ids."""
         new = self._new
         new.ends += _shifted(old.ends[first:stop], shift)
         new.buffers += old.buffers[first:stop]
@@ -224,7 +230,9 @@ class EncodedTextBuilder:
         return cuts_by_content(cuts, sizes, text, start, end, skip=self._known_start().chars)
 
     def _known_start(self) -> "_KnownStart":
-        return self._known if self._known.position == self._position else _NOTHING_KNOWN
+        if self._known.position != self._position:
+            return _NOTHING_KNOWN
+        return self._known
 
     def _add_final_pieces(self, ends: list[int]) -> None:
         for end in ends:

@@ -130,7 +130,9 @@ class Encoder:
             return self.encode_whole(texts)
         # The reference is asked first, as it leaves a UTF-8 copy inside each str. The cache has
         # to see that copy when it weighs the text.
-        expected = list(map(self._ask_reference, texts)) if verifies else None
+        expected = None
+        if verifies:
+            expected = list(map(self._ask_reference, texts))
 
         started = perf_counter()
         batch, encoded_chars = self._pipeline(texts, remember_whole=remember_whole)

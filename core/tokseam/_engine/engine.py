@@ -146,12 +146,14 @@ class CachedIds:
             self.recent_texts = RecentTexts(self.sizes, engine.cache, engine.owner)
         self.preloaded: set[str] = set()
 
-        store = engine.store
+        store_lookup_chars = None
+        if engine.store is not None:
+            store_lookup_chars = engine.store.lookup_ms * reference.chars_per_ms
         self._choose_strategy = partial(
             choose_strategy,
             _speed_of(reference, uses_fastokens=self.uses_fastokens),
             short_chars=self.sizes.short_chars,
-            store_lookup_chars=store.lookup_ms * reference.chars_per_ms if store else None,
+            store_lookup_chars=store_lookup_chars,
             needs_anchor=self.cuts is not None and bool(self.cuts.anchor),
         )
         self.strategy = self._choose_strategy(has_preloads=False)
@@ -165,4 +167,6 @@ class CachedIds:
 def _speed_of(reference: Reference, *, uses_fastokens: bool) -> Speed:
     if uses_fastokens:
         return Speed.FASTEST
-    return Speed.QUICK if reference.is_cheap else Speed.SLOW
+    if reference.is_cheap:
+        return Speed.QUICK
+    return Speed.SLOW

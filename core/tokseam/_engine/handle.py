@@ -91,5 +91,7 @@ class EngineHandle:
 
     def stats(self) -> Stats:
         store = self.engine.store
-        counters = [self.counters, store.counters] if store else [self.counters]
+        counters = [self.counters]
+        if store is not None:
+            counters.append(store.counters)
         return stats_of(counters, self.engine.cache.held)

@@ -40,7 +40,9 @@ def cuts_by_content(
     while start + sizes.min_chars < end:
         next_hint = hints[bisect_left(hints, start + sizes.min_chars)]
         goal = min(next_hint, start + sizes.max_chars)
-        cut = cuts.after(text, goal, end) if goal < end else None
+        if goal >= end:
+            break
+        cut = cuts.after(text, goal, end)
         if cut is None:
             break
         chosen.append(cut)
@@ -57,12 +59,16 @@ def cuts_by_stride(
     at the end of a system prompt, so one cut is put just before that place.
     """
     chosen: list[int] = []
-    parting = matched_until - sizes.key_chars if matched_until - start > sizes.min_chars else end
+    parting = end
+    if matched_until - start > sizes.min_chars:
+        parting = matched_until - sizes.key_chars
     while True:
         goal = start + sizes.max_chars
         if start < parting < goal:
             goal = parting
-        cut = cuts.after(text, goal, end) if goal < end - sizes.key_chars else None
+        if goal >= end - sizes.key_chars:
+            return chosen
+        cut = cuts.after(text, goal, end)
         if cut is None:
             return chosen
         chosen.append(cut)

@@ -53,15 +53,19 @@ class RecentTexts:
         if found is None:
             return None
         old = found.encoded
+        if not old.text:  # Another thread has just evicted it.
+            return None
         if text.startswith(old.text):
-            return TextMatch(found, old, 0, len(old.text), 0) if old.text else None
+            return TextMatch(found, old, 0, len(old.text), 0)
         return TextMatch(found, old, 0, matching.common_prefix_length(old.text, 0, text, 0), 0)
 
     def find_moved(
         self, text: str, prefix: TextMatch | None, *, everywhere: bool
     ) -> list[TextMatch]:
         """Returns what the text shares with recent ones after that prefix, from left to right."""
-        start, likely = (prefix.end, prefix.entry) if prefix else (0, None)
+        start, likely = 0, None
+        if prefix is not None:
+            start, likely = prefix.end, prefix.entry
         if len(text) - start <= self._moved_text.min_text_chars:
             return []
         return self._moved_text.search(text, start, likely, everywhere=everywhere)[::-1]
@@ -152,10 +156,11 @@ class RecentTexts:
         previous, self._latest = self._latest, entry
         if self._reserved_bytes and previous is not entry and previous.encoded is not NO_TEXT:
             self._charge(previous, headroom=0)
-        headroom = 0
+        headroom = self._reserved_bytes = 0
         if len(entry.encoded.text) > self._sizes.max_chars:
             headroom = int(min(_MAX_HEADROOM_BYTES, self._cache.limit / 64))
-        self._reserved_bytes = _bytes_of(entry.encoded) + headroom if headroom else 0
+        if headroom:
+            self._reserved_bytes = _bytes_of(entry.encoded) + headroom
         self._charge(entry, headroom=headroom)
 
     def _charge(self, entry: RecentText, *, headroom: int) -> None:
@@ -180,6 +185,7 @@ class RecentTexts:
     # The index
 
     def _index(self, entry: RecentText) -> None:
+        """Replaces the entry's prefix keys by those of the text that it now holds."""
         self._unindex(entry)
         text = entry.encoded.text
         keys = self._doubling_keys(text)

@@ -64,7 +64,9 @@ class EngineLease:
         from tokseam._engine.engine import Engine
         from tokseam._engine.handle import EngineHandle
 
-        options = self.options if verify else self.options._replace(verify=0.0)
+        options = self.options
+        if not verify:
+            options = options._replace(verify=0.0)
         key = reference.fingerprint, options.store, options.engine, self.is_disabled
         engine = _engines.get(key)
         if engine is None:

@@ -69,4 +69,6 @@ def _last_cut(cuts: Cuts, waiting: list[str], chunk: str) -> int | None:
     previous_char = waiting[-1][-1] if waiting else ""
     text = previous_char + chunk
     cut = cuts.before(text, 1, len(text))
-    return None if cut is None else cut - len(previous_char)
+    if cut is None:
+        return None
+    return cut - len(previous_char)

@@ -50,7 +50,9 @@ def truncated(ids: TokenIds, truncation: LengthSettings | None, special_count: i
     if truncation is None:
         return ids
     room = truncation["max_length"] - special_count
-    return ids[-room:] if truncation["direction"].lower() == "left" else ids[:room]
+    if truncation["direction"].lower() == "left":
+        return ids[-room:]
+    return ids[:room]
 
 
 def padded_length(longest: int, fixed: int | None, multiple: int | None) -> int:

@@ -151,6 +151,7 @@ class TrackedInt:
         return self + -number
 
     def _compare(self, test: Callable[[Any, Any], bool], other: object) -> bool:
+        """Returns the comparison's result, and records for which values it is the same."""
         if isinstance(other, TrackedInt):
             other = other.exactly()
         if type(other) is not int or self._value + self._offset == other:

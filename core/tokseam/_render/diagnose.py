@@ -46,6 +46,7 @@ def template_route(stock: ApplyChatTemplate, source: str) -> tuple[str, str]:
 
 
 def _route_of(analysis: Analysis, render: ResumingHooks) -> tuple[str, str]:
+    """Judges a template by how many iterations the second render of the trial has run."""
     counts = render.iteration_counts
     reasons = list(analysis.obstacles)
     for number, count in counts.items():

@@ -60,7 +60,9 @@ class Interceptor:
         return RewrittenTemplate(self.source, self._compiled)
 
     def __call__(self, *args: Any, **variables: Any) -> str:
-        render: RenderFunction | None = None if args else vars(self._thread).pop("render", None)
+        render: RenderFunction | None = None
+        if not args:  # transformers passes the variables by name.
+            render = vars(self._thread).pop("render", None)
         if render is None:
             return self._stock_render(*args, **variables)
         return render(variables)

@@ -92,7 +92,9 @@ class _LoopMarker(NodeTransformer):
         self._innermost = (0, "")  # That loop's number, and the name of its item.
 
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
-        return node if isinstance(node, _CAPTURING_BLOCKS) else super().generic_visit(node)
+        if isinstance(node, _CAPTURING_BLOCKS):
+            return node
+        return super().generic_visit(node)
 
     def visit_For(self, node: nodes.For) -> nodes.Node | list[nodes.Node]:
         if node.recursive:

@@ -58,7 +58,9 @@ class LoopRecord(NamedTuple):
         size = self.output_bytes + sum(state.size for state in self.states.values())
         size += _BYTES_PER_REQUIREMENT * self.dependencies.entry_count()
         for key in self.keys.values():
-            size += _BYTES_PER_OBJECT + (key.size if type(key) is SequenceKey else key.__sizeof__())
+            size += _BYTES_PER_OBJECT + key.__sizeof__()
+            if type(key) is SequenceKey:
+                size += key.size
         return size
 
 

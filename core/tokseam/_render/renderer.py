@@ -82,7 +82,9 @@ class Renderer:
         except Exception:  # To raise where transformers does not is a mismatch too.
             ours = None
         result = call.run_stock()
-        expected = result if options == call.options else call_for_text.run_stock()
+        expected = result
+        if options != call.options:
+            expected = call_for_text.run_stock()
         # A template that writes the time may differ from itself, which is no fault of ours.
         if ours == expected or call_for_text.run_stock() == expected:
             subject = f"The text of a conversation of {len(call.messages):,} messages"

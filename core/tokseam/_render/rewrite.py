@@ -238,9 +238,11 @@ class _ReadReporter(NodeTransformer):
         return [self.visit(node) for node in statements]
 
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
-        if read := self._as_read(node):
+        read = self._as_read(node)
+        if read is not None:
             return call_hook(ResumingHooks.read, *read)
-        if read := self._as_read(operand_of_length(node)):
+        read = self._as_read(operand_of_length(node))
+        if read is not None:
             return call_hook(ResumingHooks.length, *read)
         return super().generic_visit(node)
 
@@ -262,10 +264,12 @@ class _ReadReporter(NodeTransformer):
         return nodes.Compare(self._visit_compared(node.expr), operands)
 
     def visit_Call(self, node: nodes.Call) -> nodes.Node:
-        read = self._as_read(node.args[0]) if is_call_to(node, ExitHooks.may_stop) else None
-        if read is None:
-            return self.generic_visit(node)
-        return call_hook(ResumingHooks.may_stop_scan, *read, node.args[1])
+        if is_call_to(node, ExitHooks.may_stop):
+            items, needs_dicts = node.args
+            read = self._as_read(items)
+            if read is not None:
+                return call_hook(ResumingHooks.may_stop_scan, *read, needs_dicts)
+        return self.generic_visit(node)
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
         if uses_loop_object(node):  # Through a `loop` that is kept, lazy items could be read late.
@@ -284,26 +288,33 @@ class _ReadReporter(NodeTransformer):
         """Rewrites one side of a comparison, the only place where a `TrackedInt` may appear."""
         if isinstance(node, nodes.Add | nodes.Sub) and is_integer(node.right):
             return type(node)(self._visit_compared(node.left), node.right)
-        if read := self._as_read(node):
+        read = self._as_read(node)
+        if read is not None:
             return call_hook(ResumingHooks.compare, *read)
-        if read := self._as_read(operand_of_length(node)):
+        read = self._as_read(operand_of_length(node))
+        if read is not None:
             return call_hook(ResumingHooks.compare_length, *read)
         visited: nodes.Node = self.visit(node)
         return visited
 
     def _visit_inner_items(self, node: nodes.Node) -> nodes.Node:
         """Rewrites an inner loop's items. `xs`, `xs[i:]` and `range(i, xs|length)` become lazy."""
-        if read := self._as_read(node):
+        read = self._as_read(node)
+        if read is not None:
             return call_hook(ResumingHooks.scan, *read)
         match node:
             case nodes.Getitem(arg=nodes.Slice(start=nodes.Expr() as start, stop=None, step=None)):
-                if read := self._as_read(node.node):
+                read = self._as_read(node.node)
+                if read is not None:
                     return call_hook(ResumingHooks.scan, *read, self.visit(start))
         arguments = range_arguments(node)
-        read = self._as_read(operand_of_length(arguments[-1])) if len(arguments) in (1, 2) else None
-        if read is not None:
-            first = self.visit(arguments[0]) if len(arguments) == 2 else 0
-            return call_hook(ResumingHooks.scan_indices, *read, first)
+        if len(arguments) == 1:
+            arguments = [nodes.Const(0), *arguments]
+        if len(arguments) == 2:
+            first, stop = arguments
+            read = self._as_read(operand_of_length(stop))
+            if read is not None:
+                return call_hook(ResumingHooks.scan_indices, *read, self.visit(first))
         visited: nodes.Node = self.visit(node)
         return visited
 

@@ -163,7 +163,9 @@ class ResumingHooks(ExitHooks):
     def length(self, path: VariablePath, variable: Any, value: Any) -> int:
         """Replaces `value|length` anywhere else."""
         length = self.compare_length(path, variable, value)
-        return length.exactly() if isinstance(length, TrackedInt) else length
+        if isinstance(length, TrackedInt):
+            return length.exactly()
+        return length
 
     def item(self, path: VariablePath, variable: Any, value: Any, index: Any) -> Any:
         """Replaces `value[index]`."""

@@ -52,7 +52,9 @@ def operand_of_length(node: nodes.Node) -> nodes.Expr | None:
     """Returns the `x` of `x|length`, or None for any other node."""
     if not isinstance(node, nodes.Filter) or node.name not in ("length", "count"):
         return None
-    return node.node if not node.args and _is_positional(node) else None
+    if node.args or not _is_positional(node):
+        return None
+    return node.node
 
 
 def assigned_names(node: nodes.Node) -> set[str]:

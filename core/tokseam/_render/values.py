@@ -99,7 +99,9 @@ def message_from(key: MessageKey) -> Any:
     """Returns a private copy of the message that the key was made of."""
     rest, text = key
     message = marshal.loads(rest)
-    return message if text is None else message | {"content": text}
+    if text is not None:
+        message["content"] = text
+    return message
 
 
 def shared_length(old: Sequence[object], new: Sequence[object]) -> int:
