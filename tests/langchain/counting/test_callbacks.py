@@ -111,7 +111,7 @@ def test_it_recovers_from_other_workers_saves(stored, monkeypatch, conflicts, sa
 
 
 def test_a_failing_store_is_logged_and_the_call_is_still_reported(stored, monkeypatch, caplog):
-    def fail(*arguments):
+    def fail(*arguments, **options):
         raise StoreError("The disk is gone.")
 
     monkeypatch.setattr(internals.store_of(stored).sessions, "read", fail)
