@@ -49,8 +49,9 @@ def edits(tok, reference, random, material, steps, size):
 
 def at_every_cut(tok, reference, texts):
     encoder = tok._handle.encoder(split=False)
+    cuts = encoder.cached.cuts
     for batch in batches(texts):
-        edges = [[0, *encoder.cuts.between(text, 1, len(text)), len(text)] for text in batch]
+        edges = [[0, *cuts.between(text, 1, len(text)), len(text)] for text in batch]
         pieces = [
             Piece(text[start:end], not start)
             for text, own in zip(batch, edges, strict=True)
