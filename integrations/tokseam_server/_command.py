@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 import typer
 
-from tokseam import InvalidInput, TokseamError
+from tokseam import InvalidInput, MissingExtra, TokseamError
 from tokseam.extension import DEFAULT_MEMORY_LIMIT, EngineName, Options, read_text, require
 from tokseam_server._settings import ServiceSettings
 
@@ -49,7 +49,8 @@ def serve(
     model: Annotated[
         str,
         typer.Argument(
-            metavar="MODEL", help="The tokenizer to serve, as `tokseam check` takes it."
+            metavar="MODEL",
+            help="A name on the Hugging Face Hub or tiktoken's, a folder, or a tokenizer.json.",
         ),
     ],
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
@@ -148,6 +149,9 @@ def serve(
 
 def _run_workers(run_uvicorn: Callable[..., None], plan: _WorkerPlan) -> None:
     """Runs several workers until they stop, and raises the error of one that could not start."""
+    # An earlier uvicorn has no such status, and would restart a failing worker for ever.
+    if not hasattr(require("uvicorn.config", "server"), "STARTUP_FAILURE"):
+        raise MissingExtra("--workers needs uvicorn 0.50 or later. Upgrade it, or run one worker.")
     with tempfile.TemporaryDirectory(prefix="tokseam-metrics-") as folder:
         os.environ[_PLAN_VARIABLE] = json.dumps(plan)
         os.environ[_FOLDER_VARIABLE] = folder

@@ -13,7 +13,8 @@ import pytest
 
 from tests.server.service import Follower, Service, metric, refusal
 from tests.support import corpus, servers, zoo
-from tokseam import StatefulTokenizer
+from tokseam import MissingExtra, StatefulTokenizer
+from tokseam_server._command import serve
 
 KEY, LIMIT = "a-key-for-tests", 100_000
 ANY_WORKER = httpx.Limits(max_keepalive_connections=0)
@@ -119,6 +120,13 @@ def test_a_service_that_cannot_start_says_why_once(tmp_path, options, words):
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (result.returncode, result.stderr.count(words)) == (1, 1)
     assert "Traceback" not in result.stderr
+
+
+def test_workers_under_an_old_uvicorn_name_the_version_that_they_need(monkeypatch):
+    monkeypatch.delattr("uvicorn.config.STARTUP_FAILURE")
+    monkeypatch.setattr("uvicorn.run", lambda *_, **__: pytest.fail("uvicorn was started"))
+    with pytest.raises(MissingExtra, match=r"--workers needs uvicorn 0\.50"):
+        serve(str(zoo.path("gpt2")), workers=2)
 
 
 @linux
