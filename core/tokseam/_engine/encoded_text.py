@@ -225,9 +225,17 @@ class EncodedTextBuilder:
         cuts, sizes, text, start = self._cuts, self._sizes, self._new.text, self._position
         if cuts is None:
             return []
-        if self._is_by_stride:
-            return cuts_by_stride(cuts, sizes, text, start, end, matched_until=self._matched_until)
-        return cuts_by_content(cuts, sizes, text, start, end, skip=self._known_start().chars)
+        if not self._is_by_stride:
+            return cuts_by_content(cuts, sizes, text, start, end, skip=self._known_start().chars)
+
+        stride = sizes.max_chars
+        if end < len(text):
+            # Old pieces follow, so this is the place of an edit. The next turn is likely to edit
+            # here too, as when a history's front is dropped, and short pieces lose less to that.
+            stride = sizes.min_chars + sizes.hint_gap
+        return cuts_by_stride(
+            cuts, sizes, text, start, end, stride=stride, matched_until=self._matched_until
+        )
 
     def _known_start(self) -> "_KnownStart":
         if self._known.position != self._position:

@@ -51,9 +51,16 @@ def cuts_by_content(
 
 
 def cuts_by_stride(
-    cuts: Cuts, sizes: PieceSizes, text: str, start: int, end: int, *, matched_until: int
+    cuts: Cuts,
+    sizes: PieceSizes,
+    text: str,
+    start: int,
+    end: int,
+    *,
+    stride: int,
+    matched_until: int,
 ) -> list[int]:
-    """Returns the cuts between `start` and `end`, about `sizes.max_chars` apart.
+    """Returns the cuts between `start` and `end`, about `stride` characters apart.
 
     The text parts from an older one at `matched_until`. A third text may well part there too, as
     at the end of a system prompt, so one cut is put just before that place.
@@ -63,7 +70,7 @@ def cuts_by_stride(
     if matched_until - start > sizes.min_chars:
         parting = matched_until - sizes.key_chars
     while True:
-        goal = start + sizes.max_chars
+        goal = start + stride
         if start < parting < goal:
             goal = parting
         if goal >= end - sizes.key_chars:
