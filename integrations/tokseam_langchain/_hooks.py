@@ -1,4 +1,4 @@
-"""Holds the private names and unpromised behaviour that we rely on, and every version check.
+"""Holds the private names and unpromised behaviour that we rely on, and version checks.
 
 docs/private-hooks.md lists them. Three hooks need a module to themselves: `_counting/trimming.py`,
 `_models/parser.py` and `_models/kv.py`.

@@ -86,7 +86,8 @@ class Memo(Generic[K, V]):
         cache = self._cache
         if size > min(self._limit, cache.limit):
             return False
-        # The two generations together take at most the memo's limit, and half of the cache's.
+        # The two generations together take at most the memo's limit, and half of the cache's,
+        # unless a single item is larger than a generation.
         generation_limit = min(self._limit / 2, cache.limit / 4)
         # Under a small limit the steps are smaller, so that a generation still has about four.
         step = max(size, int(min(_RESERVE_BYTES, generation_limit / 4)))

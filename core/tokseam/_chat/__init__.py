@@ -1,6 +1,6 @@
 """This package turns a conversation into text and ids, through the reference's chat template.
 
-Start with `rendering`. Without `normalize=True`, a conversation goes through no other module here.
+Start with `rendering`, which every conversation goes through.
 
 | Module | Job |
 |---|---|

@@ -111,7 +111,7 @@ def nearest_text(handle: EngineHandle, messages: Messages, /, **options: Any) ->
         except NoSuchText as error:
             if not hooks.overrides_chat_template(chat.tokenizer):
                 raise
-            warn(f"{error} A session holds the ids of the text.")
+            warn(f"{error} The ids of the rendered text are used instead.")
             return chat.text()
 
 

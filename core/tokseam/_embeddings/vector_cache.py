@@ -17,8 +17,8 @@ class ChunkVectors:
     Args:
         model_id: Names the model. Only with it do vectors also go to the tokenizer's store, where
             nothing else would tell one model's from another's.
-        limit: The most bytes to keep in memory. They count toward the tokenizer's `memory_limit`
-            too.
+        limit: About the most bytes to keep in memory. They count toward the tokenizer's
+            `memory_limit` too.
     """
 
     def __init__(self, tokenizer: StatefulTokenizer, model_id: str | None, limit: int) -> None:

@@ -51,9 +51,8 @@ def signature_of(backend: TokenizersTokenizer) -> Signature | None:
             model_signature_of(backend),
             backend.get_added_tokens_decoder(),
         )
-    except (
-        Exception
-    ):  # A stage in Python cannot be serialized. The library raises nothing narrower.
+    except Exception:
+        # A stage in Python cannot be serialized. The library raises nothing narrower.
         return None
 
 

@@ -102,9 +102,8 @@ class Conversations:
         keys = message_keys(messages)
         # The last message always counts as new, as transformers refuses an empty conversation.
         same = shared_length(old.message_keys, keys[:-1])
-        keys[:same] = old.message_keys[
-            :same
-        ]  # So the old keys and the old copies hold one text, not two.
+        # With the old keys kept, a key and the old copy of its message hold one text, not two.
+        keys[:same] = old.message_keys[:same]
 
         new_messages = list(map(message_from, keys[same:]))
         sizes = old.sizes[:same] + list(map(_size_of, new_messages, keys[same:]))
