@@ -136,7 +136,7 @@ PLACES = {
         "work = lambda: session.append('Hi')",
         "name == '_replaced'",
     ),
-    "install": ("work = tokseam.install", "name == '_serve'"),
+    "install": ("work = tokseam.install", "name == '_set_lease'"),
     "wrap": (
         "from langchain_core.language_models import FakeListLLM\n"
         "from tokseam_langchain import wrap; work = lambda: wrap(FakeListLLM(responses=[]))",
