@@ -31,7 +31,7 @@ def encode_append(
     (['The tokenizer', ' works'], [b'THE TOKENIZER', b' WORKS'])
 
     Args:
-        texts: The last two pieces of the old text, or its only one.
+        texts: The last two pieces of the old text, or only the last.
         buffers: Their ids.
         cuts: The tokenizer's cut rule, which must need no anchor.
     """

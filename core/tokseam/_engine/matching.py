@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import AnyStr, NamedTuple
+from typing import AnyStr
 
 from tokseam._engine.encoded_text import NO_TEXT, EncodedText
 
@@ -31,7 +31,8 @@ class RecentText:
     stale_chars: int = 0  # How much of it is no longer where the index says.
 
 
-class TextMatch(NamedTuple):
+@dataclass(slots=True)
+class TextMatch:
     """Says that `old.text[start:end]` stands in a new text, `shift` characters further on."""
 
     entry: RecentText

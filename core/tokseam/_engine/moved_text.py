@@ -47,7 +47,8 @@ class MovedTextIndex:
 
     def note_shift(self, last_match: TextMatch) -> None:
         """Moves an entry's keys to where its next text has them, going by their last match."""
-        entry, _, start, end, shift = last_match
+        entry, shift = last_match.entry, last_match.shift
+        start, end = last_match.start, last_match.end
         low, high = entry.indexed_range
         entry.stale_chars += len(entry.encoded.text) - (end - start)
         entry.indexed_range = max(low, start) + shift, min(high, end) + shift

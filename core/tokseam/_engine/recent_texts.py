@@ -103,8 +103,9 @@ class RecentTexts:
         A text that only repeats parts of others is not remembered, as it would add nothing.
         """
         shared_chars: dict[RecentText, int] = {}
-        for entry, _, start, end, _ in matches:
-            shared_chars[entry] = shared_chars.get(entry, 0) + end - start
+        for match in matches:
+            entry = match.entry
+            shared_chars[entry] = shared_chars.get(entry, 0) + match.end - match.start
             self._cache.get((self._owner, entry))  # This marks it as recently used.
         if sum(shared_chars.values()) >= len(new.text):
             return

@@ -73,7 +73,7 @@ class Splicer:
         It returns the text with its ids and the characters encoded, or else None.
         """
         cached, old = self._cached, prefix.old
-        old_chars, kept = len(old.text), len(old.ends) - 2  # The last two pieces are replaced.
+        old_chars, kept = len(old.text), len(old.ends) - 2  # The last two pieces may change.
         has_only_grown = prefix.end == old_chars
         is_a_turn = len(text) - old_chars <= cached.sizes.max_chars
         if not has_only_grown or not is_a_turn or kept < 0 or cached.cuts is None:
@@ -81,8 +81,12 @@ class Splicer:
 
         position = old.ends[kept - 1] if kept else 0
         tail_start = old.ends[kept]
-        last_texts = [text[position:tail_start], text[tail_start:old_chars]]
-        previous_ids, tail_ids = last_buffers = old.buffers[kept:]
+        if tail_start - position < cached.sizes.min_chars:
+            last_texts = [text[position:tail_start], text[tail_start:old_chars]]
+        else:  # The piece before the tail is too long to be joined, so it need not be copied.
+            kept, position = kept + 1, tail_start
+            last_texts = [text[tail_start:old_chars]]
+        last_buffers = old.buffers[kept:]
         replaced = encode_append(
             last_texts, last_buffers, text[old_chars:], cached.cuts, cached.sizes, self._encode
         )
@@ -95,7 +99,7 @@ class Splicer:
             position += len(piece)
             ends.append(position)
         buffers += new_buffers
-        kept_bytes = old.id_bytes - len(previous_ids) - len(tail_ids)
+        kept_bytes = old.id_bytes - sum(map(len, last_buffers))
         id_bytes = kept_bytes + sum(map(len, new_buffers))
         shared_bytes = min(old.shared_bytes, kept_bytes)
         new = EncodedText(text, ends, buffers, len(ends) - 1, id_bytes, shared_bytes)

@@ -1,8 +1,8 @@
 """Decides once, for each tokenizer, which work is worth doing to avoid encoding text again."""
 
 import math
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
 
 from tokseam._base.thresholds import TIKTOKEN_SHORT_FACTOR
 from tokseam._engine.layout import Layout
@@ -16,7 +16,8 @@ class Speed(Enum):
     FASTEST = auto()  # fastokens, where hashing costs more than encoding.
 
 
-class Strategy(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Strategy:
     """How the pipeline treats texts. Only the fast appends have a condition for exactness."""
 
     # Where the new parts of a long text are cut.
