@@ -22,6 +22,13 @@ class Stats:
     store_errors: int = 0
     patches_applied: tuple[str, ...] = ()  # The methods that `install` has replaced,
     patches_skipped: tuple[str, ...] = ()  # and those that it found unfit.
+    window_calls: int = 0  # Histories that a stable window was asked to fit.
+    window_moves: int = 0  # Those in which it began elsewhere than in the call before.
+    window_fallbacks: int = 0  # Trims that stayed stock, as the window could not serve them.
+    # What was not sent. These three are summed over the calls, so a message may count many times.
+    messages_left_out: int = 0
+    results_cleared: int = 0  # Tool results that were cleared or cut.
+    thinking_left_out: int = 0  # Replies whose thinking was left out.
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +46,12 @@ class Counters:
     seconds: float = 0.0
     store_hits: int = 0
     store_errors: int = 0
+    window_calls: int = 0
+    window_moves: int = 0
+    window_fallbacks: int = 0
+    messages_left_out: int = 0
+    results_cleared: int = 0
+    thinking_left_out: int = 0
 
     def count(self, chars: int, encoded: int, started: float, *, calls: int = 1) -> None:
         """Counts a call that has just ended.

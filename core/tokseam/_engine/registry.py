@@ -145,12 +145,14 @@ class _ProcessCounters:
 
 
 _all_counters = _ProcessCounters()
+# Every stable window adds to these. They need no lease, so their owner is one that never goes.
+window_counters = _all_counters.register(_all_counters, Counters())
 if hasattr(os, "register_at_fork"):  # A child counts only its own work, so that workers add up.
     os.register_at_fork(after_in_child=_all_counters.reset)
 
 
 def totals() -> Stats:
-    """Returns the sums over all leases and shared stores, which `tokseam.stats` shows."""
+    """Returns the sums over all leases, shared stores and windows, which `tokseam.stats` shows."""
     return stats_of(_all_counters.all(), cache.held)
 
 

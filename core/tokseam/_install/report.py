@@ -33,9 +33,9 @@ def finish_early(meter: Meter, program: str, *, prints: bool) -> None:
     total = _collect(meter)
     if not prints:
         return
-    # A launcher that has not tokenized says nothing about the app that it becomes.
-    has_tokenized = total.watched_calls or total.calls
-    lines = _summary(total) if has_tokenized else []
+    # A launcher that has neither tokenized nor trimmed says nothing about the app that it becomes.
+    has_worked = total.watched_calls or total.calls or _has_trimmed(total)
+    lines = _summary(total) if has_worked else []
     say([*lines, f"this report ends here, as the process becomes {program}."])
 
 
@@ -101,14 +101,18 @@ def _summary(total: ProcessTotals) -> list[str]:
     """Returns the lines of the report at exit."""
     # Where no patched method was timed, the engines' own counters stand in.
     calls = int(total.watched_calls or total.calls)
-    lines = _usage_lines(total, calls) if calls else _no_usage_lines()
+    lines = _usage_lines(total, calls) if calls else _no_usage_lines(total)
+    lines += _window_lines(total)
     if any(getattr(total, name) for name in _TROUBLE_FIELDS):
         lines.append(_fields(total, _TROUBLE_FIELDS))
     return lines
 
 
-def _no_usage_lines() -> list[str]:
-    lines = ["this app never tokenizes, so it gains nothing from tokseam."]
+def _no_usage_lines(total: ProcessTotals) -> list[str]:
+    if _has_trimmed(total):
+        lines = ["this app never tokenizes, so it has no tokens to reuse."]
+    else:
+        lines = ["this app never tokenizes, so it gains nothing from tokseam."]
     loaded = [name.partition(".")[0] for name in _UNWATCHED_MODULES if name in sys.modules]
     if loaded:
         lines.append(f"direct calls to {', '.join(loaded)} would not show in this report.")
@@ -120,17 +124,51 @@ def _usage_lines(total: ProcessTotals, calls: int) -> list[str]:
     seconds = total.watched_seconds or total.seconds
     cpu_seconds = _cpu_seconds(total)
     cpu_share = min(seconds / cpu_seconds, 1)
-    noun = "call" if calls == 1 else "calls"
     reused = int(total.chars_reused)
     chars = int(total.chars_reused + total.chars_encoded)
     lines = [
         f"tokenizing took {cpu_share:.1%} of the CPU time "
-        f"({seconds:.2f} s of {cpu_seconds:.2f} s), in {calls:,} {noun}.",
+        f"({seconds:.2f} s of {cpu_seconds:.2f} s), in {_amount(calls, 'call')}.",
         f"reused {reused / max(chars, 1):.1%} of the text ({reused:,} of {chars:,} characters).",
     ]
     if not chars:
         lines.append("no text reached a tokenizer that tokseam serves, as when a provider counts.")
     return lines
+
+
+def _has_trimmed(total: ProcessTotals) -> bool:
+    return bool(total.window_calls or total.window_fallbacks)
+
+
+def _window_lines(total: ProcessTotals) -> list[str]:
+    """Returns the lines on what the stable window did, or none if the app does not use it."""
+    lines = []
+    if total.window_calls:
+        moves = _amount(total.window_moves, "time")
+        lines.append(f"the window moved {moves} in {_amount(total.window_calls, 'call')}.")
+        lines.append(f"on average a call left out {_left_out(total)}.")
+    if total.window_fallbacks:
+        calls = _amount(total.window_fallbacks, "call")
+        lines.append(f"the window could not serve {calls}, which were trimmed as without tokseam.")
+    return lines
+
+
+def _left_out(total: ProcessTotals) -> str:
+    """Returns a phrase such as "12.5 messages and 3.0 tool results"."""
+    calls = total.window_calls
+    parts = [f"{total.messages_left_out / calls:,.1f} messages"]
+    if total.results_cleared:
+        parts.append(f"{total.results_cleared / calls:,.1f} tool results")
+    if total.thinking_left_out:
+        parts.append(f"the thinking of {total.thinking_left_out / calls:,.1f} replies")
+    return " and ".join(parts)
+
+
+def _amount(number: float, noun: str) -> str:
+    """Returns a phrase such as "1 call" or "1,200 calls"."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,.0f} {noun}s"
 
 
 def _cpu_seconds(total: ProcessTotals) -> float:

@@ -44,6 +44,12 @@ class ProcessTotals(NamedTuple):
     mismatches: float
     patches_applied: float
     patches_skipped: float
+    window_calls: float
+    window_moves: float
+    window_fallbacks: float
+    messages_left_out: float
+    results_cleared: float
+    thinking_left_out: float
 
 
 STATS_FIELDS = ProcessTotals._fields[ProcessTotals._fields.index("calls") :]
@@ -95,9 +101,17 @@ class Meter:
                 self._calls += 1
                 is_write_due = self._calls < _CALLS_PER_WRITE or self._calls % _CALLS_PER_WRITE == 0
                 if is_write_due or not is_word:
-                    self._write()
+                    self.write()
 
         return replacing(method, watched)
+
+    def write(self) -> None:
+        """Brings this process's file up to date."""
+        totals = self._own_totals()
+        with self._lock:
+            if self._file is None:
+                self._file = self._open()
+            _LAYOUT.pack_into(self._file, 0, *totals)
 
     def all_totals(self) -> list[ProcessTotals]:
         """Returns this process's totals as they are now, and the last that each other one wrote."""
@@ -154,13 +168,6 @@ class Meter:
             numbers.append(value)
         return ProcessTotals(os.getpid(), self._calls, self._seconds, time.process_time(), *numbers)
 
-    def _write(self) -> None:
-        totals = self._own_totals()
-        with self._lock:
-            if self._file is None:
-                self._file = self._open()
-            _LAYOUT.pack_into(self._file, 0, *totals)
-
     def _open(self) -> mmap.mmap | bytearray:
         """Creates and maps this process's file, or else returns a buffer that nobody reads."""
         try:
@@ -179,3 +186,9 @@ def watched(method: Method) -> Method:
     if current is None:
         return method
     return current.watch(method)
+
+
+def flush() -> None:
+    """Passes on to the report, if there is to be one, what was counted outside a timed call."""
+    if current is not None:
+        current.write()
