@@ -20,6 +20,8 @@ DEFAULT_MEMORY_LIMIT = 256 * 2**20
 _DEFAULT_CACHE_LIMIT = 512 * 2**20
 # The default of `max_chars`. It is far beyond any model's context, and only stops a runaway input.
 MAX_CHARS = 2**28
+# The share of its budget that a stable window drops at a time.
+DEFAULT_WINDOW_STEP = 0.25
 _REDIS_SCHEMES = ("redis", "rediss", "valkey", "valkeys", "unix")
 
 
@@ -89,6 +91,23 @@ def check_location(store: Location) -> str:
             "valkey://, valkeys:// or unix:// URL."
         )
     return text.strip()
+
+
+def check_window_step(setting: bool | float, name: str) -> float | None:
+    """Returns the step of the stable window that a setting asks for, or None for no window.
+
+    >>> [check_window_step(each, "stable_window") for each in (True, False, 0.5)]
+    [0.25, None, 0.5]
+    """
+    if setting is True:
+        return DEFAULT_WINDOW_STEP
+    if setting is False:
+        return None
+    if not isinstance(setting, int | float) or not 0 < setting <= 1:
+        raise InvalidInput(
+            f"{name} takes a share of the budget, above 0 and at most 1, not {setting!r}."
+        )
+    return float(setting)
 
 
 def cache_limit() -> int:

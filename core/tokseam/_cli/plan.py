@@ -22,6 +22,7 @@ class RunPlan(NamedTuple):
     options: Options  # Its `preload` is empty, as a variable has room only for the files' names.
     preload_files: list[str]
     modules: list[str]  # The integrations' patch modules. Finding them is slow, so `run` does it.
+    window_step: float | None  # None unless a stable window was asked for.
     report: bool
     report_every: float | None
     temporary_folder: str | None  # Where the meters' folder goes, if there is to be a report.
@@ -49,7 +50,7 @@ def install_from_environment(setting: str) -> None:
     launchers.follow(partial(_before_exec, plan))
     # JSON has turned the options into a plain list.
     options = Options(*plan.options)._replace(preload=_read_preloads(plan.preload_files))
-    installation.start(options, plan.modules)
+    installation.start(options, plan.modules, plan.window_step)
 
 
 def _read_preloads(names: list[str]) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ from typing import get_args
 from tokseam._cli import files, plan, python_commands
 from tokseam._errors import InvalidInput
 from tokseam._install.plugins import integrations
-from tokseam._options import EngineName, Options, cache_limit
+from tokseam._options import EngineName, Options, cache_limit, check_window_step
 
 # Those of `_parser`'s options whose value is the next word, which must not be taken for the app.
 _OPTIONS_WITH_VALUE = (
@@ -28,6 +28,7 @@ _OPTIONS_WITH_VALUE = (
     "--verify",
     "--memory-limit",
     "--preload",
+    "--window-step",
     "--report-every",
 )
 # This is about 30 years. `time.sleep` would overflow on ten times as much, or on "inf".
@@ -99,11 +100,15 @@ def _checked_plan(given: argparse.Namespace) -> plan.RunPlan:
         if os.path.exists(name) and not os.path.isfile(name):
             raise InvalidInput(f"{name}: --preload takes a plain file, which each process reads.")
         files.read_text(name)
+    window_setting = given.stable_window
+    if given.window_step is not None:
+        window_setting = given.window_step
     has_meter = given.report or given.report_every
     return plan.RunPlan(
         options,
         preload_files,
         integrations(),
+        check_window_step(window_setting, "--window-step"),
         given.report,
         given.report_every,
         temporary_folder=tempfile.gettempdir() if has_meter else None,
@@ -153,6 +158,18 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         help="a text, such as a system prompt, never to evict; repeatable",
+    )
+    add(
+        "--stable-window",
+        action="store_true",
+        help="make trim_messages and ChatMemoryBuffer drop history a step at a time, so that the "
+        "provider's prompt cache lasts; this changes what is sent",
+    )
+    add(
+        "--window-step",
+        metavar="SHARE",
+        type=float,
+        help="the share of the budget to drop at a time (default: 0.25); implies --stable-window",
     )
     add("--report", action="store_true", help="print the time spent and the text reused, at exit")
     add("--report-every", metavar="SECONDS", type=float, help="print the totals so often")

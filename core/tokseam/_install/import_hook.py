@@ -17,7 +17,7 @@ from tokseam._monitor.meter import watched
 
 
 class PatchPoint(NamedTuple):
-    """One method to replace.
+    """One method, or one function of a module, to replace.
 
     An integration lists its own as `PATCHES`, in a module that imports no framework. That module
     may also have a `rebind()`, which is called after each `install` and `uninstall`, for objects
@@ -25,8 +25,8 @@ class PatchPoint(NamedTuple):
     """
 
     module: str
-    method: str  # As in "Encoding.encode".
-    # The names of its parameters after `self`, as in "messages tools", or a tuple with one such
+    method: str  # As in "Encoding.encode", or a function's bare name.
+    # The names of its parameters after the first, as in "messages tools", or a tuple with one such
     # string for each version. With None, neither they nor the method's origin are checked, as
     # compiled code hides both.
     parameters: str | tuple[str, ...] | None
@@ -34,6 +34,7 @@ class PatchPoint(NamedTuple):
     is_watched: bool = True  # Whether a report counts its time as tokenizing.
     only_for_report: bool = False  # Whether it speeds nothing up, and is there only to be timed.
     applies: Callable[[], bool] = lambda: True  # False if it is for another version's code.
+    only_for_window: bool = False  # Whether it changes what is sent, and so must be asked for.
 
     def fits(self, stock: object) -> bool:
         """Tells whether the method is the one that the replacement was written for.
@@ -50,7 +51,7 @@ class PatchPoint(NamedTuple):
 
 
 class _AppliedPatch(NamedTuple):
-    owner: type
+    owner: type | ModuleType
     name: str
     stock: Method
     replacement: Method
@@ -118,17 +119,21 @@ class Patcher:
                 unfit.append(point)
         if unfit:
             self.skipped += (f"{point.module}.{point.method}" for point in unfit)
+            outcome = "Results are the same, without the speed-up."
+            if any(point.only_for_window for point in unfit):
+                outcome = "Results are as without tokseam, so there is no stable window."
             warn(
                 f"tokseam leaves {', '.join(point.method for point in unfit)} unpatched: it does "
-                f"not know this version of {name}, or another patch came first. Results are the "
-                "same, without the speed-up."
+                f"not know this version of {name}, or another patch came first. {outcome}"
             )
 
     def _patch(self, module: ModuleType, point: PatchPoint) -> bool:
         """Replaces the method if it is as the point expects, and tells whether it did."""
-        class_name, method_name = point.method.split(".")
-        owner = getattr(module, class_name, None)
-        if not isinstance(owner, type):
+        class_name, _, method_name = point.method.rpartition(".")
+        owner: object = module
+        if class_name:
+            owner = getattr(module, class_name, None)
+        if not isinstance(owner, type | ModuleType):
             return False
         stock: Any = vars(owner).get(method_name)
         if not point.fits(stock):

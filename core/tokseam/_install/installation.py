@@ -15,7 +15,7 @@ from tokseam._hooks import transformers as transformers_hooks
 from tokseam._hooks.stock import Method, warn
 from tokseam._install.import_hook import Patcher, PatchPoint
 from tokseam._monitor import meter
-from tokseam._options import Options
+from tokseam._options import Options, is_disabled
 
 
 class Installation:
@@ -27,23 +27,29 @@ class Installation:
 
     def __init__(self) -> None:
         self.lease: EngineLease | None = None  # None while tokseam is not installed.
+        self.window_step: float | None = None  # None while the stable window is off.
         self._patcher: Patcher | None = None
         self._rebinds: list[Callable[[], None]] = []  # See `PatchPoint`.
         self._lock = ProcessLock()
 
-    def start(self, options: Options, modules: Sequence[str]) -> None:
+    def start(self, options: Options, modules: Sequence[str], window_step: float | None) -> None:
         """Patches the libraries, and the frameworks whose `PATCHES` are in `modules`.
 
-        With the same options as before, it does nothing. With others, it starts anew.
+        With the same options and step as before, it does nothing. With others, it starts anew.
         """
+        if is_disabled():
+            window_step = None
         with self._lock():
-            if self.lease is not None and self.lease.options == options:
+            has_same_options = self.lease is not None and self.lease.options == options
+            if has_same_options and self.window_step == window_step:
                 return
             self.stop()
             lease = EngineLease(options)
             points = [*_tiktoken_points(), *_harmony_points(), *_transformers_points()]
             for module in modules:
                 points += self._load_integration(module)
+            if window_step is None:
+                points = [point for point in points if not point.only_for_window]
             # A report needs every patch, even where nothing is reused, since they take the times.
             if meter.current is None:
                 points = [point for point in points if not point.only_for_report]
@@ -51,6 +57,7 @@ class Installation:
                     points = []
 
             self._set_lease(lease)
+            self.window_step = window_step
             self._patcher = Patcher(points)
             self._patcher.start()
             for rebind in self._rebinds:
@@ -64,6 +71,7 @@ class Installation:
             if patcher is not None:
                 patcher.stop()
             self._set_lease(None)
+            self.window_step = None
             while self._rebinds:
                 rebind = self._rebinds.pop()
                 rebind()

@@ -12,6 +12,7 @@ import sys
 import time
 from contextlib import suppress
 
+from tokseam._install.installation import installation
 from tokseam._monitor.meter import STATS_FIELDS, Meter, ProcessTotals
 
 # An app can tokenize through these modules without passing any patch of ours.
@@ -143,6 +144,11 @@ def _has_trimmed(total: ProcessTotals) -> bool:
 def _window_lines(total: ProcessTotals) -> list[str]:
     """Returns the lines on what the stable window did, or none if the app does not use it."""
     lines = []
+    if installation.window_step is not None and not _has_trimmed(total):
+        lines.append(
+            "the stable window did nothing, as the app called neither "
+            'trim_messages(strategy="last") nor ChatMemoryBuffer.get.'
+        )
     if total.window_calls:
         moves = _amount(total.window_moves, "time")
         lines.append(f"the window moved {moves} in {_amount(total.window_calls, 'call')}.")
