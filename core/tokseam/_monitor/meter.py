@@ -70,6 +70,7 @@ class Meter:
     def __init__(self, folder: str, stats: Callable[[], Stats]) -> None:
         self.folder = folder
         self._stats = stats
+        self._file: mmap.mmap | bytearray | None
         self._start_empty()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start_empty)
@@ -140,7 +141,7 @@ class Meter:
         self._timed_threads: set[int] = set()  # Those that are inside a watched call.
         self._lock = threading.RLock()
         self._file_name = os.urandom(8).hex()  # A pid would not do, as it may be used again.
-        self._file: mmap.mmap | bytearray | None = None
+        self._file = None
 
     def _start_clock(self) -> None:
         """Starts to count the CPU time of the whole process, as tokenizers have threads too.
