@@ -21,6 +21,7 @@ _MOVED = {
     "tokseam._segments": (__name__, ""),
     "tokseam._segments.memory": (__name__, "Memory"),
     "tokseam._segments.stats": ("tokseam._counters", "Stats"),
+    "tokseam._chat.fitting": ("tokseam._window.window", "Window"),
     "tokseam._dropins.classes": ("tokseam._dropins.subclasses", "accelerate_encoding restore"),
     "tokseam._dropins.options": ("tokseam._options", "Options"),
     "tokseam._embeddings.vectors": (__name__, "VectorCache"),

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from operator import index
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from tokseam import _chat
 from tokseam._base import thresholds
@@ -40,6 +40,11 @@ from tokseam._sessions.repository import SessionRepository
 from tokseam._sessions.session import Session
 from tokseam._stores import open_store
 from tokseam._stores.logs import SessionLogs
+from tokseam._window.facts import Describer
+from tokseam._window.history import History
+from tokseam._window.window import Window
+
+Message = TypeVar("Message", bound=Mapping[str, Any])
 
 
 class StatefulTokenizer:
@@ -258,27 +263,37 @@ class StatefulTokenizer:
 
     def fit_chat(
         self,
-        messages: Sequence[_chat.Message],
+        messages: Sequence[Message],
         max_tokens: int,
         *,
         step: float = 0,
         split_turns: bool = False,
+        keep_first: bool = False,
+        clear_results: bool = False,
         **options: Any,
-    ) -> list[_chat.Message]:
+    ) -> list[Message]:
         """Returns the system prompt and the newest turns that fit, under `encode_chat`'s options.
 
         Args:
             step: Move the start only by about this share of `max_tokens` at a time, so that most
                 prompts begin with the one before, and the provider's prompt cache serves them.
             split_turns: Also start inside a turn, keeping its task and its newest tool calls.
+            keep_first: Always keep the user's first message.
+            clear_results: Replace the oldest tool results by a note before any message is dropped,
+                and cut the middle out of a newest result that cannot fit. Those come as copies.
         """
-        window = _chat.Window(max_tokens, step, split_turns)
+        window = Window(max_tokens, step, split_turns, keep_first, clear_results)
         _chat.check_messages(messages)
-        return window.fit(
-            messages,
-            lambda kept: len(self.encode_chat(kept, **options)),
-            partial(self.count, add_special_tokens=False),
-        )
+        # Without a grid to lay, the messages' sizes only guide the search, so their bytes will do.
+        describer = Describer(is_strict=False)
+        if step:
+            describer = Describer(partial(self.count, add_special_tokens=False))
+
+        def count(kept: list[Message]) -> int:
+            return len(self.encode_chat(kept, **options))
+
+        history = History(messages, describer)
+        return window.choose(history, count, counters=self._handle.counters).messages
 
     def session(
         self,

@@ -39,14 +39,24 @@ if TYPE_CHECKING:
 
     # isort: split
     # Messages, windows and embeddings.
-    from tokseam._chat import NoSuchText, Window, shows_tools
+    from tokseam._chat import NoSuchText, shows_tools
     from tokseam._embeddings import Embedder
     from tokseam._messages import InvalidMessage, as_json, read, read_tools, texts_of
-    from tokseam._messages.estimate import estimate_from_bytes, overhead_tokens, tokens_of
+    from tokseam._messages.estimate import (
+        estimate_from_bytes,
+        opening_markup,
+        overhead_tokens,
+        tokens_of,
+    )
+    from tokseam._window.facts import Describer
+    from tokseam._window.history import History
+    from tokseam._window.notes import NOTE_KEY
+    from tokseam._window.thinking import is_from_claude, is_signed, without_thinking
+    from tokseam._window.window import Choice, Window
 
     # isort: split
     # Caching within the one memory limit.
-    from tokseam._base.digest import digest
+    from tokseam._base.digest import digest, serialized
     from tokseam._engine.registry import EngineLease, shared_memo
     from tokseam._monitor.verify import ReuseSwitch
 

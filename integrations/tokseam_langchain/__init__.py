@@ -7,6 +7,7 @@ Each public name is a separate way in, so start with the module of the one that 
 | `_counting` | `wrap`, which changes how a model counts and nothing else. |
 | `_patches` | Gives every model the memo of `wrap`, under `tokseam.install`. |
 | `middleware` | Trims an agent's requests so that the provider's prompt cache stays valid. |
+| `_window` | The parts of that middleware. |
 | `callbacks` | Saves each conversation as a session. `_conversations` tells which one it is. |
 | `chat_models`, `llms` | Models that are sent token ids. `_models` has their parts. |
 | `embeddings` | Embeds texts that are longer than the model's window. |

@@ -25,11 +25,18 @@ CORE = "langchain_core.language_models.base.BaseLanguageModel"
 CHAT_OPENAI = "langchain_openai.chat_models.base.BaseChatOpenAI"
 OPENAI = "langchain_openai.llms.base.BaseOpenAI"
 GEMINI_LLM = "langchain_google_genai.llms.GoogleGenerativeAI"  # Its `client` is the chat model.
+CHAT_ANTHROPIC = "langchain_anthropic.chat_models.ChatAnthropic"
 # The classes that count by asking their provider, and the method in which each does it.
 PROVIDERS = {
-    "langchain_anthropic.chat_models.ChatAnthropic": "get_num_tokens_from_messages",
+    CHAT_ANTHROPIC: "get_num_tokens_from_messages",
     "langchain_google_genai.chat_models.ChatGoogleGenerativeAI": "get_num_tokens",
 }
+
+# The packages whose models count so, and whose replies report the whole prompt's tokens.
+_PROVIDERS_PACKAGES = (
+    *("langchain_anthropic.", "langchain_aws."),
+    *("langchain_google_genai.", "langchain_google_vertexai."),
+)
 
 # The parameters of `get_num_tokens_from_messages`. Older versions of ChatOpenAI have the second.
 CORE_COUNT_PARAMETERS = "messages tools"
@@ -62,6 +69,15 @@ def owner_of(method: object) -> str:
 def has_stock_encoding(model_or_class: object) -> bool:
     """Tells whether this is a ChatOpenAI that chooses its encoding by LangChain's own code."""
     return owner_of(getattr(model_or_class, ENCODING_MODEL, None)) == CHAT_OPENAI
+
+
+def is_chat_anthropic(model: object) -> bool:
+    return any(f"{cls.__module__}.{cls.__name__}" == CHAT_ANTHROPIC for cls in type(model).__mro__)
+
+
+def counts_remotely(model: object) -> bool:
+    """Tells whether a model's class is one whose count is a request to its provider."""
+    return any(cls.__module__.startswith(_PROVIDERS_PACKAGES) for cls in type(model).__mro__)
 
 
 def encoding_model_of(model: object) -> tuple[str, "Encoding"]:

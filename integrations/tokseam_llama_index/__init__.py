@@ -8,6 +8,7 @@ Each public class has its own module, and is imported on first use. Start with `
 | `memory` | `StableWindowMemory`, a chat memory that keeps the provider's prompt cache. |
 | `embeddings` | `LongTextEmbedding`, which embeds texts that are past a model's window. |
 | `_agents` | Shows that memory what a running agent sends beside its messages. |
+| `_messages` | Describes LlamaIndex's messages to the core's window. |
 | `_patches` | What `tokseam.install` changes in LlamaIndex, for an app that is not edited. |
 | `_hooks` | The private names of LlamaIndex's that the others rely on. |
 """

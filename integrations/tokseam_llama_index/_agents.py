@@ -10,21 +10,23 @@ so the memory ends up with the same messages as any other would.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from llama_index.core.llms import ChatMessage, MessageRole
 
 from tokseam.extension import warn
 from tokseam_llama_index import _hooks as hooks
+from tokseam_llama_index._messages import with_note
 
 if TYPE_CHECKING:
     from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent
     from llama_index.core.tools import BaseTool
     from llama_index.core.workflow import Context
 
-# These are keys in the run's context. The first is LlamaIndex's.
+# These are keys in the run's context. The first is LlamaIndex's, unless an agent names another.
 _SCRATCHPAD_KEY = "scratchpad"
 _HELD_KEY = "tokseam_scratchpad"
+_NOTE_KEY = "tokseam_note"  # The note for the reply to the last window.
 
 
 class AgentRun:
@@ -48,20 +50,38 @@ class AgentRun:
     async def calls(self) -> list[ChatMessage]:
         """Returns the run's calls and results so far, which the agent then no longer sends."""
         held: list[ChatMessage] = await self._state.get(_HELD_KEY, [])
-        scratchpad = await self._state.get(_SCRATCHPAD_KEY, [])
+        key = await self._scratchpad_key()
+        scratchpad = await self._state.get(key, [])
         # Take the scratchpad only when it ends in a result, to keep a call with its result.
         if scratchpad and getattr(scratchpad[-1], "role", None) == MessageRole.TOOL:
-            held = [*held, *scratchpad]
+            held = [*held, *await self._noted(scratchpad)]
             await self._state.set(_HELD_KEY, held)
-            await self._state.set(_SCRATCHPAD_KEY, [])
+            await self._state.set(key, [])
         return held
 
-    async def release(self) -> list[ChatMessage]:
-        """Returns the held messages and forgets them. The caller must store them."""
+    async def release(self, scratchpad: list[ChatMessage]) -> list[ChatMessage]:
+        """Returns the held messages and the rest of the scratchpad. The caller must store them."""
         held: list[ChatMessage] = await self._state.get(_HELD_KEY, [])
         if held:
             await self._state.set(_HELD_KEY, [])
-        return held
+        return [*held, *await self._noted(scratchpad)]
+
+    async def keep_note(self, note: dict[str, Any] | None) -> None:
+        """Keeps a window's note until its reply comes, even if the run is saved and resumed."""
+        await self._state.set(_NOTE_KEY, note)
+
+    async def _noted(self, scratchpad: list[ChatMessage]) -> list[ChatMessage]:
+        note = await self._state.get(_NOTE_KEY, None)
+        await self.keep_note(None)
+        return with_note(scratchpad, note)
+
+    async def _scratchpad_key(self) -> str:
+        """Returns the key under which the agent that last called the model keeps its calls."""
+        agent: object = hooks.workflow_of(self._context)
+        if getattr(agent, "agents", None):
+            team = cast("AgentWorkflow", agent)
+            agent = team.agents.get(await self._state.get("current_agent_name", team.root_agent))
+        return getattr(agent, "scratchpad_key", _SCRATCHPAD_KEY)
 
     async def prompt_and_tools(self) -> tuple[str | None, Sequence["BaseTool"]]:
         """Returns the system prompt and the tools of the agent that will call the model next."""

@@ -7,20 +7,22 @@ start. This module tells it of everything that will be sent.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence, Sized
-from functools import cache
+from collections.abc import Callable, Sequence
 from typing import Any, Self, cast
 
 from llama_index.core.llms import LLM, ChatMessage
 from llama_index.core.memory import ChatMemoryBuffer
 from llama_index.core.storage.chat_store import BaseChatStore
 from llama_index.core.tools import BaseTool, FunctionTool
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
-from tokseam.extension import Window, overhead_tokens, read_tools
+from tokseam.extension import History, Window, opening_markup, overhead_tokens, read_tools
 from tokseam_llama_index._agents import AgentRun
-from tokseam_llama_index._hooks import is_default_tokenizer
-from tokseam_llama_index.tokenizer import TokseamTokenizer
+from tokseam_llama_index._messages import describer_for, note_of, with_note
+
+# This share of the limit is kept free, since no model frames its messages just as we estimate.
+_MARGIN = 0.02
+_Note = dict[str, Any] | None  # What the reply to a window has to remember, if anything.
 
 
 class StableWindowMemory(ChatMemoryBuffer):
@@ -36,6 +38,19 @@ class StableWindowMemory(ChatMemoryBuffer):
     """What is sent before the messages, where that is not a running agent's own."""
     tools: list[dict[str, Any]] = Field(default_factory=list)
     """The schemas of the tools that are sent, where those are not a running agent's own."""
+    keep_first: bool = False
+    """Whether the user's first message is always kept."""
+    clear_results: bool = False
+    """Whether the oldest tool results are replaced by a note before any message is dropped."""
+    # For the reply to the window that was last given outside an agent's run.
+    _note: _Note = PrivateAttr(default=None)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Loads a pickle, which may be from a release that had fewer fields."""
+        super().__setstate__(state)
+        for name in ("keep_first", "clear_results"):
+            vars(self).setdefault(name, False)
+        object.__setattr__(self, "__pydantic_private__", {"_note": None})
 
     @classmethod
     def class_name(cls) -> str:
@@ -54,6 +69,8 @@ class StableWindowMemory(ChatMemoryBuffer):
         step: float = 0.25,
         system_prompt: str | None = None,
         tools: Sequence[Any] = (),
+        keep_first: bool = False,
+        clear_results: bool = False,
         **kwargs: Any,
     ) -> Self:
         """Creates a memory as `ChatMemoryBuffer.from_defaults` does, with this class's fields too.
@@ -61,7 +78,8 @@ class StableWindowMemory(ChatMemoryBuffer):
         `tools` may be LlamaIndex tools, plain functions or JSON schemas.
         """
         # A `Window` checks its arguments. With no limit given, the base class will choose one.
-        Window(1 if token_limit is None else token_limit, step)
+        budget = 1 if token_limit is None else token_limit
+        Window(budget, step, keep_first=keep_first, clear_results=clear_results)
         if chat_history is not None:
             chat_history = list(chat_history)  # The chat store would append to the caller's list.
         created = super().from_defaults(
@@ -71,6 +89,8 @@ class StableWindowMemory(ChatMemoryBuffer):
         memory.step = step
         memory.system_prompt = system_prompt
         memory.tools = _schemas_of(tools)
+        memory.keep_first = keep_first
+        memory.clear_results = clear_results
         return memory
 
     def get(
@@ -83,7 +103,9 @@ class StableWindowMemory(ChatMemoryBuffer):
             initial_token_count: How many tokens to leave free for whatever else it sends.
         """
         history = self.get_all()
-        return self._fit(history, input, initial_token_count, self.system_prompt, self.tools)
+        prompt, tools = self.system_prompt, self.tools
+        window, self._note = self._fit(history, input, initial_token_count, prompt, tools)
+        return window
 
     async def aget(
         self, input: str | None = None, initial_token_count: int = 0, **kwargs: Any
@@ -103,17 +125,34 @@ class StableWindowMemory(ChatMemoryBuffer):
                     prompt = agent_prompt
                 if not tools:
                     tools = _schemas_of(agent_tools)
-        return await asyncio.to_thread(
+        window, note = await asyncio.to_thread(
             self._fit, history, question, initial_token_count, prompt, tools
         )
+        if run is None:
+            self._note = note
+        else:
+            await run.keep_note(note)
+        return window
+
+    def put(self, message: ChatMessage) -> None:
+        super().put(self._noted(message))
+
+    async def aput(self, message: ChatMessage) -> None:
+        await super().aput(self._noted(message))
 
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
         """Stores the messages, behind any calls that `aget` took from the agent's scratchpad."""
-        held: list[ChatMessage] = []
         run = await AgentRun.of_current_step(self)
         if run is not None:
-            held = await run.release()
-        await super().aput_messages([*held, *messages])
+            messages = await run.release(messages)
+        await super().aput_messages(messages)
+
+    def _noted(self, message: ChatMessage) -> ChatMessage:
+        """Returns the message to store. The first reply after a window gets that window's note."""
+        if message.role != "assistant":
+            return message
+        note, self._note = self._note, None
+        return with_note([message], note)[0]
 
     def _fit(
         self,
@@ -122,17 +161,10 @@ class StableWindowMemory(ChatMemoryBuffer):
         reserved_tokens: int,
         prompt: str | None,
         tools: list[dict[str, Any]],
-    ) -> list[ChatMessage]:
-        """Returns the messages of `history` that fit beside everything else that is sent."""
-        tokenize: Callable[[str], Sized] = self.tokenizer_fn
-        if is_default_tokenizer(tokenize):
-            tokenize = _shared_default_tokenizer()
+    ) -> tuple[list[ChatMessage], _Note]:
+        """Returns the messages of `history` that fit beside all else that is sent, and the note."""
         if not history:
-            return []
-
-        def count_text(text: str) -> int:
-            return len(tokenize(text))
-
+            return [], None
         # The caller sends these two itself, so they are counted and then left out of the result.
         before = []
         if prompt:
@@ -140,12 +172,31 @@ class StableWindowMemory(ChatMemoryBuffer):
         after = []
         if question and not _is_stored(question, history):
             after.append(ChatMessage(role="user", content=question))
+        messages = [*before, *history, *after]
 
-        window = Window(self.token_limit, self.step, split_turns=True)
-        fixed_tokens = reserved_tokens + overhead_tokens(tools, count_text)
+        describer = describer_for(self.tokenizer_fn)
+        assert describer.count_text is not None
+        fixed_tokens = reserved_tokens + overhead_tokens(tools, describer.count_text)
+        fixed_tokens += round(_MARGIN * self.token_limit)
+        if describer.with_markup:
+            fixed_tokens += opening_markup(has_tools=bool(tools))
+        window = Window(
+            self.token_limit,
+            self.step,
+            split_turns=True,
+            keep_first=self.keep_first,
+            clear_results=self.clear_results,
+        )
         # There is no template to count a whole window with, so the messages' counts are added up.
-        kept = window.fit([*before, *history, *after], None, count_text, fixed=fixed_tokens)
-        return kept[len(before) : len(kept) - len(after)]
+        # An agent asks once more after its final answer, which an error would take from the user.
+        choice = window.choose(
+            History(messages, describer, fixed=fixed_tokens, note_of=note_of),
+            must_fit=messages[-1].role != "assistant",
+        )
+        kept = choice.messages[len(before) :]
+        if after:
+            kept = [message for message in kept if message is not after[0]]
+        return kept, None if choice.is_whole else choice.note.as_json()
 
 
 def _is_stored(question: str, history: list[ChatMessage]) -> bool:
@@ -156,12 +207,6 @@ def _is_stored(question: str, history: list[ChatMessage]) -> bool:
     """
     user_texts = (message.content for message in reversed(history) if message.role == "user")
     return question == next(user_texts, None) and history[-1].role != "assistant"
-
-
-@cache
-def _shared_default_tokenizer() -> TokseamTokenizer:
-    """Returns a tokenizer with the ids of LlamaIndex's default, which encodes only what is new."""
-    return TokseamTokenizer()
 
 
 def _schemas_of(tools: Sequence[Any]) -> list[dict[str, Any]]:

@@ -1,6 +1,8 @@
 """The hash from which fingerprints and cache keys are made."""
 
 import hashlib
+import marshal
+from typing import Any
 
 
 def digest(*parts: str | bytes) -> bytes:
@@ -17,3 +19,12 @@ def digest(*parts: str | bytes) -> bytes:
             part = part.encode("utf-8", "surrogatepass")
         outer.update(hashlib.sha256(part).digest())
     return outer.digest()
+
+
+def serialized(value: Any) -> bytes:
+    """Returns plain data as bytes that tell 1 from 1.0 and True. Anything else raises ValueError.
+
+    `marshal` is several times as fast as `repr` or JSON. Its version 2 gives equal values equal
+    bytes, where later versions also record which objects are shared.
+    """
+    return marshal.dumps(value, 2)

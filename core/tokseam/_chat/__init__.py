@@ -9,7 +9,6 @@ Start with `rendering`, which every conversation goes through.
 | `capabilities` | Finds out what that form is, by rendering small conversations. |
 | `schemas` | Repairs a tool's JSON schema if the template fails on it. |
 | `omissions` | Finds the texts that the template left out, so that the user is warned. |
-| `fitting` | Chooses the messages that fit a budget of tokens, for `fit_chat`. |
 | `maps`, `chat_map` | Tell which message each id comes from, for `map_chat`. |
 
 `tokseam._messages` reads the providers' formats of messages, and `tokseam._render` makes a render
@@ -17,7 +16,6 @@ cheap when most of the conversation was rendered before.
 """
 
 from tokseam._chat.chat_map import ChatMap
-from tokseam._chat.fitting import Message, Window
 from tokseam._chat.rendering import (
     NoSuchText,
     check_messages,
@@ -32,9 +30,7 @@ from tokseam._chat.rendering import (
 
 __all__ = [
     "ChatMap",
-    "Message",
     "NoSuchText",
-    "Window",
     "check_messages",
     "encode",
     "exact_text",

@@ -12,6 +12,7 @@ So a conversation may have no one text with the right ids. `exact_text` serves t
 need such a text, as a session does, and raises `NoSuchText` if there is none.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -19,7 +20,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from tokseam._base.checks import check_text
 from tokseam._chat.capabilities import blank_tokenizer, capabilities_of
-from tokseam._chat.fitting import SURROGATE
 from tokseam._chat.normalizing import Normalized, Sources, normalized
 from tokseam._chat.omissions import OTHER_FIELDS
 from tokseam._counters import Counters
@@ -395,7 +395,7 @@ def surrogates_explained(text: str) -> Iterator[None]:
     try:
         yield
     except (TypeError, UnicodeError) as error:
-        if not SURROGATE.search(text):
+        if not re.search("[\ud800-\udfff]", text):
             raise
         raise InvalidType(
             "The conversation holds half of a surrogate pair, which this tokenizer cannot encode. "

@@ -9,7 +9,6 @@ So we never restate how a model counts. A message's part is kept under its conte
 which names all else that decides it, such as "gpt-4o o200k_base".
 """
 
-import marshal
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -27,6 +26,7 @@ from tokseam.extension import (
     digest,
     is_disabled,
     resolve,
+    serialized,
     shared_memo,
     stock_of,
 )
@@ -205,21 +205,12 @@ def _key(scope: str, message: lc.BaseMessage) -> _Key | None:
         if type(content) is not str:
             if not isinstance(content, str) and not all(map(_is_text, content)):
                 return None  # An image is fetched, or a file warned about, on every count.
-            content = _serialized(content)
+            content = serialized(content)
         if fields or extra or name is not None:
-            return scope, cls, content, _serialized([name, extra, *[state[key] for key in fields]])
+            return scope, cls, content, serialized([name, extra, *[state[key] for key in fields]])
     except (ValueError, TypeError):  # It holds something other than plain data.
         return None
     return scope, cls, content
-
-
-def _serialized(value: Any) -> bytes:
-    """Returns plain data as bytes that tell 1 from 1.0 and True. Anything else raises ValueError.
-
-    `marshal` is several times as fast as `repr` or JSON. Its version 2 gives equal values equal
-    bytes, where later versions also record which objects are shared.
-    """
-    return marshal.dumps(value, 2)
 
 
 def _is_text(block: object) -> bool:

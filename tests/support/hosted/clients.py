@@ -62,6 +62,8 @@ def llama_openai(provider, model=GPT, *, responses=False, **options):
 
 
 def llama_anthropic(provider, model=CLAUDE, **options):
-    from llama_index.llms.anthropic import Anthropic
+    from llama_index.llms.anthropic import Anthropic, utils
 
+    # LlamaIndex calls this type to make a dict, which fails since the SDK made it a union.
+    utils.MessageParam = dict
     return Anthropic(model=model, **_settings(provider.url) | {"max_tokens": 4096} | options)

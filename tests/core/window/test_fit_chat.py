@@ -12,13 +12,16 @@ from tests.support.planting import FORMATS, planted
 from tests.support.templates import template
 from tests.support.versions import has
 from tokseam import InputTooLarge, InvalidInput, StatefulTokenizer
-from tokseam._chat import Window
+from tokseam._window.facts import Describer
+from tokseam._window.history import History
+from tokseam._window.window import Window
 
 MESSAGES = corpus.messages(3, 30, 120)
 
 
-def fit(messages, budget, count, **rule):
-    return Window(budget, **rule).fit(messages, count)
+def fit(messages, budget, count, is_remote=False, **rule):
+    history = History(messages, Describer())
+    return Window(budget, **rule).choose(history, count, is_remote=is_remote).messages
 
 
 def say(role, content="x", **fields):
@@ -167,7 +170,7 @@ def test_a_remote_count_is_asked_for_three_times_at_most(bytes_a_token):
     for end in range(200, 600, 2):
         asked = []
         count = lambda chat, asked=asked: asked.append(1) or size(chat)  # noqa: E731
-        windows.append(Window(budget, 0.25, True).fit(messages[:end], count, is_remote=True))
+        windows.append(fit(messages[:end], budget, count, True, step=0.25, split_turns=True))
         assert len(asked) <= 3 and 0.55 * budget < size(windows[-1]) <= budget
     assert sum(new[: len(old)] == old for old, new in pairwise(windows)) > 0.85 * len(windows)
 
