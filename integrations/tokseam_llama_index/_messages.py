@@ -10,9 +10,9 @@ from typing import Any
 
 from llama_index.core.llms import ChatMessage
 
-from tokseam.extension import NOTE_KEY, Describer, is_signed, serialized
+from tokseam.extension import NOTE_KEY, Describer, is_signed, is_stock_encode, serialized
 from tokseam_llama_index._hooks import is_default_tokenizer
-from tokseam_llama_index.tokenizer import TokseamTokenizer
+from tokseam_llama_index.tokenizer import TokseamTokenizer, is_over_tiktoken
 
 
 def describer_for(tokenizer_fn: Callable[[str], Sized] | None = None) -> Describer:
@@ -21,9 +21,8 @@ def describer_for(tokenizer_fn: Callable[[str], Sized] | None = None) -> Describ
         return Describer(None, "bytes", _key)
     if is_default_tokenizer(tokenizer_fn):
         return Describer(partial(_count, _shared_default_tokenizer()), "LlamaIndex's default", _key)
-    # An app sets a tokenizer for a model that it serves through a chat template. We cannot tell one
-    # such function from another, so nothing is remembered.
-    return Describer(partial(_count, tokenizer_fn), with_markup=True)
+    # We cannot tell one function of the app's from another, so nothing is remembered.
+    return Describer(partial(_count, tokenizer_fn), with_markup=not _is_openais(tokenizer_fn))
 
 
 def note_of(reply: ChatMessage) -> object:
@@ -45,6 +44,13 @@ def with_note(messages: list[ChatMessage], note: dict[str, Any] | None) -> list[
             information = {**block.additional_information, NOTE_KEY: note}
             blocks[position] = block.model_copy(update={"additional_information": information})
     return [*messages[:index], reply.model_copy(update={"blocks": blocks}), *messages[index + 1 :]]
+
+
+def _is_openais(tokenize: object) -> bool:
+    """Tells whether tiktoken counts. Any other tokenizer's model is served through a template."""
+    if isinstance(tokenize, TokseamTokenizer):
+        return is_over_tiktoken(tokenize)
+    return is_stock_encode(tokenize.func if isinstance(tokenize, partial) else tokenize)
 
 
 def _count(tokenize: Callable[[str], Sized], text: str) -> int:

@@ -12,6 +12,7 @@ from tokseam.extension import (
     Preload,
     TokenizerSource,
     bare_encoder,
+    is_stock_encode,
     resolve,
 )
 from tokseam_llama_index._hooks import default_encoding
@@ -67,3 +68,8 @@ class TokseamTokenizer:
     def __deepcopy__(self, memo: dict[int, object]) -> "TokseamTokenizer":
         """Returns itself. A memory is copied with its tokenizer, and may share the cache."""
         return self
+
+
+def is_over_tiktoken(tokenizer: TokseamTokenizer) -> bool:
+    """Tells whether the ids are those of one of tiktoken's encodings."""
+    return is_stock_encode(tokenizer._tokenizer.reference.encode)  # noqa: SLF001
