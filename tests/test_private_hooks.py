@@ -6,6 +6,7 @@ import pytest
 import torch
 from jinja2.utils import Namespace
 from langchain_anthropic import ChatAnthropic
+from langchain_core.messages import utils as message_utils
 from langchain_openai import ChatOpenAI
 from llama_index.core.memory import ChatMemoryBuffer, ChatSummaryMemoryBuffer
 from transformers import BatchEncoding, GenerationMixin, MBartTokenizer
@@ -44,6 +45,7 @@ HOOKS = {
     lambda: openai_harmony.HarmonyEncoding(None): "_inner",
     lambda: ChatOpenAI: "_get_encoding_model",
     lambda: ChatAnthropic: "_client",
+    lambda: message_utils: "_last_max_tokens",
     lambda: ChatMemoryBuffer: "_token_count_for_messages",
     lambda: ChatSummaryMemoryBuffer: "_token_count_for_messages",
     Namespace: "_Namespace__attrs",

@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from tokseam._window.facts import Describer
     from tokseam._window.history import History
     from tokseam._window.notes import NOTE_KEY
+    from tokseam._window.stepping import StockTrim, stepped
     from tokseam._window.thinking import is_from_claude, is_signed, without_thinking
     from tokseam._window.window import Choice, Window
 

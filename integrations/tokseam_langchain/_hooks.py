@@ -41,6 +41,12 @@ _PROVIDERS_PACKAGES = (
 # The parameters of `get_num_tokens_from_messages`. Older versions of ChatOpenAI have the second.
 CORE_COUNT_PARAMETERS = "messages tools"
 CHAT_OPENAI_COUNT_PARAMETERS = ("messages tools allow_fetching_images", "messages tools")
+# The parameters of the function that does the work of `trim_messages(strategy="last")`.
+LAST_MAX_TOKENS_PARAMETERS = (
+    "max_tokens token_counter text_splitter allow_partial include_system start_on end_on"
+)
+_SUMMARIZER = "langchain.agents.middleware.summarization"  # It trims the text to summarize.
+_FRAMES_TO_CALLER = 7  # This reaches past our patch, `trim_messages` and its decorator.
 
 ENCODING_MODEL = "_get_encoding_model"  # Gives ChatOpenAI's model name and tiktoken encoding.
 # The attributes that lead from a provider's model to its SDK's `count_tokens`.
@@ -110,6 +116,20 @@ def is_side_call(metadata: Mapping[str, Any]) -> bool:
     if "lc_source" in metadata:  # LangChain's middleware labels its own calls so.
         return True
     return any(re.fullmatch(_SIDE_NODE, node) for node in graph_nodes(metadata))
+
+
+def is_trimming_for_summary() -> bool:
+    """Tells whether the `trim_messages` that we are inside was called by a summarizer."""
+    import inspect
+
+    frame = inspect.currentframe()
+    for _ in range(_FRAMES_TO_CALLER):
+        if frame is None:
+            break
+        if frame.f_globals.get("__name__") == _SUMMARIZER:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def error_class(name: str) -> Any:

@@ -1,7 +1,8 @@
 """Lists what `tokseam.install` patches in LangChain.
 
 Models count text with tiktoken or transformers, which the core patches. This adds only the memo
-of each message's count, which also spares converting each message again.
+of each message's count, which also spares converting each message again. With the stable
+window on, it also changes where `trim_messages` cuts.
 
 This module is loaded before the app starts, so it imports no framework until a patch is called.
 """
@@ -31,6 +32,21 @@ def _remembering(stock: Callable[..., int]) -> Callable[..., int]:
     return get_num_tokens_from_messages
 
 
+def _in_steps(stock: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    """Returns a trimming function that drops a step at a time for as long as the window is on."""
+
+    @wraps(stock)
+    def _last_max_tokens(messages: Any, **options: Any) -> list[Any]:
+        step = installation.window_step
+        if step is None or sys.is_finalizing():
+            return stock(messages, **options)
+        from tokseam_langchain._window.stepping import trim_in_steps
+
+        return trim_in_steps(stock, messages, options, step)
+
+    return _last_max_tokens
+
+
 PATCHES = [
     PatchPoint(
         "langchain_core.language_models.base",
@@ -43,5 +59,14 @@ PATCHES = [
         "BaseChatOpenAI.get_num_tokens_from_messages",
         hooks.CHAT_OPENAI_COUNT_PARAMETERS,
         _remembering,
+    ),
+    # An app may have imported `trim_messages` itself already, but that looks this up in each call.
+    PatchPoint(
+        "langchain_core.messages.utils",
+        "_last_max_tokens",
+        hooks.LAST_MAX_TOKENS_PARAMETERS,
+        _in_steps,
+        is_watched=False,
+        only_for_window=True,
     ),
 ]

@@ -13,11 +13,14 @@ from tokseam import InvalidInput
 from tokseam.extension import is_stock_encode, require
 
 if TYPE_CHECKING:
+    from llama_index.core.llms import ChatMessage
+    from llama_index.core.memory import ChatMemoryBuffer
     from llama_index.core.workflow import Context, Workflow
     from tiktoken import Encoding
 
 _DEFAULT_ENCODING = "cl100k_base"  # LlamaIndex counts with this, whatever the model.
 _CACHE_VARIABLE = "TIKTOKEN_CACHE_DIR"
+_BUFFER_COUNT = "_token_count_for_messages"
 
 
 def default_encoding() -> "Encoding":
@@ -54,6 +57,12 @@ def is_default_tokenizer(function: object) -> bool:
     if not is_stock_encode(function.func):
         return False
     return cast(MethodType, function.func).__self__ is default_encoding()
+
+
+def count_in_buffer(memory: "ChatMemoryBuffer", messages: "list[ChatMessage]") -> int:
+    """Counts messages as this buffer does when it trims."""
+    tokens: int = getattr(memory, _BUFFER_COUNT)(messages)
+    return tokens
 
 
 def step_context() -> "Context | None":

@@ -3,7 +3,7 @@
 LlamaIndex's global tokenizer is tiktoken's or transformers'. The core patches those, and they still
 return lists. But the memory buffers want only a length, dozens of times a turn, and building a
 history's list costs more than all the rest of such a call. So the buffers are patched to count
-without it.
+without it. With the stable window on, `ChatMemoryBuffer` is also made to drop a step at a time.
 
 This module is loaded before the app starts, so it must import no framework.
 """
@@ -50,6 +50,22 @@ def _without_lists(stock: Callable[..., int]) -> Callable[..., int]:
     return _token_count_for_messages
 
 
+def _in_steps(stock: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    """Wraps a buffer's `get`, so that it drops a step at a time for as long as the window is on."""
+
+    @wraps(stock)
+    def get(self: "ChatMemoryBuffer", *args: Any, **kwargs: Any) -> "list[ChatMessage]":
+        step = installation.window_step
+        if step is None or sys.is_finalizing():
+            return stock(self, *args, **kwargs)
+        from tokseam.extension import stepped
+        from tokseam_llama_index._stepping import BufferGet
+
+        return stepped(BufferGet(self, lambda memory: stock(memory, *args, **kwargs)), step)
+
+    return get
+
+
 def rebind() -> None:
     """Points LlamaIndex's global tokenizer at the `encode` that its encoding has now.
 
@@ -84,6 +100,15 @@ PATCHES = [
         "messages",
         _without_lists,
         is_watched=False,
+    ),
+    # `aget` calls this. `StableWindowMemory` has its own of both.
+    PatchPoint(
+        "llama_index.core.memory.chat_memory_buffer",
+        "ChatMemoryBuffer.get",
+        "input initial_token_count",
+        _in_steps,
+        is_watched=False,
+        only_for_window=True,
     ),
     # This one changes nothing. It is listed so that a report counts its time as tokenizing.
     PatchPoint(

@@ -115,6 +115,8 @@ def _no_usage_lines(total: ProcessTotals) -> list[str]:
     else:
         lines = ["this app never tokenizes, so it gains nothing from tokseam."]
     loaded = [name.partition(".")[0] for name in _UNWATCHED_MODULES if name in sys.modules]
+    if _has_trimmed(total) and "tokseam" in loaded:
+        loaded.remove("tokseam")  # The window loads that module itself.
     if loaded:
         lines.append(f"direct calls to {', '.join(loaded)} would not show in this report.")
     return lines

@@ -43,6 +43,11 @@ def messages_as_trimmed(
     return given, is_trimming
 
 
+def is_trial_counter(counter: object) -> bool:
+    """Tells whether a trim with this counter is one of our own trials, which must stay stock."""
+    return getattr(counter, "__module__", None) == __name__
+
+
 def _trimming_frame() -> FrameType | None:
     """Returns the nearest stack frame of LangChain's trimming code, if that has called us."""
     frame = inspect.currentframe()

@@ -6,16 +6,12 @@ pytestmark = pytest.mark.full_run
 
 TRIMMING = """
 import os, tokseam
-from tokseam._engine.registry import window_counters
-from tokseam._monitor import meter
+from langchain_core.messages import trim_messages
 
 def trim():
-    window_counters.window_calls += 10
-    window_counters.window_moves += 1
-    window_counters.window_fallbacks += 2
-    window_counters.messages_left_out += 125
-    window_counters.thinking_left_out += 30
-    meter.flush()
+    for length in range(15, 24):
+        trim_messages([f"Message {n}." for n in range(length)], max_tokens=16, token_counter=len)
+    trim_messages(["Too long."], max_tokens=0, token_counter=len)
 
 trim()
 if os.fork() == 0:
@@ -27,11 +23,11 @@ os.wait()
 
 
 def test_workers_give_one_report_of_the_window_in_an_app_that_never_tokenizes(tmp_path):
-    _, printed, report = run(RUN, "--report", "-c", TRIMMING, cwd=tmp_path)
+    _, printed, report = run(RUN, "--stable-window", "--report", "-c", TRIMMING, cwd=tmp_path)
     assert printed == "10\n"
     assert report.splitlines() == [
         "tokseam: this app never tokenizes, so it has no tokens to reuse.",
-        "tokseam: the window moved 2 times in 20 calls.",
-        "tokseam: on average a call left out 12.5 messages and the thinking of 3.0 replies.",
-        "tokseam: the window could not serve 4 calls, which were trimmed as without tokseam.",
+        "tokseam: the window moved 5 times in 20 calls.",
+        "tokseam: on average a call left out 4.1 messages.",
+        "tokseam: the window could not serve 2 calls, which were trimmed as without tokseam.",
     ]
