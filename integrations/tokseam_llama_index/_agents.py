@@ -59,6 +59,17 @@ class AgentRun:
             await self._state.set(key, [])
         return held
 
+    async def is_stopping_early(self) -> bool:
+        """Tells whether the run is asking for its window with a call that it will never make."""
+        return bool(await self._state.get(await self._scratchpad_key(), []))
+
+    async def state_text(self) -> str:
+        """Returns about what the agent will add to the question to show its state, if anything."""
+        state = await self._state.get("state", None)
+        if not state or await self._state.get("formatted_input_with_state", False):
+            return ""
+        return f"{getattr(hooks.workflow_of(self._context), 'state_prompt', '')}{state}"
+
     async def release(self, scratchpad: list[ChatMessage]) -> list[ChatMessage]:
         """Returns the held messages and the rest of the scratchpad. The caller must store them."""
         held: list[ChatMessage] = await self._state.get(_HELD_KEY, [])

@@ -10,7 +10,14 @@ from typing import Any
 
 from llama_index.core.llms import ChatMessage
 
-from tokseam.extension import NOTE_KEY, Describer, is_signed, is_stock_encode, serialized
+from tokseam.extension import (
+    NOTE_KEY,
+    Describer,
+    is_signed,
+    is_stock_encode,
+    serialized,
+    without_thinking,
+)
 from tokseam_llama_index._hooks import is_default_tokenizer
 from tokseam_llama_index.tokenizer import TokseamTokenizer, is_over_tiktoken
 
@@ -44,6 +51,15 @@ def with_note(messages: list[ChatMessage], note: dict[str, Any] | None) -> list[
             information = {**block.additional_information, NOTE_KEY: note}
             blocks[position] = block.model_copy(update={"additional_information": information})
     return [*messages[:index], reply.model_copy(update={"blocks": blocks}), *messages[index + 1 :]]
+
+
+def without_bound_thinking(messages: list[ChatMessage]) -> list[ChatMessage]:
+    """Returns the messages, with copies in place of those that have Claude's thinking."""
+    stripped = [
+        without_thinking(message) if any(map(is_signed, message.blocks)) else message
+        for message in messages
+    ]
+    return [message for message in stripped if message is not None]
 
 
 def _is_openais(tokenize: object) -> bool:

@@ -18,7 +18,7 @@ from pydantic import Field, PrivateAttr
 
 from tokseam.extension import History, Window, opening_markup, overhead_tokens, read_tools
 from tokseam_llama_index._agents import AgentRun
-from tokseam_llama_index._messages import describer_for, note_of, with_note
+from tokseam_llama_index._messages import describer_for, note_of, with_note, without_bound_thinking
 
 # This share of the limit is kept free, since no model frames its messages just as we estimate.
 _MARGIN = 0.02
@@ -118,6 +118,9 @@ class StableWindowMemory(ChatMemoryBuffer):
         run = await AgentRun.of_current_step(self)
         if run is not None:
             history = [*history, *await run.calls()]
+            state = await run.state_text()
+            if state:
+                initial_token_count += len(self.tokenizer_fn(state))
             question = None  # An agent stores the question before it asks for the window.
             if prompt is None or not tools:
                 agent_prompt, agent_tools = await run.prompt_and_tools()
@@ -130,8 +133,11 @@ class StableWindowMemory(ChatMemoryBuffer):
         )
         if run is None:
             self._note = note
-        else:
-            await run.keep_note(note)
+            return window
+        await run.keep_note(note)
+        if await run.is_stopping_early():
+            # The agent will ask for an answer with no tools, which voids Claude's thinking too.
+            return without_bound_thinking(window)
         return window
 
     def put(self, message: ChatMessage) -> None:

@@ -72,4 +72,4 @@ class TokseamTokenizer:
 
 def is_over_tiktoken(tokenizer: TokseamTokenizer) -> bool:
     """Tells whether the ids are those of one of tiktoken's encodings."""
-    return is_stock_encode(tokenizer._tokenizer.reference.encode)  # noqa: SLF001
+    return is_stock_encode(tokenizer._tokenizer.reference.encode)

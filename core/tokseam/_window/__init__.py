@@ -20,5 +20,6 @@ Start with `window`, which serves `fit_chat`, the middleware and the memory.
 | `thinking` | Recognises Claude's thinking, and leaves it out of a copy of the message. |
 | `notes` | Records on a reply the window that it answered, for later calls to read. |
 | `measurements` | Sizes a window by the provider's last count, without asking it again. |
+| `stepping`, `later_start` | Move the start of a framework's own trim onto the grid. |
 | `tally` | Counts moves, and what was left out, for `stats`. |
 """

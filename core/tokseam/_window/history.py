@@ -1,5 +1,6 @@
 """Builds the window of a given shape from a conversation, and estimates its tokens."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
@@ -20,6 +21,8 @@ class History(Generic[Given]):
         fixed: About how many tokens a window has beside its messages, such as those of tools.
         deferred: The tokens of each tool that enters the prompt only when a message loads it.
         note_of: Returns what a reply holds under `NOTE_KEY`. Without it, no thinking is left out.
+        whole_without_note: A reply with no note is taken to have been sent all before it, if that
+            has at most this many tokens.
     """
 
     def __init__(
@@ -30,12 +33,14 @@ class History(Generic[Given]):
         fixed: int = 0,
         deferred: Mapping[str, int] | None = None,
         note_of: Callable[[Given], object] | None = None,
+        whole_without_note: float = math.inf,
     ) -> None:
         self.messages = list(messages)
         self.describer = describer
         self.facts = facts = describer.describe(self.messages)
         self._fixed = fixed
         self._note_of = note_of
+        self._whole_without_note = whole_without_note
 
         roles = [each.role for each in facts]
         indices = range(len(roles))
@@ -60,11 +65,16 @@ class History(Generic[Given]):
         self._thinking_before = [0, *accumulate(facts[at].thinking_tokens for at in self._thinkers)]
         self._latest_shape, self._latest_shape_from = self._latest_run()
 
-    def latest_note(self) -> Note | None:
-        """Returns the note on the model's last reply, if it has one."""
-        if self._note_of is None or not self._replies:
+    def latest_note(self) -> tuple[Note, int] | None:
+        """Returns the newest note and the index of its reply. Not every reply need have one."""
+        if self._note_of is None:
             return None
-        return Note.from_json(self._note_of(self.messages[self._replies[-1]]))
+        for index in reversed(self._replies):
+            fields = self._note_of(self.messages[index])
+            note = Note.from_json(fields) if fields else None
+            if note is not None:
+                return note, index
+        return None
 
     def window(self, shape: Shape) -> list[Given]:
         """Returns the messages to send. One that has to change is copied, and the rest are not."""
@@ -99,11 +109,13 @@ class History(Generic[Given]):
             tokens += before[index + 1] - before[index]
         if shape.cleared > shape.start:
             tokens -= self.clearable_before[shape.cleared] - self.clearable_before[shape.start]
-        for index in self.cut_in(shape):
-            shortened = results.cut(self.messages[index], shape.cut or 0)
-            tokens -= self.facts[index].tokens - self.describer.read(shortened, index).tokens
+        tokens -= self._tokens_cut(shape)
         first, end = self._stale_thinkers(shape)
         return tokens - (self._thinking_before[end] - self._thinking_before[first])
+
+    def estimate_from(self, index: int, shape: Shape) -> int:
+        """Estimates the tokens of the window's messages from this index on, were none cleared."""
+        return self.tokens_before[-1] - self.tokens_before[index] - self._tokens_cut(shape)
 
     def left_out_by(self, shape: Shape) -> int:
         """Returns how many messages the window does not have."""
@@ -128,6 +140,13 @@ class History(Generic[Given]):
         first, end = self._stale_thinkers(shape)
         return self._thinkers[first:end]
 
+    def _tokens_cut(self, shape: Shape) -> int:
+        tokens = 0
+        for index in self.cut_in(shape):
+            shortened = results.cut(self.messages[index], shape.cut or 0)
+            tokens += self.facts[index].tokens - self.describer.read(shortened, index).tokens
+        return tokens
+
     def _stale_thinkers(self, shape: Shape) -> tuple[int, int]:
         """Returns those replies as a range in the list of all that have thinking."""
         valid_from = len(self.messages)
@@ -149,11 +168,14 @@ class History(Generic[Given]):
             note = Note.from_json(self._note_of(self.messages[index]))
             if note is None and not self.facts[index].has_bound_thinking:
                 continue
-            shape = Shape(self.system_end)  # A reply with no note was sent the whole conversation.
-            if note is not None:
-                if note.index != index:  # The app has dropped or added a message before it.
-                    return latest, index + 1
+            if note is None:
+                shape = Shape(self.system_end)
+                is_known = self._fixed + self.tokens_before[index] <= self._whole_without_note
+            else:
                 shape = note.shape
+                is_known = note.index == index  # Or else the app has dropped or added a message.
+            if not is_known:
+                return latest, index + 1
             if latest is not None and shape != latest:
                 return latest, index + 1
             latest = shape

@@ -6,8 +6,10 @@ Only those have to be estimated, and a margin covers the estimate's error.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
-from tokseam._window.notes import Measurement
+from tokseam._window.history import History
+from tokseam._window.notes import Measurement, Shape
 
 # A provider adds tokens of its own to a request, which would distort the ratio of a short one. So
 # the ratio is taken as if both the count and the estimate had this many tokens more.
@@ -21,59 +23,56 @@ _LEAST_MARGIN = 0.01  # A share of the budget, for the markers around new messag
 # New text past this share of the budget is worth a request for a count, once in so many calls.
 _WORTH_A_COUNT = 0.05
 CALLS_BETWEEN_COUNTS = 12
-# A token has at least a byte, and an estimate allows 3.5. The rest is for markers and escapes.
-_MOST_TOKENS_PER_ESTIMATE = 4
+# An estimate allows 3.5 bytes for a token. Even base64 has more than a third of that.
+_MOST_ERROR_OF_ESTIMATE = 3
 
 
 @dataclass(frozen=True)
 class Extrapolation:
-    """Turns a window's estimate into tokens as the provider counts them, erring on the high side.
+    """Works out a window's tokens as the provider counts them.
 
     Args:
-        unmeasured: The estimate of the newest messages, which the measurement did not have.
-
-    The provider counted 20,000 where we estimated 16,000. A result of about 500 has come since:
-
-    >>> Extrapolation(Measurement(20_000, 16_000), 500, budget=24_000).tokens(16_500)
-    21475
+        unmeasured_from: The index of the first message that has come since the measurement.
     """
 
+    history: History[Any]
     measured: Measurement
-    unmeasured: int
+    unmeasured_from: int
     budget: int
 
-    @property
-    def ratio(self) -> float:
-        """The provider's tokens for each one that we estimate."""
-        tokens, estimate = self.measured
-        return (tokens + _SMOOTHING_TOKENS) / (estimate + _SMOOTHING_TOKENS)
+    def likely_tokens(self, shape: Shape) -> int:
+        """Returns the best guess."""
+        added, dropped = self._changes(shape)
+        return round(self.measured.tokens + added - dropped)
 
-    def tokens(self, estimate: int) -> int:
-        """Returns about the most tokens that the window with this estimate can have."""
-        added, dropped = self._changes(estimate)
+    def most_tokens(self, shape: Shape) -> int:
+        """Returns the best guess with a margin for its error."""
+        added, dropped = self._changes(shape)
         wide_margin = min(added, _WIDE_MARGIN_LIMIT * self.budget)
         margin = max(wide_margin, _NARROW_MARGIN * added) + _DROPPED_MARGIN * dropped
         margin += _LEAST_MARGIN * self.budget
         return round(self.measured.tokens + added - dropped + margin)
 
-    def is_in_doubt(self, estimate: int) -> bool:
+    def is_in_doubt(self, shape: Shape) -> bool:
         """Tells whether so much of this window is new that only a count can show if it fits."""
-        added, _ = self._changes(estimate)
+        added, _ = self._changes(shape)
         is_much = added > _WORTH_A_COUNT * self.budget
-        return is_much and self.tokens(estimate) + added > self.budget
+        return is_much and self.most_tokens(shape) + added > self.budget
 
-    def _changes(self, estimate: int) -> tuple[float, float]:
+    def _changes(self, shape: Shape) -> tuple[float, float]:
         """Returns the tokens that the window has gained since the measurement, and has lost."""
-        growth = estimate - self.measured.estimate
-        added = max(growth, self.unmeasured)
-        return added * self.ratio, (added - growth) * self.ratio
+        tokens, estimate = self.measured
+        ratio = (tokens + _SMOOTHING_TOKENS) / (estimate + _SMOOTHING_TOKENS)
+        growth = self.history.estimate(shape) - estimate
+        added = max(growth, self.history.estimate_from(self.unmeasured_from, shape), 0)
+        return added * ratio, (added - growth) * ratio
 
 
 def surely_fits(estimate: int, budget: int) -> bool:
     """Tells whether a window is so short that it fits however the provider counts."""
-    return estimate * _MOST_TOKENS_PER_ESTIMATE + _SMOOTHING_TOKENS <= budget
+    return estimate * _MOST_ERROR_OF_ESTIMATE + _SMOOTHING_TOKENS <= budget
 
 
 def is_plausible(measured: Measurement) -> bool:
     """Tells a real count from the zero or the constant that some gateways report."""
-    return measured.tokens * _MOST_TOKENS_PER_ESTIMATE >= measured.estimate
+    return measured.tokens * _MOST_ERROR_OF_ESTIMATE >= measured.estimate

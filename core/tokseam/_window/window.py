@@ -146,11 +146,14 @@ class _Chooser(Generic[Given]):
         self._floor = Shape(history.system_end)
         self._measured: Measurement | None = None
         self._calls_since_count = CALLS_BETWEEN_COUNTS
-        note = history.latest_note()
-        if note is not None:
+        self._unmeasured_from = 0  # The index of the first message that came after that.
+        latest = history.latest_note()
+        if latest is not None:
+            note, index = latest
             self._measured = note.measured
+            self._unmeasured_from = index + 1
             self._calls_since_count = note.calls_since_count + 1
-            if note.index == history.newest - 1 and note.max_tokens == window.max_tokens:
+            if note.index == index and note.max_tokens == window.max_tokens:
                 cleared = note.shape.cleared if window.clear_results else 0
                 self._floor = Shape(note.floor, cleared=min(cleared, history.newest))
         self._chosen_start: int | None = None  # By stage 1.
@@ -177,17 +180,19 @@ class _Chooser(Generic[Given]):
                 return unmoved
             return self.by_counting()
 
-        unmeasured = history.tokens_before[-1] - history.tokens_before[history.newest]
-        extrapolation = Extrapolation(self._measured, unmeasured, budget)
+        extrapolation = Extrapolation(history, self._measured, self._unmeasured_from, budget)
         may_count = self._calls_since_count >= CALLS_BETWEEN_COUNTS
-        if may_count and extrapolation.is_in_doubt(history.estimate(unmoved)):
+        if may_count and extrapolation.is_in_doubt(unmoved):
             self._counted(unmoved)
-            extrapolation = Extrapolation(self._measured, 0, budget)
-        self._size = lambda shape: extrapolation.tokens(history.estimate(shape))
+            extrapolation = Extrapolation(history, self._measured, len(history.messages), budget)
+        self._size = extrapolation.most_tokens
         self._is_remote = False
-        with suppress(InputTooLarge):  # It may be only the margin that does not fit.
+        with suppress(InputTooLarge):
             return self._choose()
-        return self.by_counting()
+        shortest = self.shapes[-1]
+        if extrapolation.likely_tokens(shortest) <= budget:  # Only the margin does not fit.
+            return shortest
+        return self.by_counting()  # No run ends on an estimate.
 
     def note(self, shape: Shape) -> Note:
         """Returns the note for the reply to this window."""

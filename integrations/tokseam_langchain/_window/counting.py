@@ -4,6 +4,7 @@ The core's `Window` chooses the messages. This module finds a way to count a who
 included, with one call to the counter.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -77,6 +78,9 @@ class RequestCounter:
             fixed=overhead_tokens([*known.functions, *known.built_in], count_text),
             deferred={name: count_text(as_json(tool)) for name, tool in known.deferred.items()},
             note_of=note_of,
+            # Where the provider counts, every reply gets a note, so a missing one may have been
+            # lost. But no window moves while the history is this short.
+            whole_without_note=window.max_tokens / 2 if self.asks_provider else math.inf,
         )
         if self._tokenizer is not None:
             return window.choose(history)
@@ -115,7 +119,9 @@ class RequestCounter:
         ]
         thinking_tokens = sum(facts.thinking_tokens for facts in all_facts)
         try:
-            return self._count(tools, list(filter(None, unbound))) + thinking_tokens
+            return (
+                self._count(tools, list(map(_countable, filter(None, unbound)))) + thinking_tokens
+            )
         except TokseamError:
             raise
         except Exception as error:  # Each SDK has errors of its own, which may quote the request.
@@ -136,6 +142,15 @@ def _unbound(counter: object) -> Any:
             counter = counter.runnable
         else:
             return counter
+
+
+def _countable(message: BaseMessage) -> BaseMessage:
+    """Turns LangChain's standard blocks into text, since a model's count does not convert them."""
+    if message.response_metadata.get("output_version") != "v1" or message.type != "ai":
+        return message
+    reply = to_openai([message])[0]
+    reply.pop("tool_calls", None)  # The message has them in a field of their own too.
+    return message.model_copy(update={"content": "\n".join(texts_of(reply)).strip()})
 
 
 def _count_as_one_text(
