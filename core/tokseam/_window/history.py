@@ -104,18 +104,19 @@ class History(Generic[Given]):
     def estimate(self, shape: Shape) -> int:
         """Estimates the tokens of the request that has this window."""
         before = self.tokens_before
-        tokens = self._fixed + before[self.system_end] + before[-1] - before[shape.start]
+        tokens = self._fixed + before[self.system_end] + self.estimate_from(shape.start, shape)
         for index in (*shape.kept, *self._tool_changes_before(shape)):
             tokens += before[index + 1] - before[index]
-        if shape.cleared > shape.start:
-            tokens -= self.clearable_before[shape.cleared] - self.clearable_before[shape.start]
-        tokens -= self._tokens_cut(shape)
         first, end = self._stale_thinkers(shape)
         return tokens - (self._thinking_before[end] - self._thinking_before[first])
 
     def estimate_from(self, index: int, shape: Shape) -> int:
-        """Estimates the tokens of the window's messages from this index on, were none cleared."""
-        return self.tokens_before[-1] - self.tokens_before[index] - self._tokens_cut(shape)
+        """Estimates the tokens of the window's messages from this index on."""
+        index = max(index, shape.start)
+        tokens = self.tokens_before[-1] - self.tokens_before[index] - self._tokens_cut(shape)
+        if shape.cleared > index:
+            tokens -= self.clearable_before[shape.cleared] - self.clearable_before[index]
+        return tokens
 
     def left_out_by(self, shape: Shape) -> int:
         """Returns how many messages the window does not have."""

@@ -102,10 +102,11 @@ class Window:
 
         messages_left_out = history.left_out_by(shape)
         results_cleared = len(history.cleared_in(shape)) + len(history.cut_in(shape))
-        texts = [facts.identity for facts in history.facts[history.system_end : shape.start + 1]]
+        # The conversation is known by its first message, and the window's front by its own.
+        firsts = [history.facts[index : index + 1] for index in (history.system_end, shape.start)]
         tally(
             counters,
-            (*texts[:1], *texts[-1:], shape),
+            (shape, *(facts.identity for first in firsts for facts in first)),
             len(history.messages),
             messages_left_out=messages_left_out,
             results_cleared=results_cleared,
@@ -311,13 +312,12 @@ class _Chooser(Generic[Given]):
 
     def _shapes(self, starts: list[Start]) -> list[Shape]:
         """Returns the shape for each start, which keeps its task and perhaps the first message."""
-        first = self._history.first_user if self._window.keep_first else None
-        shapes = []
-        for start, task in starts:
-            kept: tuple[int, ...] = () if task is None else (task,)
-            if first is not None and first < start and first != task:
-                kept = (first, *kept)
-            shapes.append(Shape(start, kept))
+        shapes = [Shape(start) if task is None else Shape(start, (task,)) for start, task in starts]
+        first = self._history.first_user
+        if self._window.keep_first and first is not None:
+            for index, shape in enumerate(shapes):
+                if first < shape.start and first not in shape.kept:
+                    shapes[index] = Shape(shape.start, (first, *shape.kept))
         return shapes
 
     def _start_on_replies(self) -> bool:

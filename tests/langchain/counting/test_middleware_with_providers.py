@@ -19,7 +19,7 @@ from langchain_core.messages import (
 from langchain_core.tools import StructuredTool
 
 import tokseam
-from tests.support import corpus, hosted
+from tests.support import corpus, hosted, providers
 from tests.support.hosted import clients
 from tests.support.versions import needs
 from tokseam import InputTooLarge
@@ -224,9 +224,9 @@ def test_bedrocks_tools_are_counted():
 
 def test_a_count_that_fails_does_not_end_the_run(provider):
     model = clients.chat_anthropic(provider, **CACHING)
-    counter = clients.chat_anthropic(provider, base_url=f"{provider.url}/nowhere")
-    with pytest.warns(RuntimeWarning, match="did not count"):
-        converse(model, 6, history=LONG_CHAT, token_counter=counter)
+    with providers.serve() as failing, pytest.warns(RuntimeWarning, match="did not count"):
+        failing.status = 404
+        converse(model, 6, history=LONG_CHAT, token_counter=providers.claude(failing.url))
     assert max(call.tokens for call in provider.calls) <= BUDGET
 
 
