@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from tokseam._dropins import accelerate
     from tokseam._ids import TokenIds
     from tokseam._install import install, stats, uninstall
+    from tokseam._prompts.report import PromptBreak, PromptReport
+    from tokseam._prompts.watch import watch_prompts
     from tokseam._sessions.content import Patch
     from tokseam._sessions.session import Session
     from tokseam._tokenizer import StatefulTokenizer
@@ -38,6 +40,8 @@ __all__ = [
     "MissingExtra",
     "ModelError",
     "Patch",
+    "PromptBreak",
+    "PromptReport",
     "Session",
     "SessionConflict",
     "SessionNotFound",
@@ -51,6 +55,7 @@ __all__ = [
     "placeholders",
     "stats",
     "uninstall",
+    "watch_prompts",
 ]
 
 _released.add_aliases()

@@ -6,6 +6,7 @@ The ordinary commands are built with Typer. Start at `app`, which lists them.
 |---|---|
 | `check` | `tokseam check` tries a tokenizer against its reference. |
 | `count` | `tokseam count`. `chat_logs` reads its chat logs, and `chat_counts` counts them. |
+| `prompts` | `tokseam prompts` reports on the requests in a log. |
 | `sessions`, `store` | The commands that look after a store. |
 | `files`, `terminal` | Reading users' files; common options, and printing. |
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from tokseam import __version__
-from tokseam._cli import check, count, sessions, store
+from tokseam._cli import check, count, prompts, sessions, store
 
 
 def build() -> typer.Typer:
@@ -19,6 +19,7 @@ def build() -> typer.Typer:
     app.callback()(_before_any_command)
     app.command("check")(check.check)
     app.command("count")(count.count)
+    app.command("prompts")(prompts.prompts)
     app.command("run")(_run)
     for entry in entry_points(group="tokseam.commands"):
         app.command(entry.name)(entry.load())

@@ -28,6 +28,7 @@ from tokseam._messages.requests import ChatRequestBody, is_request, requests_in
 
 # Logs that were joined with `cat` keep the byte-order mark of each, so one may precede any value.
 _VALUE_START = re.compile(r"[^\s\ufeff]")
+_PLAIN_TEXT_HINT = ". To count the file as it is, pass --format text"
 _EXPECTED = (
     'A chat log holds messages with a "role", lists of them, or objects with "messages". '
     "To count the file as it is, pass --format text"
@@ -90,11 +91,11 @@ def conversations(text: str) -> Iterator[LoggedChat]:
     @cache
     def among_envelopes() -> bool:
         # This parses the file a second time, so it waits until a record cannot be told without it.
-        return _has_envelopes(each.value for each in _top_level_values(text))
+        return _has_envelopes(each.value for each in top_level_values(text))
 
     singles: list[_LogRecord] = []
     has_conversations = False
-    for value, line, share_done in _top_level_values(text):
+    for value, line, share_done in top_level_values(text):
         location = f"line {line}"
         if isinstance(value, dict) and not _is_conversation(value, among_envelopes):
             singles.append(_LogRecord(location, value))
@@ -108,7 +109,7 @@ def conversations(text: str) -> Iterator[LoggedChat]:
         yield _conversation_of_singles(singles)
 
 
-def _top_level_values(text: str) -> Iterator[_TopLevelValue]:
+def top_level_values(text: str, hint: str = _PLAIN_TEXT_HINT) -> Iterator[_TopLevelValue]:
     """Yields one JSON value after another, so that the file's name need not say how many it has."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")  # Inside a string they are escaped.
     decoder = json.JSONDecoder(object_pairs_hook=_checked_object)
@@ -122,7 +123,7 @@ def _top_level_values(text: str) -> Iterator[_TopLevelValue]:
         except json.JSONDecodeError as error:
             raise InvalidInput(
                 f"line {error.lineno}, column {error.colno} is not JSON "
-                f"({error.msg.removesuffix(' at')}). To count the file as it is, pass --format text"
+                f"({error.msg.removesuffix(' at')}){hint}"
             ) from None
         except RecursionError:
             raise InvalidInput(f"line {line}: the JSON is nested too deeply") from None
