@@ -9,6 +9,7 @@ Start with `rendering`, which every conversation goes through.
 | `capabilities` | Finds out what that form is, by rendering small conversations. |
 | `schemas` | Repairs a tool's JSON schema if the template fails on it. |
 | `omissions` | Finds the texts that the template left out, so that the user is warned. |
+| `prefixes` | Finds out whether a template keeps each prompt as the start of the next. |
 | `maps`, `chat_map` | Tell which message each id comes from, for `map_chat`. |
 
 `tokseam._messages` reads the providers' formats of messages, and `tokseam._render` makes a render
@@ -26,6 +27,7 @@ from tokseam._chat.rendering import (
     rendering_route,
     shows_tools,
     surrogates_explained,
+    template_breaks,
 )
 
 __all__ = [
@@ -39,4 +41,5 @@ __all__ = [
     "rendering_route",
     "shows_tools",
     "surrogates_explained",
+    "template_breaks",
 ]

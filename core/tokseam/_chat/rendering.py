@@ -22,6 +22,7 @@ from tokseam._base.checks import check_text
 from tokseam._chat.capabilities import blank_tokenizer, capabilities_of
 from tokseam._chat.normalizing import Normalized, Sources, normalized
 from tokseam._chat.omissions import OTHER_FIELDS
+from tokseam._chat.prefixes import prefix_breaks
 from tokseam._counters import Counters
 from tokseam._engine.handle import EngineHandle
 from tokseam._errors import InvalidInput, InvalidType, TokseamError
@@ -139,11 +140,20 @@ def rendering_route(handle: EngineHandle, template: str | None) -> tuple[str, st
         return "in full", f"{type(tokenizer).__name__} has its own apply_chat_template"
     if not handle.engine.reuses:
         return "in full", handle.engine.route.reason
-    # A template may fail if these are undefined, as they are for the blank tokenizer.
-    tokens = {name: getattr(tokenizer, name) or "" for name in ("bos_token", "eos_token")}
-    apply = partial(_stock_apply, tokenizer, **tokens)
+    apply = _apply_for_trials(tokenizer)
     with _template_errors_explained({"normalize": True}):  # The user gave no messages to normalize.
         return template_route(apply, _template_for_tools(tokenizer, template))
+
+
+def template_breaks(source: object, template: str | None) -> dict[str, str] | None:
+    """Says when this template, or else the tokenizer's own, changes the start of a prompt.
+
+    The result is empty if it never does, and None if the template cannot be tried.
+    """
+    tokenizer = _able_to_render(source)
+    if hooks.overrides_chat_template(tokenizer):
+        return None
+    return prefix_breaks(tokenizer, template, _apply_for_trials(tokenizer))
 
 
 def shows_tools(source: object, template: str | None) -> bool:
@@ -161,6 +171,13 @@ def _able_to_render(source: object) -> PretrainedTokenizer:
     if hasattr(source, "apply_chat_template"):
         return cast("PretrainedTokenizer", source)
     return blank_tokenizer()
+
+
+def _apply_for_trials(tokenizer: PretrainedTokenizer) -> Callable[..., Any]:
+    """Returns the stock `apply_chat_template`, for conversations that we have made up."""
+    # A template may fail if these are undefined, as they are for the blank tokenizer.
+    tokens = {name: getattr(tokenizer, name) or "" for name in ("bos_token", "eos_token")}
+    return partial(_stock_apply, tokenizer, **tokens)
 
 
 def _template_for_tools(tokenizer: PretrainedTokenizer, template: str | None) -> str:

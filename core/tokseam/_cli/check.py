@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tokseam._chat import rendering_route
+from tokseam._chat import rendering_route, template_breaks
 from tokseam._cli import files
 from tokseam._cli.terminal import MODEL_HELP, AsJson, EngineOption, print_fields
 from tokseam._counters import Stats
@@ -33,6 +33,8 @@ def check(
     with warnings.catch_warnings(action="ignore"):  # The report says why the fast engine declined.
         tokenizer = StatefulTokenizer.load(model, engine=engine, verify=1.0)
     fields = {"model": model, **_route_fields(tokenizer, engine, template)}
+    if "rendering" in fields:  # There is a chat template.
+        fields |= _prefix_fields(tokenizer, template, as_json=as_json)
 
     stats = _run_trial(tokenizer)
     mismatches = tokenizer.stats().mismatches
@@ -63,6 +65,19 @@ def _route_fields(
     if rendering:
         fields["rendering"], fields["rendering_reason"] = rendering
     return fields
+
+
+def _prefix_fields(
+    tokenizer: StatefulTokenizer, template: str | None, *, as_json: bool
+) -> dict[str, object]:
+    """Returns the part of the report that says whether a server's prompt cache can last."""
+    breaks = template_breaks(handle_of(tokenizer).reference.source, template)
+    if breaks is None:
+        return {"keeps_prefix": None}
+    if as_json:
+        return {"keeps_prefix": not breaks, "prefix_breaks": breaks}
+    rows = {f"break: {cause}": explanation for cause, explanation in breaks.items()}
+    return {"keeps_prefix": not breaks, **rows}
 
 
 def _run_trial(tokenizer: StatefulTokenizer) -> Stats:
