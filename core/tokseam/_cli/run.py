@@ -30,6 +30,7 @@ _OPTIONS_WITH_VALUE = (
     "--preload",
     "--window-step",
     "--report-every",
+    "--prompts-file",
 )
 # This is about 30 years. `time.sleep` would overflow on ten times as much, or on "inf".
 _MAX_REPORT_SECONDS = 1e9
@@ -51,6 +52,10 @@ def main(arguments: Sequence[str]) -> int:
         parser.error(f"python's {flag} would keep tokseam from loading; call tokseam.install()")
     if given.report_every is not None and not 0 < given.report_every < _MAX_REPORT_SECONDS:
         parser.error("--report-every takes a positive number of seconds")
+    if given.prompts_file is not None:
+        given.prompts = True
+    if given.show_text and not given.prompts:
+        parser.error("--show-text needs --prompts or --prompts-file")
 
     environment = {
         **os.environ,
@@ -103,7 +108,12 @@ def _checked_plan(given: argparse.Namespace) -> plan.RunPlan:
     window_setting = given.stable_window
     if given.window_step is not None:
         window_setting = given.window_step
-    has_meter = given.report or given.report_every
+    prompts_file = None
+    if given.prompts_file is not None:
+        from tokseam._cli import prompt_output
+
+        prompts_file = prompt_output.checked_path(given.prompts_file)
+    has_report = given.report or given.report_every or given.prompts
     return plan.RunPlan(
         options,
         preload_files,
@@ -111,7 +121,10 @@ def _checked_plan(given: argparse.Namespace) -> plan.RunPlan:
         check_window_step(window_setting, "--window-step"),
         given.report,
         given.report_every,
-        temporary_folder=tempfile.gettempdir() if has_meter else None,
+        given.prompts,
+        prompts_file,
+        given.show_text,
+        temporary_folder=tempfile.gettempdir() if has_report else None,
         reporter_pid=None,
         meter_folder=None,
         first_pid=os.getpid(),
@@ -171,8 +184,19 @@ def _parser() -> argparse.ArgumentParser:
         type=float,
         help="the share of the budget to drop at a time (default: 0.25); implies --stable-window",
     )
-    add("--report", action="store_true", help="print the time spent and the text reused, at exit")
+    add("--report", action="store_true", help="print the time saved and the text reused, at exit")
     add("--report-every", metavar="SECONDS", type=float, help="print the totals so often")
+    add(
+        "--prompts",
+        action="store_true",
+        help="print where the app's requests miss the provider's prompt cache, at exit",
+    )
+    add("--prompts-file", metavar="FILE", help="write that report as JSON too; implies --prompts")
+    add(
+        "--show-text",
+        action="store_true",
+        help="let that report quote the prompts around each difference",
+    )
     return parser
 
 

@@ -16,6 +16,7 @@ from tokseam._engine.pieces import Piece, PieceEncoder
 from tokseam._engine.splicer import SplicePlan, Splicer
 from tokseam._engine.uncached import UncachedEncoder, check_uncut_length
 from tokseam._ids import Ids, TokenIds, as_token_ids, from_buffers, to_bytes
+from tokseam._monitor import meter
 from tokseam._monitor.verify import Verifier
 from tokseam._references.base import Reference, SpecialIds
 
@@ -139,6 +140,8 @@ class Encoder:
         if self._special_ids is not None:
             batch = [self._special_ids.around(as_token_ids(ids)) for ids in batch]
         self.counters.count(chars, encoded_chars, started)
+        if meter.current is not None and texts:
+            meter.current.stock_rate.offer(texts[0], self._ask_reference)
 
         if expected is None:
             return batch

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from tokseam._counters import Stats
 from tokseam._hooks.stock import Method, replacing
+from tokseam._monitor.stock_rate import StockRate
 
 # Reading the CPU clock costs more than encoding a word, so words are timed by the wall's.
 _MAX_WORD_CHARS = 64
@@ -33,6 +34,8 @@ class ProcessTotals(NamedTuple):
     watched_calls: float  # Calls of the methods that are timed, whether stock or ours.
     watched_seconds: float  # CPU time in those calls,
     process_seconds: float  # and in all.
+    sampled_chars: float  # Text on which the stock tokenizer was timed,
+    sampled_seconds: float  # and the CPU time that it took.
     calls: float
     seconds: float
     chars_reused: float
@@ -119,6 +122,8 @@ class Meter:
         all_totals = [self._own_totals()]
         with suppress(OSError):
             for name in set(os.listdir(self.folder)) - {self._file_name}:
+                if name.startswith("prompts-"):  # The prompt report shares the folder.
+                    continue
                 with suppress(OSError, struct.error):
                     all_totals.append(self._read(name))
         # A file that was only just created holds zeros.
@@ -134,6 +139,7 @@ class Meter:
 
     def _start_empty(self) -> None:
         """Starts from zero with a new file. A forked child must not count its parent's work."""
+        self.stock_rate = StockRate()
         self._calls = 0
         self._seconds = 0.0
         self._running = 0  # How many calls are being timed by the CPU clock.
@@ -167,7 +173,9 @@ class Meter:
             if isinstance(value, tuple):  # Of the lists of patches, only the length is kept.
                 value = len(value)
             numbers.append(value)
-        return ProcessTotals(os.getpid(), self._calls, self._seconds, time.process_time(), *numbers)
+        times = self._seconds, time.process_time()
+        samples = self.stock_rate.chars, self.stock_rate.seconds
+        return ProcessTotals(os.getpid(), self._calls, *times, *samples, *numbers)
 
     def _open(self) -> mmap.mmap | bytearray:
         """Creates and maps this process's file, or else returns a buffer that nobody reads."""

@@ -70,7 +70,10 @@ def run(tmp_path, pytestconfig):
 def test_both_startup_modules_run_and_there_is_one_report(run, launch):
     printed, errors = run("--report", "-c", LAUNCHER + launch)
     assert printed == "True 1\n"
-    assert errors == "tokseam: this app never tokenizes, so it gains nothing from tokseam.\n"
+    assert errors.splitlines() == [
+        "tokseam: this app never tokenizes, so it has no tokens to reuse.",
+        "tokseam: run it with --prompts to see whether it misses its provider's prompt cache.",
+    ]
 
 
 def test_the_workers_of_such_an_app_have_both_too(run):

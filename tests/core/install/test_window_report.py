@@ -27,6 +27,7 @@ def test_workers_give_one_report_of_the_window_in_an_app_that_never_tokenizes(tm
     assert printed == "10\n"
     assert report.splitlines() == [
         "tokseam: this app never tokenizes, so it has no tokens to reuse.",
+        "tokseam: run it with --prompts to see whether it misses its provider's prompt cache.",
         "tokseam: the window moved 5 times in 20 calls.",
         "tokseam: on average a call left out 4.1 messages.",
         "tokseam: the window could not serve 2 calls, which were trimmed as without tokseam.",
