@@ -112,11 +112,13 @@ def test_the_file_is_kept_up_to_date_while_the_app_runs(app):
 
 def test_each_report_loads_only_what_it_needs(app):
     code = (
-        "import sys; from tokseam._monitor import meter\n"
-        "print('tokseam._prompts' in sys.modules, meter.current is not None)"
+        "import sys, tiktoken\n"
+        "print(any(name.endswith('._prompts') for name in sys.modules))\n"
+        "print(hasattr(tiktoken.Encoding.encode, '__wrapped__'))"
     )
-    assert app(code, "--report")[1] == "False True\n"
-    assert app(code, "--prompts")[1] == "True False\n"
+    # Where tokseam is disabled, a tokenizer is patched only to be timed.
+    assert app(code, "--report", TOKSEAM_DISABLE="1")[1].split() == ["False", "True"]
+    assert app(code, "--prompts", TOKSEAM_DISABLE="1")[1].split() == ["True", "False"]
 
 
 @pytest.mark.parametrize(
