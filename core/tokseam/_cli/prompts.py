@@ -24,6 +24,8 @@ _TIMES = ("timestamp", "time", "ts", "start_time", "started_at", "created", "cre
 _MESSAGES = ("messages", "contents", "input")
 # Any reply has one of these, and no request has any.
 _KEYS_OF_REPLIES = ("choices", "candidates", "output", "usage", "usageMetadata", "stop_reason")
+_STATUSES = ("status", "status_code")
+_REFUSALS = range(400, 600)
 _LATEST_SECONDS = 1e11  # A later time must be in milliseconds.
 
 
@@ -54,7 +56,7 @@ def prompts(
     for log in logs:
         with files.reading(log) as stream:
             for call in _calls_in("".join(files.chunks(stream, None))):
-                if _was_refused(call):
+                if _was_refused(call) or _is_embedding(call):
                     continue
                 events = call.reply if isinstance(call.reply, list) else [call.reply]
                 if isinstance(call.reply, str):
@@ -91,7 +93,12 @@ def _calls_in(text: str) -> Iterator[_LoggedCall]:
                 call = _LoggedCall(line, record, body, _reply_in(record, beside=body))
                 continue
             reply = _reply_in(record, beside=None)
-            if call is None or call.reply is not None or reply is None:
+            if reply is not None and call is not None and call.reply is not None:
+                raise InvalidInput(
+                    f"line {line} is a second reply in a row. Where calls overlap, log each as one "
+                    'object with "request" and "response"'
+                )
+            if call is None or reply is None:
                 raise InvalidInput(
                     f'line {line} holds no request. A request\'s body has "messages", "input" or '
                     '"contents", and may stand under "request", with its reply under "response"'
@@ -122,28 +129,34 @@ def _request_in(record: object, depth: int = 0) -> dict[str, Any] | None:
 def _reply_in(record: object, *, beside: object, depth: int = 0) -> Any:
     if not isinstance(record, dict) or depth > 2:
         return None
-    is_reply = any(record.get(key) for key in (*_KEYS_OF_REPLIES, "error"))
-    if is_reply and (record is not beside or "usage" in record):
-        return record
+    if record.get("error") or any(record.get(key) in _REFUSALS for key in _STATUSES):
+        return {"error": True}
     for key in _REPLIES:
         value = _decoded(record.get(key))
-        if isinstance(value, str | list):
+        if isinstance(value, str | list) and not record.get("choices"):
             return value
         inner = None if value == beside else _reply_in(value, beside=beside, depth=depth + 1)
         if inner is not None:
             return inner
-    return None
+    is_reply = any(record.get(key) for key in _KEYS_OF_REPLIES)
+    return record if is_reply and (record is not beside or "usage" in record) else None
 
 
 def _was_refused(call: _LoggedCall) -> bool:
     return isinstance(call.reply, dict) and bool(call.reply.get("error"))
 
 
+def _is_embedding(call: _LoggedCall) -> bool:
+    """A request for embeddings has an `input` too."""
+    names = [call.body.get("model"), *map(call.record.get, ("url", "path", "endpoint"))]
+    return any("embed" in str(name) for name in names)
+
+
 def _model_of(call: _LoggedCall, events: list[Any]) -> str:
     """Returns the model's name for a body that lacks it, as Gemini's does."""
     for holder in (call.record, *events[:1]):
         match holder:
-            case {"model": str(name)} | {"modelVersion": str(name)}:
+            case {"model": str(name)} | {"modelVersion": str(name)} | {"model_version": str(name)}:
                 return name
     return "gemini" if "contents" in call.body else ""
 

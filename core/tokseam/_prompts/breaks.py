@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from tokseam._engine.matching import common_prefix_length
-from tokseam._prompts.prompts import Part, Prompt
+from tokseam._engine.matching import common_prefix_length, common_suffix_length
+from tokseam._prompts.prompts import Part, SentPrompt
 
 _SHOWN_CHARS = 60  # On each side of a difference, for `--show-text`.
-_FRONT_MESSAGES = 4  # An app may keep this many first messages, and still be trimming its front.
+_FRONT_MESSAGES = 10  # An app may keep so many first messages, and still be trimming its front.
 _ROLES = {"user": "the user's", "assistant": "the assistant's", "tool": "a tool's result"}
 
 # By the kind of break. The first word of a kind is its cause.
@@ -41,9 +41,10 @@ class Difference(NamedTuple):
     shared_tokens: int = 0  # An estimate of what comes before it.
     before: str | None = None  # The text around it in the earlier prompt,
     after: str | None = None  # and in this one.
+    is_at_end: bool = False  # Whether the earlier prompt has only lost something from its end.
 
 
-def difference(old: Prompt, new: Prompt, end: int) -> Difference | None:
+def difference(old: SentPrompt, new: SentPrompt, end: int) -> Difference | None:
     """Compares a prompt with the head of the next, and with its messages before `end`."""
     if old.model != new.model:
         return Difference("model", f"Model, {old.model} to {new.model}")
@@ -61,6 +62,15 @@ def difference(old: Prompt, new: Prompt, end: int) -> Difference | None:
     if index is None or index == len(old.messages):
         return None
     return _in_messages(old, new, index, end)
+
+
+def has_other_instructions(old: SentPrompt, new: SentPrompt) -> bool:
+    """Tells whether most of the system prompt is new, as when another job is done on a history."""
+    before, after = ("\n".join(part.text for part in each.system) for each in (old, new))
+    start = common_prefix_length(before, 0, after, 0)
+    rest = min(len(before), len(after)) - start
+    end = common_suffix_length(before, len(before), after, len(after), rest)
+    return 2 * (start + end) < max(len(before), len(after))
 
 
 def _first_unequal(old: list[Part], new: list[Part]) -> int | None:
@@ -87,12 +97,12 @@ def _in_tools(old: list[Part], new: list[Part], index: int) -> Difference:
     return Difference("tools order", place, (index,), shared_tokens=tokens_before)
 
 
-def _in_messages(old: Prompt, new: Prompt, index: int, end: int) -> Difference:
+def _in_messages(old: SentPrompt, new: SentPrompt, index: int, end: int) -> Difference:
     """Tells a move of the history's front from an edit. Messages are numbered as they were sent."""
     index = min(index, len(new.messages) - 1)
     before, after = old.messages[index], new.messages[index]
     number = new.first_number + index
-    role = _ROLES.get(after.label, "a system message")
+    role = _ROLES.get(before.label, "a system message")
     name = f"Message {number} ({role})"
     found = _in_text("edited", name, old.messages, new.messages, index, new.tokens[index])
 
@@ -104,8 +114,9 @@ def _in_messages(old: Prompt, new: Prompt, index: int, end: int) -> Difference:
         return found._replace(kind="trimmed", place=f"Message {number}, the front of the history")
     if end > len(old.messages):
         return found._replace(kind="edited insertion", place=name)
-    kind = "edited result" if after.label == "tool" else "edited"
-    return found._replace(kind=kind, subject=after.label)
+    kind = "edited result" if before.label == "tool" else "edited"
+    is_at_end = index == len(old.messages) - 1 and (is_shorter or after.text in before.text)
+    return found._replace(kind=kind, subject=before.label, is_at_end=is_at_end)
 
 
 def _in_text(

@@ -5,8 +5,9 @@ place where the assistant begins to speak is where an earlier request may have e
 such place that matches an earlier call wins.
 
 In an app that only appends, the latest place is always the end of the true earlier request, with
-nothing changed. An unchanged match wins over any other there, so such an app gets no false alarm,
-however alike its conversations are.
+nothing changed. An unchanged match wins over any other there, however alike the app's conversations
+are. Only a history whose earlier requests we did not see can be taken for another, so a changed
+match needs evidence.
 """
 
 from collections.abc import Hashable, Iterator
@@ -16,14 +17,17 @@ from typing import NamedTuple
 from tokseam._cache.budget import Cache
 from tokseam._cache.memo import Memo
 from tokseam._engine.matching import common_prefix_length
-from tokseam._prompts.prompts import Part, Prompt
-from tokseam._prompts.replies import Reply
-from tokseam._prompts.totals import Conversation, Loss
+from tokseam._prompts.breaks import Difference
+from tokseam._prompts.prompts import Part, SentPrompt
+from tokseam._prompts.replies import SeenReply
+from tokseam._prompts.totals import CallSeries, Loss
 
 _CALL_BYTES = 1000  # About what is kept of a call beside its prompt.
 _MOST_CALLS_PER_KEY = 16  # Many calls may end in "Go on", and only the latest are tried.
 _ALIKE_CHARS = 200  # Two first messages that begin alike for so long are taken to be one.
-_TELLING_TOKENS = 20  # A shorter message may well recur in another conversation.
+# A shorter question, or a shorter reply, may well recur in another conversation.
+_TELLING_TOKENS = 20
+_TELLING_REPLY_TOKENS = 50
 _MOST_PLACES = 32  # An earlier call that ended further back than this is not looked for.
 
 
@@ -31,29 +35,42 @@ _MOST_PLACES = 32  # An earlier call that ended further back than this is not lo
 class Call:
     """What is remembered of a call, beside its prompt."""
 
-    reply: Reply
+    reply: SeenReply
     input_tokens: int
     started: float | None
     ended: float | None
     cacheable_share: float  # How much of the prompt the provider was asked to cache.
     lifetime: float | None
-    conversation: Conversation | None = None
+    conversation: CallSeries | None = None
     # A break in a call that continued this one. If another then continues it unchanged, the first
     # was a side call, as for a title or a summary, and its break is taken back.
     loss: Loss | None = None
+    doubted: "DoubtedBreak | None" = None  # This call's own break, until a later call bears it out.
+    had_other_instructions: bool = False  # Than the call that it continued.
+    parent: "Call | None" = None  # That call, while its prompt is still kept.
+
+
+class DoubtedBreak(NamedTuple):
+    found: Difference
+    tokens: int
+    cost: float
+    must_recur: bool  # Whether the next call must have the same break, or only go on from this.
 
 
 class Match(NamedTuple):
     call: Call
     end: int  # How many of the new request's messages come before the reply to that call.
-    changed: Prompt | None = None  # That call's prompt, unless the new one begins with all of it.
+    changed: SentPrompt | None = (
+        None  # That call's prompt, unless the new one begins with all of it.
+    )
+    is_weak: bool = False  # Whether it rests on nothing but a short first message.
 
 
 class EarlierCalls:
     """Remembers calls within a cache's limit. One that is evicted can only lead to a missed break.
 
     Every call can be found by the digest of its whole prompt. The prompt itself is kept only until
-    a call continues it, so that a conversation holds one prompt at a time.
+    the conversation has surely gone on, so that it holds no more than two prompts at a time.
     """
 
     def __init__(self, cache: Cache, owner: object) -> None:
@@ -64,7 +81,7 @@ class EarlierCalls:
             cache, lambda _, calls: 100 + 8 * len(calls), owner
         )
 
-    def add(self, call: Call, prompt: Prompt) -> None:
+    def add(self, call: Call, prompt: SentPrompt) -> None:
         self._by_digest.put(prompt.digests[-1], call)
         self._cache.put((self._owner, call), prompt, prompt.held_bytes())
         for key in (*call.reply.keys, *_ending_keys(prompt.messages, len(prompt.messages))):
@@ -75,7 +92,7 @@ class EarlierCalls:
         """Forgets the prompt of a call that has been continued."""
         self._cache.discard((self._owner, call))
 
-    def continued_by(self, prompt: Prompt) -> Match | None:
+    def continued_by(self, prompt: SentPrompt) -> Match | None:
         """Returns the call that this prompt continues or repeats, or None if it starts anew."""
         messages = prompt.messages
         repeated = self._by_digest.get(prompt.digests[-1])
@@ -91,27 +108,28 @@ class EarlierCalls:
                     return match
         return None
 
-    def _prompt_of(self, call: Call) -> Prompt | None:
-        prompt: Prompt | None = self._cache.get((self._owner, call))
+    def _prompt_of(self, call: Call) -> SentPrompt | None:
+        prompt: SentPrompt | None = self._cache.get((self._owner, call))
         return prompt
 
     def _changed_match(self, messages: list[Part], end: int) -> Match | None:
         """Returns the call that most surely ended at this place, though something has changed."""
-        reply_keys = set()
+        replies: dict[int, int] = {}  # The tokens for each key.
         for part in messages[end:]:  # In the Responses API, one reply is several items.
             if part.label != "assistant":
                 break
-            reply_keys.add(part.reply_key)
-        keys = [*filter(None, reply_keys), *_ending_keys(messages, end)]
+            if part.reply_key is not None:
+                replies[part.reply_key] = part.tokens
+        keys = [*replies, *_ending_keys(messages, end)]
         calls = dict.fromkeys(call for key in keys for call in self._by_ending.get(key) or ())
 
-        best, most_evidence = None, 0
+        best, most_evidence = None, 0.0
         for call in calls:
             earlier = self._prompt_of(call)
             if earlier is not None:
-                evidence = _evidence(earlier.messages, call.reply, messages[:end], reply_keys)
+                evidence = _evidence(earlier.messages, call.reply, messages[:end], replies)
                 if evidence > most_evidence:
-                    best, most_evidence = Match(call, end, earlier), evidence
+                    best, most_evidence = Match(call, end, earlier, evidence < 1), evidence
         return best
 
 
@@ -130,31 +148,40 @@ def _ending_keys(messages: list[Part], end: int) -> Iterator[Hashable]:
             yield hash(tuple(part.gist for part in messages[start:end]))
 
 
-def _evidence(old: list[Part], reply: Reply, new: list[Part], reply_keys: set[int | None]) -> int:
-    """Weighs how surely `new` is `old` again, and was followed by the reply to it. 0 is not at all.
+def _evidence(old: list[Part], reply: SeenReply, new: list[Part], replies: dict[int, int]) -> float:
+    """Weighs how surely `new` is `old` again, and was followed by the reply to it.
 
-    One shared message proves nothing, as many users ask the same thing or get the same answer.
+    0 is not at all, and under 1 is doubtful. One short message proves nothing, as many users ask
+    the same thing or get the same answer.
     """
     shared = 0
     while shared < min(len(old), len(new)) and old[-1 - shared].gist == new[-1 - shared].gist:
         shared += 1
-    if reply.call_id_key is not None and reply.call_id_key in reply_keys:
+    if reply.call_id_key in replies:
         return shared + 4
-    if not reply_keys.isdisjoint(reply.keys):
-        # The last message may have had retrieved context or a reminder that is gone now.
-        is_same_place = len(old) - 1 <= len(new) <= len(old) and _are_alike(old, new)
-        return shared + 2 if shared or is_same_place else 0
-    if not shared:
-        return 0
-    # The reply is unknown, or the app has rewritten it. So most of the history must be the same.
-    if shared == len(old) == len(new):
-        return shared
     known = {part.gist for part in old}
     common = [part for part in new if part.gist in known]
-    has_reply = any(part.label == "assistant" for part in common)
     is_most = 2 * len(common) > min(len(old), len(new))
-    is_tail = shared == len(new) and len(old) > len(new) and new[0].tokens > _TELLING_TOKENS
-    return shared if (has_reply and is_most) or is_tail else 0
+
+    reply_tokens = [replies[key] for key in reply.keys if key in replies]
+    if reply_tokens:
+        # The last message may have had retrieved context or a reminder that is gone now.
+        is_same_place = len(old) - 1 <= len(new) <= len(old) and _are_alike(old, new)
+        is_telling = max(reply_tokens) > _TELLING_REPLY_TOKENS
+        return shared + 2 if is_most or is_same_place or is_telling else 0
+
+    # The reply is unknown, or the app has rewritten it. So most of the history must be the same.
+    if not shared or not is_most:
+        return 0
+    if any(part.label == "assistant" for part in common):
+        return shared
+    if shared < len(new):
+        return 0
+    if sum(part.tokens for part in common) > _TELLING_TOKENS:
+        return shared
+    if shared < len(old):
+        return 0
+    return 0.5 if reply.keys else 1
 
 
 def _are_alike(old: list[Part], new: list[Part]) -> bool:

@@ -18,7 +18,7 @@ from tokseam._messages.estimate import TOKENS_PER_MEDIA_ITEM, estimate_from_byte
 from tokseam._messages.form import SYSTEM_ROLES, as_list
 from tokseam._messages.requests import requests_in
 from tokseam._prompts.providers import HOUR
-from tokseam._prompts.replies import reply_key
+from tokseam._prompts.replies import reply_key, said_in_parts
 
 _BREAKPOINTS = ("cache_control", "prompt_cache_breakpoint")
 # The keys whose values are more of the API's own structure. Any other value is the app's JSON, such
@@ -38,11 +38,11 @@ class Part(NamedTuple):
     gist: int  # The digest without a reply's reasoning, which apps drop as they trim.
     tokens: int  # An estimate.
     text: str  # What it says, to find the character at which two differ.
-    reply_key: int | None  # For an assistant's message, what `Reply.key` was for it.
+    reply_key: int | None  # For an assistant's message, what `SeenReply.key` was for it.
     lifetime: int  # If it has a breakpoint, the seconds that this asks for. Otherwise 0.
 
 
-class Prompt:
+class SentPrompt:
     """The parts of one request.
 
     Args:
@@ -98,7 +98,7 @@ class PromptReader:
     def __init__(self, known: Memo[tuple[bool, int], Part]) -> None:
         self._known = known
 
-    def read(self, body: Json, model: str = "") -> Prompt:
+    def read(self, body: Json, model: str = "") -> SentPrompt:
         """Returns the prompt of a request, or raises `InvalidInput` if it has none."""
         requests = requests_in(body)
         if not requests:
@@ -111,7 +111,7 @@ class PromptReader:
         while system_end < len(parts) and parts[system_end].label in SYSTEM_ROLES:
             system_end += 1
         model = str(body.get("model") or model)
-        return Prompt(
+        return SentPrompt(
             model, tools, parts[:system_end], parts[system_end:], body, len(request.system)
         )
 
@@ -167,9 +167,9 @@ def _message_part(message: Any) -> Part:
     key = None
     if role == "assistant":
         call_ids = [call.get("id") for call in chat[0].get("tool_calls", ())]
-        if "parts" in message:  # The reader makes up the ids that Gemini's calls lack.
-            call_ids = []
         said = "".join(texts_of({"content": chat[0]["content"]}))
+        if "parts" in message:  # The reader makes up the ids that Gemini's calls lack.
+            call_ids, said = [], said_in_parts(as_list(message["parts"]))
         key = reply_key(call_ids, said)
         if key is not None:
             gist = hash((said, *call_ids))

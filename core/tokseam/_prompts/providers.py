@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 HOUR = 3600
+HOUR_WRITE_PRICE = 2  # For a breakpoint of Claude's that asks for an hour.
 
 
 class CacheRules(NamedTuple):

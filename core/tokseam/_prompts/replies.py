@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 _KEY_CHARS = 200  # So much of a reply's text identifies it.
 
 
-class Usage(NamedTuple):
+class InputUsage(NamedTuple):
     input_tokens: int  # With those that were read from the cache, or written to it.
     cached_tokens: int | None  # None if the server does not say.
     written_tokens: int
 
 
-class Reply(NamedTuple):
-    usage: Usage | None = None
+class SeenReply(NamedTuple):
+    usage: InputUsage | None = None
     keys: tuple[int, ...] = ()  # What `reply_key` may give for it as a message.
     call_id_key: int | None = None  # The key by its first call's id, which no other reply has.
 
@@ -32,7 +32,21 @@ def reply_key(call_ids: Sequence[object], text: str) -> int | None:
     return hash(start) if start else None
 
 
-def read_reply(first_events: Iterable[Any], last_events_reversed: Iterable[Any]) -> Reply:
+def said_in_parts(parts: Iterable[object]) -> str:
+    """Returns the text in Gemini's parts. Its calls need have no id, so they count as text."""
+    said = []
+    for part in parts:
+        match part:
+            case {"thought": True}:
+                pass
+            case {"text": str(text)}:
+                said.append(text)
+            case {"functionCall": dict(call)} | {"function_call": dict(call)}:
+                said.append(json.dumps([call.get("name"), call.get("args") or {}], sort_keys=True))
+    return "".join(said)
+
+
+def read_reply(first_events: Iterable[Any], last_events_reversed: Iterable[Any]) -> SeenReply:
     """Reads a reply from its two ends. It takes no more events from either than it needs."""
     counts: dict[str, Any] = {}
     text, call_id = "", None
@@ -50,7 +64,7 @@ def read_reply(first_events: Iterable[Any], last_events_reversed: Iterable[Any])
             break
     call_id_key = reply_key([call_id], "")
     keys = filter(None, [call_id_key, reply_key([], text)])
-    return Reply(_usage_of(counts), tuple(keys), call_id_key)
+    return SeenReply(_usage_of(counts), tuple(keys), call_id_key)
 
 
 def events_in(data: bytes, *, reverse: bool = False) -> Iterator[Any]:
@@ -75,6 +89,7 @@ def _counts_in(event: object) -> dict[str, Any]:
         case (
             {"usage": dict(usage)}
             | {"usageMetadata": dict(usage)}
+            | {"usage_metadata": dict(usage)}
             | {"message": {"usage": dict(usage)}}
             | {"response": {"usage": dict(usage)}}
         ):
@@ -82,10 +97,12 @@ def _counts_in(event: object) -> dict[str, Any]:
     return {}
 
 
-def _usage_of(counts: dict[str, Any]) -> Usage | None:
+def _usage_of(counts: dict[str, Any]) -> InputUsage | None:
     match counts:
         case {"promptTokenCount": int(tokens)}:  # Gemini leaves out a count of zero.
-            return Usage(tokens, _number(counts, "cachedContentTokenCount") or 0, 0)
+            return InputUsage(tokens, _number(counts, "cachedContentTokenCount") or 0, 0)
+        case {"prompt_token_count": int(tokens)}:  # The same, as its SDK logs it.
+            return InputUsage(tokens, _number(counts, "cached_content_token_count") or 0, 0)
         case {"prompt_tokens": int(tokens)}:
             details = counts.get("prompt_tokens_details")
         case {"input_tokens": int(tokens), "input_tokens_details": details}:
@@ -94,14 +111,14 @@ def _usage_of(counts: dict[str, Any]) -> Usage | None:
             read = _number(counts, "cache_read_input_tokens")
             written = _number(counts, "cache_creation_input_tokens")
             if read is None and written is None:
-                return Usage(tokens, None, 0)
-            return Usage(tokens + (read or 0) + (written or 0), read or 0, written or 0)
+                return InputUsage(tokens, None, 0)
+            return InputUsage(tokens + (read or 0) + (written or 0), read or 0, written or 0)
         case _:
             return None
     cached = _number(details, "cached_tokens")
     if cached is None:
         cached = _number(counts, "prompt_cache_hit_tokens")  # DeepSeek's name for it.
-    return Usage(tokens, cached, _number(details, "cache_write_tokens") or 0)
+    return InputUsage(tokens, cached, _number(details, "cache_write_tokens") or 0)
 
 
 def _number(fields: object, key: str) -> int | None:
@@ -118,9 +135,7 @@ def _pieces_of(event: object) -> Iterator[tuple[str, object]]:
             for call in said.get("tool_calls") or ():
                 yield "", call.get("id")
         case {"candidates": [{"content": {"parts": list(parts)}}, *_]}:
-            for part in parts:
-                if isinstance(part.get("text"), str) and not part.get("thought"):
-                    yield part["text"], None
+            yield said_in_parts(parts), None
         case {"type": "response.output_text.delta", "delta": str(text)}:
             yield text, None
         case {"type": "text" | "text_delta" | "output_text", "text": str(text)}:

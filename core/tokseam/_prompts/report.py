@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from tokseam._prompts.breaks import ADVICE
-from tokseam._prompts.totals import BreakGroup, Conversation, Totals
+from tokseam._prompts.totals import BreakGroup, CallSeries, Totals
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_NAME_CHARS = 100
@@ -88,10 +88,11 @@ def _summary(totals: Totals, breaks: list[PromptBreak]) -> list[str]:
             "No call to a model was seen. tokseam reads OpenAI's, Anthropic's and Gemini's APIs "
             "through httpx, and not what goes through boto3, aiohttp or requests."
         )
-    if totals.partly_marked_calls:
+    # Each conversation that lacks breakpoints has one such call, and its break says enough.
+    if totals.partly_marked_calls > 1 and all(each.cause != "unmarked" for each in breaks):
         lines.append(
-            f"In {_calls(totals.partly_marked_calls)}, the last breakpoint left most of the prompt "
-            "out. Put cache_control on the request, or on its last message."
+            f"In {_calls(totals.partly_marked_calls)}, Claude was not asked to cache much of the "
+            "prompt. Put cache_control on the request, or on its last message."
         )
     if totals.estimated_calls:
         lines.append(
@@ -121,7 +122,7 @@ def _what_was_sent(totals: Totals) -> str:
 
 
 def _what_was_allowed(totals: Totals, breaks: list[PromptBreak]) -> str:
-    if not breaks and not totals.partly_marked_calls:
+    if not breaks and totals.avoidable_cost < 1:
         return "No break was found."
     allowed = f"The prompts would have allowed {_share(totals.allowed_tokens, totals)}"
     gain = totals.cost / max(totals.cost - totals.avoidable_cost, 1)
@@ -145,7 +146,7 @@ def _table(breaks: list[PromptBreak]) -> list[str]:
     return lines
 
 
-def _lines_of(conversations: list[Conversation]) -> list[str]:
+def _lines_of(conversations: list[CallSeries]) -> list[str]:
     """Draws the cached share of each conversation, from its first call to its last."""
     lines = []
     for conversation in conversations:

@@ -20,7 +20,8 @@ from tokseam._install.import_hook import Patcher, PatchPoint
 _LIBRARIES = ("httpx", "httpx2")
 # Gemini, Vertex AI and Azure name the model in the path. Assistants' threads have messages too.
 _MODEL_CALL = re.compile(
-    r"(/deployments/(?P<deployment>[^/]+))?/chat/completions$|/responses$|/v1/messages$"
+    r"(/deployments/(?P<deployment>[^/]+))?/chat/completions$|/v1/messages$"
+    r"|(^|/v\d\w*|/openai|/api|/codex)/responses$"
     r"|/models/(?P<model>[^/:]+):((stream)?generateContent|(stream)?rawPredict)$",
     re.IGNORECASE,
 )

@@ -14,7 +14,7 @@ _MOST_NAMES = 50  # Of models, and of groups of breaks. An app could make up a n
 
 
 @dataclass(eq=False)
-class Conversation:
+class CallSeries:
     """The calls that continued one another."""
 
     calls: int = 0
@@ -65,21 +65,23 @@ class Totals:
     cached_tokens: int = 0
     estimated_calls: int = 0  # Those whose reply had no usage.
     silent_calls: int = 0  # Those whose usage did not say how much was cached.
-    partly_marked_calls: int = 0  # Those whose breakpoints left most of the history out.
+    partly_marked_calls: int = 0  # Those whose breakpoints left much of the prompt out.
     failures: int = 0  # Calls that we could not read.
     allowed_tokens: int = 0  # What would have been cached with no break.
     cost: float = 0
     avoidable_cost: float = 0
     models: dict[str, int] = field(default_factory=dict)  # The calls to each.
     groups: dict[str, BreakGroup] = field(default_factory=dict)
-    conversations: list[Conversation] = field(default_factory=list)  # The largest first.
+    conversations: list[CallSeries] = field(default_factory=list)  # The largest first.
 
     def add_model(self, name: str, calls: int = 1) -> None:
         if name in self.models or len(self.models) < _MOST_NAMES:
             self.models[name] = self.models.get(name, 0) + calls
 
     def add_break(self, found: Difference, tokens: int, cost: float) -> Loss:
-        """Counts a break. Its tokens and its cost must be in the other sums already."""
+        """Counts a break that lost so many tokens, at this cost."""
+        self.allowed_tokens += tokens
+        self.avoidable_cost += cost
         key = f"{found.kind}: {found.subject}"
         if key not in self.groups and len(self.groups) >= _MOST_NAMES:
             key = found.kind
@@ -93,7 +95,7 @@ class Totals:
         self.allowed_tokens -= loss.tokens
         self.avoidable_cost -= loss.cost
 
-    def rank(self, conversation: Conversation) -> None:
+    def rank(self, conversation: CallSeries) -> None:
         """Keeps a conversation that has just grown, if it is now among the largest."""
         ranked = {*self.conversations, conversation}
         ordered = sorted(ranked, key=lambda each: each.input_tokens, reverse=True)
@@ -119,7 +121,7 @@ class Totals:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         groups = {key: BreakGroup(**group) for key, group in data["groups"].items()}
-        conversations = [Conversation(**each) for each in data["conversations"]]
+        conversations = [CallSeries(**each) for each in data["conversations"]]
         known: dict[str, Any] = {**data, "groups": groups, "conversations": conversations}
         return cls(**known)
 

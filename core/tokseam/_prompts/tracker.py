@@ -10,12 +10,12 @@ from collections.abc import Callable
 from tokseam._cache.memo import Memo
 from tokseam._engine.registry import cache
 from tokseam._messages import Json
-from tokseam._prompts.breaks import Difference, difference
-from tokseam._prompts.matching import Call, EarlierCalls, Match
-from tokseam._prompts.prompts import PART_BYTES, Part, Prompt, PromptReader
-from tokseam._prompts.providers import CacheRules, rules_for
-from tokseam._prompts.replies import Reply, Usage
-from tokseam._prompts.totals import Conversation, Totals
+from tokseam._prompts.breaks import Difference, difference, has_other_instructions
+from tokseam._prompts.matching import Call, DoubtedBreak, EarlierCalls, Match
+from tokseam._prompts.prompts import PART_BYTES, Part, PromptReader, SentPrompt
+from tokseam._prompts.providers import HOUR, HOUR_WRITE_PRICE, CacheRules, rules_for
+from tokseam._prompts.replies import InputUsage, SeenReply
+from tokseam._prompts.totals import CallSeries, Totals
 
 _BLOCK_TOKENS = 128  # A provider rounds what it reads down to a block of at most this size.
 # With nothing changed, a miss is reported only if under this share was served. Providers drop old
@@ -44,15 +44,17 @@ class Tracker:
         cache.discard_all(self._owner)
 
     def add(
-        self, body: Json, reply: Reply, model: str, started: float | None, ended: float | None
+        self, body: Json, reply: SeenReply, model: str, started: float | None, ended: float | None
     ) -> None:
         """Adds a call. `model` is for a body that names none, and the times are in seconds."""
         prompt = self._reader.read(body, model)
         rules = rules_for(prompt.model)
-        usage = reply.usage or Usage(prompt.tokens[-1], None, 0)
+        usage = reply.usage or InputUsage(prompt.tokens[-1], None, 0)
         share, lifetime = 1.0, rules.lifetime
         if rules.needs_breakpoints:
             share, lifetime = prompt.marked_tokens / max(prompt.tokens[-1], 1), prompt.lifetime
+            if lifetime == HOUR:
+                rules = rules._replace(write_price=HOUR_WRITE_PRICE)
         call = Call(reply, usage.input_tokens, started, ended, share, lifetime)
 
         match = None if prompt.is_partial else self._earlier.continued_by(prompt)
@@ -60,29 +62,35 @@ class Tracker:
         if match is not None:
             allowed, served, found = _judge(match, call, prompt, usage, rules)
         lost = max(allowed - served, 0)
-        lost_cost = lost * (rules.write_price - rules.read_price)
-        if rules.needs_breakpoints and not usage.written_tokens:
-            lost_cost = lost * (1 - rules.read_price)
-
-        totals = self.totals
-        is_partly_marked = match is not None and 0 < match.call.cacheable_share < _MISS_SHARE
-        if found is not None or (is_partly_marked and lost):
-            totals.allowed_tokens += lost
-            totals.avoidable_cost += lost_cost
-            totals.partly_marked_calls += found is None
+        # Claude charges for no write where it is asked for none.
+        is_written = usage.written_tokens or not rules.needs_breakpoints
+        lost_cost = lost * ((rules.write_price if is_written else 1) - rules.read_price)
         self._add_usage(prompt.model, reply, usage, served, rules)
 
+        totals = self.totals
+        uncached = usage.input_tokens - served - usage.written_tokens
+        unmarked = min(usage.input_tokens * (1 - share), uncached)
+        # A conversation's first request may rightly leave a long question out, but not everything.
+        if found is None and unmarked > rules.least_tokens and (lost or not share):
+            totals.partly_marked_calls += 1
+            totals.allowed_tokens += lost
+            totals.avoidable_cost += lost_cost
+
         call.conversation = match.call.conversation if match else None
-        call.conversation = call.conversation or Conversation()
+        call.conversation = call.conversation or CallSeries()
         call.conversation.add(served, usage.input_tokens)
         totals.rank(call.conversation)
         if match is not None:
-            self._continue(match, found, lost, lost_cost)
+            self._settle_earlier(match, call, found)
+        if match is not None and found is not None:
+            self._add_break(
+                match, call, prompt, DoubtedBreak(found, lost, lost_cost, match.is_weak)
+            )
         if not prompt.is_partial:
             self._earlier.add(call, prompt)
 
     def _add_usage(
-        self, model: str, reply: Reply, usage: Usage, served: int, rules: CacheRules
+        self, model: str, reply: SeenReply, usage: InputUsage, served: int, rules: CacheRules
     ) -> None:
         totals = self.totals
         totals.calls += 1
@@ -99,29 +107,56 @@ class Tracker:
         plain = usage.input_tokens - served - usage.written_tokens
         totals.cost += plain + served * rules.read_price + usage.written_tokens * rules.write_price
 
-    def _continue(self, match: Match, found: Difference | None, lost: int, cost: float) -> None:
-        """Notes that the earlier call has been continued, with this break or with none."""
+    def _settle_earlier(self, match: Match, call: Call, found: Difference | None) -> None:
+        """Draws the conclusions from the earlier call's having been continued."""
         earlier = match.call
+        doubted, earlier.doubted = earlier.doubted, None
+        if doubted is not None:
+            recurs = found is not None and found.kind == doubted.found.kind
+            if recurs or not doubted.must_recur:
+                self._count(doubted, earlier.parent)
+        if earlier.parent is not None:
+            self._earlier.close(earlier.parent)
+            earlier.parent = None
+
+        if match.changed is not None:
+            call.parent = earlier  # This may be a side call, so the earlier prompt stays for now.
+            return
         self._earlier.close(earlier)
-        if match.changed is None and earlier.loss is not None:
+        if earlier.loss is not None:
             self.totals.take_back(earlier.loss)
             earlier.loss = None
-        if found is None:
-            return
-        trimmer = self._trimmer()
+
+    def _add_break(self, match: Match, call: Call, prompt: SentPrompt, new: DoubtedBreak) -> None:
+        """Counts a break, or leaves it for the next call to bear out.
+
+        A call with other instructions may be a grader's or a title's, which no call goes on from.
+        """
+        found, trimmer = new.found, self._trimmer()
         if found.kind == "trimmed" and trimmer:
             found = found._replace(kind=f"trimmed by {trimmer}")
         elif found.kind == "edited result" and trimmer == "window":
             found = found._replace(kind="edited by window")
         if not self._show_text:
             found = found._replace(before=None, after=None)
-        loss = self.totals.add_break(found, lost, cost)
+        new = new._replace(found=found)
+
         if match.changed is not None:
-            earlier.loss = loss
+            call.had_other_instructions = has_other_instructions(match.changed, prompt)
+        may_be_side_call = call.had_other_instructions and not match.call.had_other_instructions
+        if may_be_side_call or match.is_weak:
+            call.doubted = new
+        else:
+            self._count(new, call.parent)
+
+    def _count(self, new: DoubtedBreak, parent: Call | None) -> None:
+        loss = self.totals.add_break(new.found, new.tokens, new.cost)
+        if parent is not None:
+            parent.loss = loss
 
 
 def _judge(
-    match: Match, call: Call, prompt: Prompt, usage: Usage, rules: CacheRules
+    match: Match, call: Call, prompt: SentPrompt, usage: InputUsage, rules: CacheRules
 ) -> tuple[int, int, Difference | None]:
     """Returns the tokens that were allowed, those that were served, and the break if there is one.
 
@@ -139,9 +174,14 @@ def _judge(
 
     if found is not None:
         shared = min(round(found.shared_tokens * tokens_per_estimate), allowed)
+        served = reported
+        if served is None:
+            served = min(shared, cacheable) if shared >= rules.least_tokens else 0
+        # A clock or a reminder at the very end of a request costs next to nothing when it goes.
+        if found.is_at_end and allowed - served < 2 * _BLOCK_TOKENS:
+            return allowed, served, None
         if reported is None:
-            shared = min(shared, cacheable)
-            return allowed, shared if shared >= rules.least_tokens else 0, found
+            return allowed, served, found
         # If the cache served what the change put at stake, the true earlier call is one that we did
         # not see, such as another worker's.
         slack = min(_BLOCK_TOKENS + allowed // 100, (allowed - shared) // 2)
@@ -152,6 +192,9 @@ def _judge(
         if usage.written_tokens:  # A gateway adds breakpoints of its own.
             return allowed, 0, None
         return allowed, 0, Difference("unmarked", "The whole request")
+    if earlier.ended is None and match.end == len(prompt.messages):
+        # In a log, the same request again may have been sent before the first had ended.
+        return allowed, cacheable if reported is None else reported, None
     return allowed, *_miss(earlier, call, cacheable, reported, rules)
 
 

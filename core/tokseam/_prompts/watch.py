@@ -1,5 +1,6 @@
 """`watch_prompts` gives a program the report that `tokseam run --prompts` prints."""
 
+import copy
 import json
 import os
 import threading
@@ -31,6 +32,7 @@ class PromptWatch:
 
     def __enter__(self) -> Self:
         self._window_calls = window_counters.window_calls
+        self._is_over = False
         tap.listen(self._add)
         return self
 
@@ -41,50 +43,43 @@ class PromptWatch:
         traceback: TracebackType | None,
     ) -> None:
         tap.stop_listening(self._add)
-        self._is_over = True
-        self._work_off()
+        with self._own_lock():
+            self._is_over = True
+            self._tracker.close()
 
     def report(self) -> PromptReport:
         """Returns the report on the calls whose replies have ended so far."""
-        self._start_anew_in_a_child()
-        with self._lock:
-            self._add_waiting()
-            report = report_of(self._tracker.totals)
-        self._work_off()
-        return report
+        with self._own_lock():
+            totals = copy.deepcopy(self._tracker.totals)
+        return report_of(totals)
 
     def _start_empty(self) -> None:
         self._pid = os.getpid()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._waiting: deque[tap.Exchange | None] = deque()
+        self._is_adding = False
         self._tracker = Tracker(show_text=self._show_text, trimmer=self._trimmer)
         self._window_calls = 0
         self._is_over = False
 
-    def _start_anew_in_a_child(self) -> None:
-        """A forked child must not count its parent's calls, nor wait for its parent's lock."""
+    def _own_lock(self) -> threading.RLock:
+        """Returns the lock. A forked child starts anew, without its parent's calls or lock."""
         if self._pid != os.getpid():
             self._tracker.close()
             self._start_empty()
+        return self._lock
 
     def _add(self, exchange: tap.Exchange | None) -> None:
-        self._start_anew_in_a_child()
-        self._waiting.append(exchange)
-        self._work_off()
-
-    def _work_off(self) -> None:
-        """Adds the waiting calls, unless another thread is at it and will add them too.
-
-        So no thread of the app waits for another. Nor does one wait for itself, when the garbage
-        collector ends a stream in the middle of this.
-        """
-        while self._lock.acquire(blocking=False):
+        with self._own_lock():
+            self._waiting.append(exchange)
+            # The garbage collector may end a dropped stream while this thread is adding a call.
+            if self._is_adding:
+                return
+            self._is_adding = True
             try:
                 self._add_waiting()
             finally:
-                self._lock.release()
-            if not self._waiting:
-                return
+                self._is_adding = False
 
     def _add_waiting(self) -> None:
         while self._waiting:
@@ -94,7 +89,7 @@ class PromptWatch:
                 self._tracker.totals.failures += 1
             if self._on_change is not None:
                 self._on_change(self._tracker.totals)
-        if self._is_over:
+        if self._is_over:  # A stream has outlasted the watch.
             self._tracker.close()
 
     def _add_one(self, exchange: tap.Exchange | None) -> None:

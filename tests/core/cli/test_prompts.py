@@ -41,6 +41,15 @@ SHAPES = {
     ],
     "events": lambda request, reply: [{"request": request, "response": [reply]}],
     "stream": lambda request, reply: [{"request": request, "reply": f"data: {json.dumps(reply)}"}],
+    "a status": lambda request, reply: [
+        {"request": request, "status": 429},
+        {"request": request, "response": reply, "usage": {"total": 1}, "error": None},
+    ],
+    "embeddings": lambda request, reply: [
+        {"model": "text-embedding-3", "input": "x"},
+        request,
+        reply,
+    ],
     "refused first": lambda request, reply: [request, {"error": {"code": 429}}, request, reply],
 }
 

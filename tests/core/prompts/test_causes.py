@@ -148,7 +148,7 @@ def test_a_message_put_before_the_history(provider, api):
 def test_context_that_is_taken_out_of_the_question_again(provider, api):
     def forget_context(chat, turn):
         if turn:
-            chat.history[-2] = chat.user_message(corpus.prose(turn, 1200)[-100:])
+            chat.history[-2] = chat.user_message(corpus.prose(turn, 1200)[-1100:])
 
     assert only_break(watched(provider, api, forget_context))[::2] == ("edited", TURNS - 1)
 
@@ -172,7 +172,7 @@ def test_a_moving_breakpoint_is_no_break(provider):
 
 def test_a_breakpoint_on_the_system_prompt_alone_is_pointed_out(provider):
     report = watched(provider, "anthropic", lambda *_: None, turns=12, marks="system")
-    assert not report.breaks and "the last breakpoint left most" in str(report)
+    assert not report.breaks and "not asked to cache" in str(report)
 
 
 @pytest.mark.parametrize("api", ["chat", "anthropic"])
@@ -235,6 +235,56 @@ def test_a_side_call_is_no_break(provider, api):
             side.ask("Give this a title.")
 
     assert not watched(provider, api, ask_for_a_title).breaks
+
+
+def test_a_side_call_hides_no_break(provider, api):
+    def tick_and_ask_for_a_title(chat, turn):
+        chat.system = f"{turn}:00. {SYSTEM}"
+        if turn:
+            side = Chat(provider, api, "You write titles.")
+            side.history = list(chat.history)
+            side.ask("Give this a title.")
+
+    report = watched(provider, api, tick_and_ask_for_a_title)
+    assert only_break(report)[::2] == ("system", TURNS - 1)
+
+
+def test_a_grader_that_has_the_last_word_is_no_break_but_retrieved_context_is(provider, api):
+    with tokseam.watch_prompts() as watch:
+        for number in range(3):
+            chat = Chat(provider, api, SYSTEM)
+            chat.ask(f"Question {number}.")
+            chat.system = corpus.prose(99, 6000)
+            chat.ask("Grade that.")
+    assert not watch.report().breaks
+    provider.reset()
+    report = watched(
+        provider, api, lambda chat, turn: setattr(chat, "system", corpus.prose(-turn, 6000))
+    )
+    assert only_break(report)[::2] == ("system", TURNS - 1)
+
+
+def test_a_clock_after_the_history_is_no_break(provider):
+    def move_the_clock(chat, turn):
+        chat.history = [each for each in chat.history if each["content"] != "It is late."]
+
+    chat = Chat(provider, "chat", SYSTEM)
+    with tokseam.watch_prompts() as watch:
+        for turn in range(TURNS):
+            move_the_clock(chat, turn)
+            chat.history.append(chat.user_message(corpus.prose(turn, 400)))
+            chat.ask("It is late.")
+    assert not watch.report().breaks
+
+
+def test_another_users_resumed_history_is_no_break(provider):
+    with tokseam.watch_prompts() as watch:
+        Chat(provider, "chat", f"You serve Ann. {SYSTEM}").ask("Hi")
+        bob = Chat(provider, "chat", f"You serve Bob. {SYSTEM}")
+        bob.history = [bob.user_message("Hi"), {"role": "assistant", "content": "Hello, Bob."}]
+        bob.ask("Go on.")
+        bob.ask("Go on.")
+    assert not watch.report().breaks
 
 
 def test_text_is_shown_only_when_asked_for_and_only_as_text(provider):
