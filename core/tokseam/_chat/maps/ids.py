@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from tokseam._chat.chat_map import ChatMap
 from tokseam._chat.maps.owners import TEMPLATE, MappedText, Unmappable
 from tokseam._chat.maps.replies import assistant_mask_of
+from tokseam._chat.maps.text_spans import TextSpan
 from tokseam._chat.normalizing import Sources
 from tokseam._chat.rendering import Messages, RenderedChat, render_for_map
 from tokseam._engine.handle import EngineHandle
@@ -66,21 +67,34 @@ def _owners_as_given(chat: MappedText, sources: list[Sources]) -> NDArray[np.int
     A message that normalizing made up has no source, and so counts as the template's own text.
     """
     owners = np.full(len(chat.text), TEMPLATE, np.int32)
-    for start, end, owner in chat.spans():
-        if owner == TEMPLATE or not sources[owner]:
-            continue
+    spans_by_owner: dict[int, list[TextSpan]] = {}
+    for span in chat.spans():
+        if span.message != TEMPLATE and sources[span.message]:
+            spans_by_owner.setdefault(span.message, []).append(span)
+    for owner, spans in spans_by_owner.items():
         first_origin, _ = sources[owner][0]
-        owners[start:end] = first_origin
-        if len(sources[owner]) == 1:
-            continue
-        # Several messages were merged. Each later one takes over where its own text begins.
-        position = start
-        for order, (origin, text) in enumerate(sources[owner]):
-            stripped = text.strip()  # Many templates trim a message's text.
-            found = chat.text.find(stripped, position, end)
-            if found < 0:
-                raise Unmappable("the template rewrites messages that had to be joined")
-            if order > 0 and stripped:
-                owners[found:end] = origin
-            position = found + len(stripped)
+        for start, end, _ in spans:
+            owners[start:end] = first_origin
+        if len(sources[owner]) > 1:
+            _divide_merged(chat.text, spans, sources[owner], owners)
     return owners
+
+
+def _divide_merged(
+    text: str, spans: list[TextSpan], sources: Sources, owners: NDArray[np.int32]
+) -> None:
+    """Lets each later one of several merged messages take over where its own text begins.
+
+    Their turn has several spans if the template writes the system prompt inside it.
+    """
+    turn = "".join(text[start:end] for start, end, _ in spans)
+    positions = np.concatenate([np.arange(start, end) for start, end, _ in spans])
+    searched_until = 0
+    for order, (origin, source_text) in enumerate(sources):
+        stripped = source_text.strip()  # Many templates trim a message's text.
+        found = turn.find(stripped, searched_until)
+        if found < 0:
+            raise Unmappable("the template rewrites messages that had to be joined")
+        if order > 0 and stripped:
+            owners[positions[found:]] = origin
+        searched_until = found + len(stripped)

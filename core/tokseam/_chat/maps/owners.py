@@ -9,7 +9,7 @@ headers included. Two habits of templates need more:
   user's turn. The message then owns that text, and nothing around it.
 """
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
@@ -151,11 +151,27 @@ class MappedText:
             assigned_until = iteration.end
 
         with_text = {span.message for span in spans}
-        unseen = sorted(set(range(len(self.messages))) - assigned - with_text)
-        for iteration in without_text:
-            if iteration.loop in loops_of_messages and iteration.depth == 0:
-                assigned.add(self._assign_by_order(iteration, unseen))
+        unseen = set(range(len(self.messages))) - assigned - with_text
+        turns = [
+            iteration
+            for iteration in without_text
+            if iteration.loop in loops_of_messages and iteration.depth == 0
+        ]
+        for iteration in turns[self._count_made_up(turns, unseen) :]:
+            assigned.add(self._assign_by_order(iteration, unseen))
         return assigned
+
+    def _count_made_up(self, turns: list[Iteration], unseen: set[int]) -> int:
+        """Counts the first turns without text that the template added to the conversation.
+
+        DeepSeek V4.1 adds a system message to hold the tools. We know such a turn by there being
+        more turns before the first known one than there are messages.
+        """
+        if not turns:
+            return 0
+        first_owned = int(np.argmax(self.owners != TEMPLATE))
+        opening_turns = [turn for turn in turns if turn.end <= first_owned]
+        return max(len(opening_turns) - len(_run_from(0, unseen)), 0)
 
     def _share_out(
         self, iteration: Iteration, spans: list[TextSpan], assigned: set[int]
@@ -179,22 +195,21 @@ class MappedText:
             self.owners[starts[message] : iteration.end] = message
         return set(starts)
 
-    def _assign_by_order(self, iteration: Iteration, unseen: list[int]) -> int:
+    def _assign_by_order(self, iteration: Iteration, unseen: set[int]) -> int:
         """Gives an iteration with no message's text to the message after the previous owner.
 
-        That message must be among the `unseen`, of which no text was found. The one after it must
-        not be, or the iteration could be either's.
+        That message must be among the `unseen`, of which no text was found. If those after it are
+        too, the iteration could be theirs, and we accept that doubt only if none is a reply.
         """
         previous = TEMPLATE
         if iteration.start > 0:
             previous = int(self.owners[iteration.start - 1])
-        message = previous + 1
-        index = bisect_right(unseen, previous)
-        next_unseen = unseen[index : index + 2]
-        if message not in next_unseen or message + 1 in next_unseen:
+        candidates = _run_from(previous + 1, unseen)
+        may_be_a_reply = any(self.roles[message] == "assistant" for message in candidates)
+        if not candidates or (may_be_a_reply and len(candidates) > 1):
             raise Unmappable("the template writes a turn that no one message accounts for")
-        self.owners[iteration.start : iteration.end] = message
-        return message
+        self.owners[iteration.start : iteration.end] = candidates[0]
+        return candidates[0]
 
     def _assign_moved_text(self, span: TextSpan, *, is_assigned: bool) -> None:
         """Gives a message its text if that lies outside its iteration, as a system prompt may."""
@@ -212,6 +227,14 @@ class MappedText:
         if is_split and not is_assigned:
             raise Unmappable("the template cuts up a message that it writes outside its own turn")
         self.owners[start:end] = message
+
+
+def _run_from(first: int, messages: set[int]) -> range:
+    """Returns the consecutive indices from `first` on that are all in the set."""
+    stop = first
+    while stop in messages:
+        stop += 1
+    return range(first, stop)
 
 
 def _role_of(message: Json) -> str:

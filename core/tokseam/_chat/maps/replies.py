@@ -31,7 +31,9 @@ _NEXT_TAG = re.compile(rf"\s*(?:{_TAG})")
 _FINAL_TAG = re.compile(rf"(?:{_TAG})\Z")
 _NAMES_THE_MODEL = re.compile("assistant|model|bot", re.IGNORECASE)
 _OPENS_A_THOUGHT = re.compile(r"\W+(think|thinking|thought|channel)\W+", re.IGNORECASE)
-_TRIAL_REPLY = "Zq7reply"  # No template has this word in its own text.
+# No template has these words in its own text.
+_TRIAL_QUESTION = "Zq7question"
+_TRIAL_REPLY = "Zq7reply"
 
 # The texts that may prompt a reply, by the role of the message before it.
 _Prompts = dict[str, list[str]]
@@ -42,13 +44,13 @@ def assistant_mask_of(chat: MappedText) -> NDArray[np.bool_]:
 
     It also corrects `chat.owners` where an iteration wrote more or less than its own message.
     """
-    _disown_bos(chat)
     trial = _trial_of(chat)
     if trial is not None:
         _disown_preamble(chat, trial)
+    _disown_bos(chat)
     _disown_generation_prompt(chat)
     ends_turns = trial is None or _ends_replies(trial)
-    prompts = _prompts(chat)
+    prompts = _prompts(chat, trial)
     end_of_calls = _end_of_calls(chat)
 
     mask = np.zeros(len(chat.text), np.bool_)
@@ -80,31 +82,50 @@ def _disown_bos(chat: MappedText) -> None:
 
 
 def _trial_of(chat: MappedText) -> MappedText | None:
-    """Maps the conversation up to its first question, a made-up reply, and the question again."""
-    if "user" not in chat.roles:
+    """Maps the opening system messages, a made-up question, its reply, and the question again."""
+    if not any(role != "system" for role in chat.roles):
         return None
-    index = chat.roles.index("user")
-    question = chat.messages[index]
+    system_count = next(index for index, role in enumerate(chat.roles) if role != "system")
+    # The first question shows the form of content, and any other fields, that the template needs.
+    example: Json = {"role": "user", "content": chat.messages[system_count].get("content")}
+    if "user" in chat.roles:
+        example = chat.messages[chat.roles.index("user")]
+    question: Json = {**example, "content": _TRIAL_QUESTION}
     reply: Json = {"role": "assistant", "content": _TRIAL_REPLY}
-    if isinstance(question.get("content"), list):
+    if isinstance(example.get("content"), list):
+        question["content"] = [text_part(_TRIAL_QUESTION)]
         reply["content"] = [text_part(_TRIAL_REPLY)]
-    return chat.variant([*chat.messages[: index + 1], reply, question], prompt=False)
+    return chat.variant([*chat.messages[:system_count], question, reply, question], prompt=False)
 
 
 def _disown_preamble(chat: MappedText, trial: MappedText) -> None:
-    """Gives the template what only the first iteration writes, such as a default system prompt.
+    """Gives the template what it writes only in the first turn, such as a default system prompt.
 
     That is whatever a question has in front when it opens the conversation, and not when it recurs.
+    A reply that opens the conversation has the same in front.
     """
-    if chat.roles[0] != "user":
+    first = len(trial.messages) - 3
+    opening_header = _header_of_question(trial, first)
+    usual_header = _header_of_question(trial, first + 2)
+    turn = chat.extent(first)
+    if turn is None or opening_header is None or usual_header is None:
         return
-    opening = chat.extent(0)
-    repeated = trial.extent(2)
-    if opening is None or repeated is None:
+    if not opening_header.endswith(usual_header):
         return
-    turn = trial.text[repeated.start : repeated.end]
-    if chat.text.endswith(turn, opening.start, opening.end):
-        chat.owners[opening.start : opening.end - len(turn)] = TEMPLATE
+    preamble = opening_header.removesuffix(usual_header)
+    if chat.text.startswith(preamble, turn.start, turn.end):
+        chat.owners[turn.start : turn.start + len(preamble)] = TEMPLATE
+
+
+def _header_of_question(trial: MappedText, message: int) -> str | None:
+    """Returns what a made-up question's turn has before its text, if the text is there."""
+    turn = trial.extent(message)
+    if turn is None:
+        return None
+    header, question, _ = trial.text[turn.start : turn.end].partition(_TRIAL_QUESTION)
+    if not question:
+        return None
+    return header
 
 
 def _disown_generation_prompt(chat: MappedText) -> None:
@@ -163,13 +184,18 @@ def _past_stop_token(chat: MappedText, message: int, end: int, *, ends_turns: bo
 # Where a reply begins
 
 
-def _prompts(chat: MappedText) -> _Prompts:
-    """Finds the generation prompts, at the first reply that follows each role."""
+def _prompts(chat: MappedText, trial: MappedText | None) -> _Prompts:
+    """Finds the generation prompts, at the first reply that follows each role.
+
+    If no reply follows a question, as when the assistant only greets, the trial supplies one.
+    """
     prompts: _Prompts = {}
     for index, previous_role in enumerate(chat.roles[:-1], 1):
         is_first_such_reply = chat.roles[index] == "assistant" and previous_role not in prompts
         if is_first_such_reply and previous_role != "assistant":
             prompts[previous_role] = list(_prompts_after(chat, index))
+    if not prompts.get("user") and "assistant" in chat.roles and trial is not None:
+        prompts["user"] = list(_prompts_after(trial, len(trial.messages) - 2))
     return prompts
 
 
@@ -179,14 +205,16 @@ def _prompts_after(chat: MappedText, count: int) -> Iterator[str]:
     if prompted is None:
         return
     text = prompted.text
-    # The first is what `add_generation_prompt` adds.
+    # This need not be the last message's, since a template may move or drop a system message.
+    turns = [span for span in prompted.spans() if span.message != TEMPLATE]
+    # The first is what `add_generation_prompt` adds, unless that also rewrites an earlier turn.
     with suppress(Exception):
         shared = shared_length(text, chat.text_of(chat.messages[:count], prompt=False))
-        yield text[_start_of_atom(text, shared) :]
-    # The second is all after the last message, as some write a part of it whether asked or not.
-    last = prompted.extent(count - 1)
-    if last is not None:
-        yield text[last.end :]
+        if not turns or shared >= turns[-1].start:
+            yield text[_start_of_atom(text, shared) :]
+    # The second is all after the last turn, as some write a part of it whether asked or not.
+    if turns:
+        yield text[turns[-1].end :]
 
 
 def _start_of_atom(text: str, position: int) -> int:
@@ -233,12 +261,19 @@ def _end_of_prompt(prompt: str, text: str, reply: TextSpan) -> int | None:
     """
     atoms = _ATOM.findall(prompt.lstrip())
     start, end, _ = reply
-    matched = _atoms_before(atoms, text, start)  # The previous turn may have written some of it.
-    position = start
-    if not matched:
-        if atoms and _is_opened_before(atoms[0], text, start):
+    if not atoms:
+        return None
+    position = end - len(text[start:end].lstrip())
+    matched = 0
+    # The previous turn may have written some of the prompt. An empty reply can look as if it had,
+    # so a reply that has the prompt's first tag itself is taken at its word.
+    has_first_tag = _FINAL_TAG.match(atoms[0]) and text.startswith(atoms[0], position, end)
+    if not has_first_tag:
+        matched = _atoms_before(atoms, text, start)
+        if matched:
+            position = start
+        elif _is_opened_before(atoms[0], text, start):
             return start
-        position = end - len(text[start:end].lstrip())
 
     thought_start = None
     for atom in atoms[matched:]:
