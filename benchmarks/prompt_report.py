@@ -17,7 +17,7 @@ from tests.support import corpus, hosted
 from tests.support.hosted import clients
 from tokseam._prompts import tap
 
-CHARS_PER_TOKEN = 4
+CHARS_PER_TOKEN = 5  # The messages come out shorter than was asked for, and so about 100K tokens.
 MODELS = {
     "gpt-4o": clients.chat_openai,
     "Claude": lambda provider: clients.chat_anthropic(

@@ -9,6 +9,7 @@ The modules are listed in the order in which a call passes through them. Start w
 |---|---|
 | `watch`, `workers` | Start watching: for `watch_prompts`, and in each process of `tokseam run`. |
 | `tap` | Sees requests and replies at the HTTP client, and changes neither. |
+| `bodies` | Parses a request, and skips the messages that it has seen before. |
 | `prompts`, `replies` | Reduce a request to digests, and a reply to its usage. |
 | `tracker` | Takes each call through the steps below. |
 | `matching` | Finds the earlier call that a request continues. |

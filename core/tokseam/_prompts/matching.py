@@ -12,6 +12,8 @@ match needs evidence.
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from tokseam._cache.budget import Cache
@@ -82,8 +84,8 @@ class EarlierCalls:
         )
 
     def add(self, call: Call, prompt: SentPrompt) -> None:
-        self._by_digest.put(prompt.digests[-1], call)
-        self._cache.put((self._owner, call), prompt, prompt.held_bytes())
+        self._by_digest.put(prompt.digest_before(len(prompt.messages)), call)
+        self._cache.put((self._owner, call), prompt, prompt.held_bytes)
         for key in (*call.reply.keys, *_ending_keys(prompt.messages, len(prompt.messages))):
             still_open = filter(self._prompt_of, self._by_ending.get(key) or ())
             self._by_ending.put(key, (call, *still_open)[:_MOST_CALLS_PER_KEY])
@@ -95,17 +97,16 @@ class EarlierCalls:
     def continued_by(self, prompt: SentPrompt) -> Match | None:
         """Returns the call that this prompt continues or repeats, or None if it starts anew."""
         messages = prompt.messages
-        repeated = self._by_digest.get(prompt.digests[-1])
+        repeated = self._by_digest.get(prompt.digest_before(len(messages)))
         if repeated is not None:
             return Match(repeated, len(messages))
-        for number, end in enumerate(_places_of_replies(messages)):
-            unchanged = self._by_digest.get(prompt.digests[end])
+        for end in islice(_places_of_replies(messages), _MOST_PLACES):
+            unchanged = self._by_digest.get(prompt.digest_before(end))
             if unchanged is not None:
                 return Match(unchanged, end)
-            if number < _MOST_PLACES:
-                match = self._changed_match(messages, end)
-                if match is not None:
-                    return match
+            match = self._changed_match(messages, end)
+            if match is not None:
+                return match
         return None
 
     def _prompt_of(self, call: Call) -> SentPrompt | None:
@@ -145,7 +146,7 @@ def _ending_keys(messages: list[Part], end: int) -> Iterator[Hashable]:
     """Yields keys for the last message before `end`, the last three, and all of them."""
     for start in {max(end - 1, 0), max(end - 3, 0), 0}:
         if start < end:
-            yield hash(tuple(part.gist for part in messages[start:end]))
+            yield hash(tuple(map(attrgetter("gist"), messages[start:end])))
 
 
 def _evidence(old: list[Part], reply: SeenReply, new: list[Part], replies: dict[int, int]) -> float:

@@ -6,17 +6,21 @@ message's own keys, and whether a text is given as a string or as one block.
 """
 
 import json
+import sys
 from collections.abc import Iterable, Mapping
-from itertools import accumulate
+from itertools import accumulate, compress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from tokseam._base.digest import serialized
+from tokseam._cache.budget import Cache
 from tokseam._cache.memo import Memo
 from tokseam._errors import InvalidInput
 from tokseam._messages import Json, media_of, read, read_tools, texts_of
 from tokseam._messages.estimate import TOKENS_PER_MEDIA_ITEM, estimate_from_bytes
 from tokseam._messages.form import SYSTEM_ROLES, as_list
 from tokseam._messages.requests import requests_in
+from tokseam._prompts.bodies import BodyParser
 from tokseam._prompts.providers import HOUR
 from tokseam._prompts.replies import reply_key, said_in_parts
 
@@ -27,7 +31,7 @@ _STRUCTURE = ("content", "parts", "tool_calls", "function", "source", "image_url
 # With one of these, the provider holds a part of the prompt that we do not see.
 _HELD_BY_PROVIDER = ("previous_response_id", "cachedContent", "cached_content")
 _MARKUP_TOKENS = 4
-PART_BYTES = 300  # About what a part holds beside its text.
+_PART_BYTES = 300  # About what a part holds beside its text.
 
 
 class Part(NamedTuple):
@@ -40,6 +44,10 @@ class Part(NamedTuple):
     text: str  # What it says, to find the character at which two differ.
     reply_key: int | None  # For an assistant's message, what `SeenReply.key` was for it.
     lifetime: int  # If it has a breakpoint, the seconds that this asks for. Otherwise 0.
+    size: int  # In bytes.
+
+
+_DIGEST, _TOKENS, _LIFETIME, _BYTES = map(attrgetter, ("digest", "tokens", "lifetime", "size"))
 
 
 class SentPrompt:
@@ -69,44 +77,48 @@ class SentPrompt:
 
         head = [*tools, *system]
         self.head_digest = hash((model, len(tools), *(part.digest for part in head)))
-        # At an index, each of these covers the head and the messages before that index.
-        digests = (part.digest for part in messages)
-        self.digests = list(accumulate(digests, _chained, initial=self.head_digest))
-        head_tokens = sum(part.tokens for part in head)
-        self.tokens = list(accumulate((part.tokens for part in messages), initial=head_tokens))
+        # These steps go over every message of every call, so none has a loop in Python.
+        self._digests = tuple(map(_DIGEST, messages))
+        # At an index, this has the estimate of the head and the messages before that index.
+        self.tokens = list(accumulate(map(_TOKENS, messages), initial=sum(map(_TOKENS, head))))
+        parts = head + messages
+        self.held_bytes = sum(map(_BYTES, parts))
 
         # How far its breakpoints reach, in estimated tokens, and the shortest lifetime among them.
-        self.marked_tokens = 0
-        self.lifetime = _lifetime_of(body.get("cache_control"))
-        if self.lifetime:  # A breakpoint on the request stands at its end.
-            self.marked_tokens = self.tokens[-1]
-        tokens = 0
-        for part in (*head, *messages):
-            tokens += part.tokens
-            if part.lifetime:
-                self.marked_tokens = max(self.marked_tokens, tokens)
-                self.lifetime = min(self.lifetime or HOUR, part.lifetime)
+        lifetimes = list(map(_LIFETIME, parts))
+        lifetimes.append(_lifetime_of(body.get("cache_control")))  # This stands at the very end.
+        marked = list(compress(range(len(lifetimes)), lifetimes))
+        self.marked_tokens = sum(map(_TOKENS, parts[: marked[-1] + 1])) if marked else 0
+        self.lifetime = min((lifetimes[index] for index in marked), default=0)
 
-    def held_bytes(self) -> int:
-        parts = (*self.tools, *self.system, *self.messages)
-        return sum(part.text.__sizeof__() for part in parts) + PART_BYTES * len(parts)
+    def digest_before(self, end: int) -> int:
+        """Returns the digest of the head and of the messages before this index."""
+        return hash((self.head_digest, self._digests[:end]))
 
 
 class PromptReader:
     """Reads requests. It remembers their parts, since most come again in the next request."""
 
-    def __init__(self, known: Memo[tuple[bool, int], Part]) -> None:
-        self._known = known
+    def __init__(self, cache: Cache, owner: object) -> None:
+        self._known: Memo[tuple[bool, int], Part] = Memo(cache, lambda _, part: part.size, owner)
+        following: Memo[tuple[int, int], tuple[str, Part]] = Memo(
+            cache, lambda _, guess: sys.getsizeof(guess[0]) + guess[1].size, owner
+        )
+        self._parser = BodyParser(_message_part, following)
 
-    def read(self, body: Json, model: str = "") -> SentPrompt:
-        """Returns the prompt of a request, or raises `InvalidInput` if it has none."""
+    def read(self, body: Json | bytes, model: str) -> SentPrompt:
+        """Returns the prompt of a request, or raises `ValueError` if it has none."""
+        if isinstance(body, bytes):
+            body = self._parser.parse(body)
         requests = requests_in(body)
         if not requests:
             raise InvalidInput("it holds no messages")
         request = requests[0]
         offered = (tool for tools in request.tools.values() for tool in as_list(tools))
         tools = self._parts(_in_the_prompt(offered), are_tools=True)
-        parts = self._parts([*request.system.values(), *request.messages], are_tools=False)
+        parts = self._parts(request.system.values(), are_tools=False)
+        is_parsed = bool(request.messages) and isinstance(request.messages[0], Part)
+        parts += request.messages if is_parsed else self._parts(request.messages, are_tools=False)
         system_end = 0
         while system_end < len(parts) and parts[system_end].label in SYSTEM_ROLES:
             system_end += 1
@@ -125,10 +137,6 @@ class PromptReader:
                 self._known.put(key, part)
             parts.append(part)
         return parts
-
-
-def _chained(before: int, digest: int) -> int:
-    return hash((before, digest))
 
 
 def _in_the_prompt(tools: Iterable[object]) -> Iterable[object]:
@@ -152,7 +160,14 @@ def _tool_part(tool: Any) -> Part:
         name = str(named.get("name") or tool.get("type") or next(iter(tool), ""))
     digest = hash(text)
     return Part(
-        name, digest, digest, estimate_from_bytes(text), text, None, min(lifetimes, default=0)
+        name,
+        digest,
+        digest,
+        estimate_from_bytes(text),
+        text,
+        None,
+        min(lifetimes, default=0),
+        sys.getsizeof(text) + _PART_BYTES,
     )
 
 
@@ -175,7 +190,16 @@ def _message_part(message: Any) -> Part:
             gist = hash((said, *call_ids))
     media = sum(len(media_of(each)) for each in chat)
     tokens = estimate_from_bytes(text) + _MARKUP_TOKENS + TOKENS_PER_MEDIA_ITEM * media
-    return Part(role, digest, gist, tokens, text, key, min(lifetimes, default=0))
+    return Part(
+        role,
+        digest,
+        gist,
+        tokens,
+        text,
+        key,
+        min(lifetimes, default=0),
+        sys.getsizeof(text) + _PART_BYTES,
+    )
 
 
 def _canonical(value: object, lifetimes: list[int]) -> object:

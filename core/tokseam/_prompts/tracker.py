@@ -7,12 +7,11 @@ provider's own count. A break's lost tokens are the first less the second.
 
 from collections.abc import Callable
 
-from tokseam._cache.memo import Memo
 from tokseam._engine.registry import cache
 from tokseam._messages import Json
 from tokseam._prompts.breaks import Difference, difference, has_other_instructions
 from tokseam._prompts.matching import Call, DoubtedBreak, EarlierCalls, Match
-from tokseam._prompts.prompts import PART_BYTES, Part, PromptReader, SentPrompt
+from tokseam._prompts.prompts import PromptReader, SentPrompt
 from tokseam._prompts.providers import HOUR, HOUR_WRITE_PRICE, CacheRules, rules_for
 from tokseam._prompts.replies import InputUsage, SeenReply
 from tokseam._prompts.totals import CallSeries, Totals
@@ -36,7 +35,7 @@ class Tracker:
         self._show_text = show_text
         self._trimmer = trimmer
         self._owner = object()
-        self._reader = PromptReader(Memo(cache, _weigh, self._owner))
+        self._reader = PromptReader(cache, self._owner)
         self._earlier = EarlierCalls(cache, self._owner)
 
     def close(self) -> None:
@@ -44,7 +43,12 @@ class Tracker:
         cache.discard_all(self._owner)
 
     def add(
-        self, body: Json, reply: SeenReply, model: str, started: float | None, ended: float | None
+        self,
+        body: Json | bytes,
+        reply: SeenReply,
+        model: str,
+        started: float | None,
+        ended: float | None,
     ) -> None:
         """Adds a call. `model` is for a body that names none, and the times are in seconds."""
         prompt = self._reader.read(body, model)
@@ -221,7 +225,3 @@ def _miss(
     if not is_miss or was_still_running or was_declined:
         return reported, None
     return reported, expiry if has_expired else Difference("unexplained", "Nowhere in the prompt")
-
-
-def _weigh(key: object, part: Part) -> int:
-    return PART_BYTES + part.text.__sizeof__()

@@ -1,7 +1,6 @@
 """`watch_prompts` gives a program the report that `tokseam run --prompts` prints."""
 
 import copy
-import json
 import os
 import threading
 from collections import deque
@@ -98,8 +97,7 @@ class PromptWatch:
             return
         head, tail = exchange.ends_of_reply()
         reply = read_reply(events_in(head), events_in(tail, reverse=True))
-        body = json.loads(exchange.body)
-        self._tracker.add(body, reply, exchange.model, exchange.started, exchange.ended)
+        self._tracker.add(exchange.body, reply, exchange.model, exchange.started, exchange.ended)
 
     def _trimmer(self) -> str:
         if window_counters.window_calls > self._window_calls:

@@ -6,12 +6,15 @@ import importlib
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from random import Random
+from types import SimpleNamespace
 
 import pytest
 
 import tokseam
 from tests.support import corpus
 from tokseam._prompts import watch as watching
+from tokseam._prompts.bodies import BodyParser
 
 URL = "http://models.invalid/v1/chat/completions"  # Every transport here is a mock.
 BODY = {"model": "gpt-4o", "messages": [{"role": "user", "content": "word " * 2000}]}
@@ -95,7 +98,7 @@ def test_a_stream_that_breaks_or_is_dropped_is_an_estimate(http):
 
 
 def test_other_requests_and_refused_ones_are_not_parsed(http, monkeypatch):
-    monkeypatch.setattr(watching, "json", None)  # Any use of it would count as a failure.
+    monkeypatch.setattr(watching, "read_reply", None)  # Any use of it would count as a failure.
     client = client_of(http, lambda request: http.Response(429 if request.url == URL else 200))
     with tokseam.watch_prompts() as watch:
         for path in ("embeddings", "messages/count_tokens", "threads/1/messages", "responses/1"):
@@ -118,6 +121,21 @@ def test_a_failure_of_ours_is_only_counted(body):
     with tokseam.watch_prompts() as watch:
         assert httpx.Client(transport=Transport()).post(URL, content=body).json() == USAGE
     assert totals(watch) == (0, 0, 0, 1) and "could not read 1 call" in str(watch.report())
+
+
+@pytest.mark.parametrize("layout", [{}, {"indent": 1}, {"separators": (",", ":")}], ids=str)
+def test_a_body_is_parsed_as_json_would_and_old_messages_only_once(layout):
+    converted, random = [], Random(0)
+    known = {}
+    following = SimpleNamespace(get=known.get, put=known.__setitem__)
+    parser = BodyParser(lambda message: converted.append(message) or message, following)
+    messages = [{"role": "user", "content": f'{n} "]}},'} for n in range(100)]
+    for number in range(50):
+        del messages[random.randrange(len(messages))]
+        messages.append(random.choice([{"content": number}, number, 10 * number, [], "é"]))
+        body = {"a": [], "input": [], "messages": messages, "contents": "[", "z": {"messages": [1]}}
+        assert parser.parse(json.dumps(body, **layout).encode()) == body
+    assert len(converted) < 50 * len(messages) / 3
 
 
 def test_watches_nest_and_the_last_puts_the_client_back(http):
