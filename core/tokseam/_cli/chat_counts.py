@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,13 +89,18 @@ class ChatCounter:
         tokens[_TEMPLATE] = total - tokens.total()
         return tokens
 
+    def _mapped_counts(self, chat: LoggedChat) -> list[int]:
+        """Returns `map_chat`'s counts. Its warning about the mask does not concern them."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The chat template strips the reasoning")
+            return self._tokenizer.map_chat(chat.messages, tools=chat.tools, **self._options).counts
+
     def message_sizes(self, chat: LoggedChat) -> list[MessageSize]:
         """Returns the size of each message, with what the template writes around it."""
         messages = chat.messages
         if self.has_template and messages:
             try:
-                chat_map = self._tokenizer.map_chat(messages, tools=chat.tools, **self._options)
-                counts = chat_map.counts
+                counts = self._mapped_counts(chat)
             except InvalidInput as error:
                 raise InvalidInput(f"{chat.location}: {error}") from error
         else:

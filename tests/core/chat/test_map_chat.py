@@ -14,6 +14,8 @@ from tests.support.templates import QUICK, names, template, with_own_chat
 from tokseam import InvalidInput, StatefulTokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chat template has no place")
+# Only some templates give this warning. The tests of it below say which.
+MAY_STRIP = pytest.mark.filterwarnings("ignore:The chat template strips the reasoning")
 TAG = re.compile(r"\{%(-?)\s*(end)?generation\s*(-?)%\}")
 # Their tags put a space or a newline at a reply's edge on the other side.
 OTHER_EDGES = {"llava_next", "qwen3_5_think", "qwen3_6", "qwen3_8", "qwen3_thinking_2507"}
@@ -116,6 +118,7 @@ def is_mapped(tok, name):
     return "PATH2" in tok.decode(ids) or None
 
 
+@MAY_STRIP
 @pytest.mark.parametrize(
     "name", quick.sample([name for name in names() if "training" not in name], quick=QUICK)
 )
@@ -127,6 +130,7 @@ def test_stock_template(by_byte, outcomes, name):
             check_texts_go_to_their_messages(by_byte[1], messages, found)
 
 
+@MAY_STRIP
 @pytest.mark.full_run
 def test_nine_in_ten_templates_with_tools_are_mapped(by_byte, outcomes):
     stock_names = [name for name in names() if "training" not in name]
@@ -136,6 +140,7 @@ def test_nine_in_ten_templates_with_tools_are_mapped(by_byte, outcomes):
     assert len(mapped) >= 9 * len(refused) and len(mapped) > 50
 
 
+@MAY_STRIP
 @pytest.mark.parametrize(
     "name", quick.sample([name for name in names() if "training" in name], quick=["qwen3_training"])
 )
@@ -177,11 +182,44 @@ def test_the_mask_is_that_of_the_tags(by_byte, name):
 
 
 def test_qwen3_rewrites_earlier_turns(tok):
-    found = tok.map_chat(AGENT[4:], chat_template=template("qwen3"), add_generation_prompt=True)
+    with pytest.warns(RuntimeWarning, match="strips the reasoning"):
+        found = tok.map_chat(AGENT[4:], chat_template=template("qwen3"), add_generation_prompt=True)
     assert own(tok, found, 0) == "<|im_start|>assistant\nSAID4<|im_end|>\n"
     assert own(tok, found, -1) == "<|im_start|>assistant\n"
     last = "<think>\nWHY8\n</think>\n\nSAID8<|im_end|>\n"
     assert kept(tok, found.ids, found.assistant_mask)[::2] == ["SAID4<|im_end|>\n", last]
+
+
+@pytest.mark.parametrize(
+    ("name", "reply", "normalize"),
+    [
+        ("qwen3", say("assistant", "Yes", reasoning_content="Yes"), False),
+        ("qwen3", say("assistant", "<think>Hm.</think>Yes"), False),
+        ("qwen3", say("assistant", [{"type": "thinking", "thinking": "Hm."}]), True),
+        ("gptoss", say("assistant", "Yes", thinking="Hm."), False),
+        ("glm4moe", say("assistant", "Yes", reasoning_content="Hm."), True),
+    ],
+)
+def test_stripped_reasoning_is_warned_of(by_byte, name, reply, normalize):
+    options = {"chat_template": template(name), "normalize": normalize}
+    by_byte[1].map_chat([*PLAIN[:3], reply], **options)  # The last reply keeps its reasoning.
+    with pytest.warns(RuntimeWarning, match="strips the reasoning.*training_samples") as caught:
+        by_byte[1].map_chat([PLAIN[0], reply, PLAIN[0], reply, *PLAIN[2:]], **options)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("name", ["qwen3_training", "smollm2"])
+def test_reasoning_that_is_always_or_never_written_is_not_warned_of(by_byte, name, recwarn):
+    by_byte[1].map_chat(AGENT, chat_template=template(name))
+    assert not recwarn.list
+
+
+@pytest.mark.parametrize("name", ["deepseekv4_1_flash", "deepseekv4_1_flash_1017"])
+def test_deepseek_adds_a_turn_to_hold_the_tools(by_byte, name):
+    tok = by_byte[1]
+    found = tok.map_chat(AGENT[1:5], chat_template=template(name), tools=corpus.TOOLS)
+    assert "## Tools" in own(tok, found, -1)
+    assert kept(tok, found.ids, found.assistant_mask)[1].startswith("WHY4</think>SAID4<")
 
 
 def test_gemma_writes_results_in_the_replys_iteration(by_byte):
@@ -268,6 +306,7 @@ def test_a_tokenizer_with_its_own_rendering_is_refused():
         StatefulTokenizer(with_own_chat([])).map_chat(PLAIN)
 
 
+@MAY_STRIP
 @pytest.mark.full_run
 @pytest.mark.parametrize("name", ["qwen3", "gemma4", "gptoss"])
 def test_the_work_is_linear(tok, name):

@@ -10,4 +10,5 @@ model on the wrong tokens.
 | `owners` | Gives each character its message, by the iteration of the loop that wrote it. |
 | `text_spans` | Finds where the messages' own texts end up, for what iterations do not show. |
 | `replies` | Finds the characters that the model would have written. |
+| `stripped` | Tells whether an earlier reply has lost its reasoning, which calls for a warning. |
 """

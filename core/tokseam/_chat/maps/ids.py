@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 from tokseam._chat.chat_map import ChatMap
 from tokseam._chat.maps.owners import TEMPLATE, MappedText, Unmappable
 from tokseam._chat.maps.replies import assistant_mask_of
+from tokseam._chat.maps.stripped import STRIPPED_REASONING, strips_reasoning
 from tokseam._chat.maps.text_spans import TextSpan
 from tokseam._chat.normalizing import Sources
 from tokseam._chat.rendering import Messages, RenderedChat, render_for_map
 from tokseam._engine.handle import EngineHandle
+from tokseam._hooks.stock import warn
 from tokseam._ids import pack, to_bytes
 from tokseam._render.sandbox import UnsupportedConstruct
 
@@ -30,6 +32,9 @@ def map_chat(handle: EngineHandle, messages: Messages, /, **options: Any) -> Cha
     has_message = indices != TEMPLATE
     counts = np.bincount(indices[has_message], minlength=len(messages))
     is_written = mask[last_characters] & has_message
+    masked_replies = set(chat.owners[last_characters[is_written]].tolist())
+    if strips_reasoning(chat, masked_replies):
+        warn(STRIPPED_REASONING)
     return ChatMap(rendered.ids, indices.tolist(), is_written.astype(int).tolist(), counts.tolist())
 
 

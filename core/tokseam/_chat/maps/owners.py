@@ -56,8 +56,7 @@ class MappedText:
         assigned = self._assign_iterations(iterations)
         unassigned = set(range(len(self.messages))) - assigned
         spans = self._text_spans(unassigned)
-        unassigned_spans = [span for span in spans if span.message in unassigned]
-        assigned |= self._assign_iterations_by_text(iterations, unassigned_spans)
+        assigned |= self._assign_iterations_by_text(iterations, spans, unassigned)
         for span in spans:
             self._assign_moved_text(span, is_assigned=span.message in assigned)
 
@@ -127,12 +126,13 @@ class MappedText:
         raise Unmappable("the template takes apart a message that it writes outside its own turn")
 
     def _assign_iterations_by_text(
-        self, iterations: list[Iteration], spans: list[TextSpan]
+        self, iterations: list[Iteration], spans: list[TextSpan], unassigned: set[int]
     ) -> set[int]:
         """Gives each iteration over a list of the template's own to the messages that it writes.
 
-        It returns those messages. `spans` are the texts of the messages that have no iteration yet.
+        It returns those messages. Only the `unassigned`, which have no iteration yet, can get one.
         """
+        spans = [span for span in spans if span.message in unassigned]
         span_starts = [span.start for span in spans]
         assigned: set[int] = set()
         assigned_until = 0  # An iteration that starts before this is nested in an assigned one.
@@ -151,7 +151,7 @@ class MappedText:
             assigned_until = iteration.end
 
         with_text = {span.message for span in spans}
-        unseen = set(range(len(self.messages))) - assigned - with_text
+        unseen = unassigned - with_text
         turns = [
             iteration
             for iteration in without_text
