@@ -19,7 +19,7 @@ STRIPPED_REASONING = (
     "training_samples, which keeps each reply's reasoning."
 )
 # A marker is only letters and digits, so that no escaping or trimming changes it.
-_MARKER = re.compile(r"Zq([0-9]+)thought")
+_MARKER = re.compile(r"Zq([0-9]{1,9})thought")
 _INLINE_THOUGHT = re.compile(r"\A\s*(?:<think>)?(.*?)</think>", re.DOTALL)
 
 
@@ -46,7 +46,11 @@ def strips_reasoning(chat: MappedText, replies: Container[int]) -> bool:
         if index not in shown
     }
     for index in latest.values():
-        shown_at_end = _markers_shown(chat, marked[: index + 1], prompt=False)
+        until_reply = marked[: index + 1]
+        if "user" in chat.roles[index:] and "user" not in chat.roles[:index]:
+            # Qwen3 writes reasoning only after a question, so an opening reply borrows one.
+            until_reply.insert(index, marked[chat.roles.index("user")])
+        shown_at_end = _markers_shown(chat, until_reply, prompt=False)
         if shown_at_end and index in shown_at_end:
             return True
     return False
