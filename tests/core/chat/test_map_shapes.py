@@ -106,9 +106,12 @@ def is_mapped_rightly(tok, name, seed):
 
     # Each word is as long as the one that replaces it, so nothing may move.
     repeated = json.loads(re.sub(r"(SAID|WHY|PATH)\d\d", r"\g<1>00", json.dumps(messages)))
-    alike = tok.map_chat(repeated, chat_template=source, **options)
-    assert alike.assistant_mask == found.assistant_mask, seed
-    assert alike.message_indices == found.message_indices, seed
+    # Cohere 2's template drops a system message that repeats the first, and that is refused.
+    system_count = sum(message["role"] == "system" for message in messages)
+    if not (name.startswith("cohere2") and system_count > 1):
+        alike = tok.map_chat(repeated, chat_template=source, **options)
+        assert alike.assistant_mask == found.assistant_mask, seed
+        assert alike.message_indices == found.message_indices, seed
 
     # The oracle takes the messages as they are, so it serves where normalizing changes nothing.
     del options["normalize"]
