@@ -250,6 +250,14 @@ def test_the_largest_messages(command, counted, stock):
     assert status == 1 and "cannot be mapped" in error
 
 
+def test_the_largest_messages_bring_no_warning_about_masks(command, counted):
+    chat = [CHAT[1], {**CHAT[2], "reasoning_content": "Hm."}] * 2
+    Path("a.json").write_text(json.dumps(chat))
+    Path("t.jinja").write_text(template("qwen3"))
+    status, _, error = command("count", "a.json", "--largest=1", "--chat-template=t.jinja")
+    assert status == 0 and "training_samples" not in error
+
+
 ASK = {"role": "user", "content": "Which shelf?"}
 GOOD, BAD = ({"role": "assistant", "content": text} for text in ("The top one.", "No."))
 
