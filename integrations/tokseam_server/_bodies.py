@@ -16,7 +16,7 @@ from fastapi import Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from tokseam import InputTooLarge, InvalidInput, StatefulTokenizer, TokenIds
-from tokseam.extension import InvalidMessage, NoSuchText, exact_chat_text, read
+from tokseam.extension import InvalidMessage, NoSuchText, exact_chat_text, read, shows_tools, warn
 from tokseam_server import _vllm
 from tokseam_server._errors import ApiError
 from tokseam_server._settings import ServiceSettings
@@ -179,7 +179,16 @@ class _RequestedChat:
                 adapted_text = self._render_adapted(self.tok.render_chat)
                 if any(words in adapted_text for words in lost_words):
                     return self._render_adapted(render)
+        self._warn_of_lost_tools()
         return vllm_result
+
+    def _warn_of_lost_tools(self) -> None:
+        """Gives the warning that adapting would. vLLM's form drops the tools without one."""
+        if not self.options["tools"]:
+            return
+        with suppress(Exception):  # A template that cannot be probed has still rendered this chat.
+            if not shows_tools(self.tok.reference, self.options["chat_template"]):
+                warn("The chat template has no place for tools, so the prompt lacks that.")
 
     def _vllm_options(self) -> dict[str, Any]:
         if not self.tools:

@@ -275,6 +275,7 @@ def test_a_tools_flags_are_read_as_vllm_reads_them(serve):
         ("tools", [{"function": {"name": "f", "strict": "SECRET"}}]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The chat template has no place for tools,")
 def test_a_value_that_vllm_refuses_is_answered_and_logged_once(client, caplog, field, value):
     expected = tokens(client, messages=CHAT, add_special_tokens="no", reasoning_effort="low")
     assert not caplog.messages
@@ -335,3 +336,9 @@ def test_a_screenshot_given_as_a_string_is_left_out_with_a_warning(client):
     with pytest.warns(RuntimeWarning, match="Media were left out"):
         ids = tokens(client, messages=[*CHAT, {**item, "output": "data:image/png;base64,AAAA"}])
     assert ids == tokens(client, messages=[*CHAT, {**item, "output": ""}])
+
+
+def test_tools_that_the_template_has_no_place_for_are_warned_of(client):
+    tools = [{"type": "function", "function": {"name": "weather"}}]
+    with pytest.warns(RuntimeWarning, match="no place for tools,"):
+        assert tokens(client, messages=CHAT, tools=tools) == tokens(client, messages=CHAT)
