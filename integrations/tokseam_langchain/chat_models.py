@@ -12,15 +12,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
-from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.output_parsers import JsonOutputKeyToolsParser, PydanticToolsParser
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda
-from langchain_core.tools import BaseTool
+from langchain_core.runnables import Runnable, RunnableBinding
+from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from tokseam import InvalidInput, StatefulTokenizer, TokenIds
@@ -35,10 +32,14 @@ from tokseam.extension import (
 )
 from tokseam_langchain._counting.prompt import count_prompt
 from tokseam_langchain._messages import Chat, ToolSchemas, to_openai, tool_schemas
+from tokseam_langchain._models import structured
 from tokseam_langchain._models.base import TokenIdsModel
+from tokseam_langchain._models.constraints import Constraint, json_schema_of, pop_constraint
 from tokseam_langchain._models.contract import GenerationRequest
 from tokseam_langchain._models.errors import as_langchain_errors
 from tokseam_langchain._models.formats import ReplyFormat
+from tokseam_langchain._models.opening import AnswerOpening
+from tokseam_langchain._models.replies import ReplyReader
 from tokseam_langchain._models.reply_templates import LFM2_CALL
 from tokseam_langchain._models.turn import ReplyAssembler
 
@@ -50,7 +51,12 @@ _PROMPT_ATTRIBUTES = (
 # The reply's turn begins within so many ids of a prompt's end, so no more are decoded to find it.
 _TAIL_IDS = 128
 # The options of a call that shape its prompt, beside the tools.
-_PROMPT_OPTIONS = ("tool_choice", "chat_template_kwargs", "reasoning_effort", "extra_body")
+_PROMPT_OPTIONS = (
+    *("tool_choice", "response_format"),
+    *("chat_template_kwargs", "reasoning_effort", "extra_body"),
+)
+# Servers take one constraint at a time, so we add none to a call that has one of these.
+_OWN_CONSTRAINTS = {"json_schema", "grammar", "regex", "ebnf", "structured_outputs", "guided_json"}
 
 
 class _ToolOffer(NamedTuple):
@@ -115,45 +121,72 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
     ) -> Runnable[LanguageModelInput, AIMessage]:
         """Offers tools. `tool_choice` is "auto", "none", "any" or a tool's name.
 
-        `strict` has no effect, as nothing constrains decoding to a schema.
+        With `strict`, a server constrains the arguments of a call that is forced to one tool.
         """
         schemas = tool_schemas(tools)
         rendering, reply_format = self._rendering(self._options(kwargs))
-        self._offer(rendering, reply_format, schemas, tool_choice)  # Raises now what a call would.
+        offer = self._offer(rendering, reply_format, schemas, tool_choice)  # Raises now.
+        can_constrain = self.base_url is not None and len(offer.forced) == 1
+        if strict is None and can_constrain:
+            strict = all(map(_is_agents_response_format, tools))
+        if strict and can_constrain:
+            kwargs["strict"] = True
+        elif strict:
+            warn("strict has no effect: only a server can constrain a call, forced to one tool.")
         bound: _Binding = self.bind(tools=schemas, tool_choice=tool_choice, **kwargs)
         return bound
 
     def with_structured_output(
         self,
-        schema: dict[str, Any] | type,
+        schema: dict[str, Any] | type | None = None,
         *,
         include_raw: bool = False,
         method: str | None = None,
         strict: bool | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, Any]:
-        """Has the model answer by calling the schema as a tool, whatever the `method`."""
-        name = convert_to_openai_tool(schema)["function"]["name"]
-        traced = {"kwargs": {"method": "function_calling"}, "schema": schema}
-        model = self.bind_tools(
-            [schema], tool_choice=name, ls_structured_output_format=traced, **kwargs
-        )
-        call_parser: PydanticToolsParser | JsonOutputKeyToolsParser
-        if isinstance(schema, type) and is_basemodel_subclass(schema):
-            call_parser = PydanticToolsParser(tools=[schema], first_tool_only=True)
+        """Has the model answer in JSON, which a server constrains to the schema.
+
+        If the chat template writes tool calls, the model calls the schema as a tool, and so reads
+        its descriptions. Otherwise the schema is the `response_format`, and is not in the prompt.
+        """
+        is_served = self.base_url is not None
+        if schema is None and not (is_served and method == "json_mode"):
+            raise InvalidInput('Pass a schema. Only method="json_mode" on a server needs none.')
+        _, reply_format = self._rendering(self._options(kwargs))
+        can_force_call = reply_format is not None and reply_format.parses_probe
+        can_use_answer = is_served and method != "function_calling"
+
+        if schema is None or (can_use_answer and not can_force_call):
+            response_format = {"type": "json_object"}
+            if schema is not None:
+                response_format = Constraint.of_schema(json_schema_of(schema)).response_format
+            traced = {"kwargs": {"method": method or "json_schema"}, "schema": schema or {}}
+            model = self.bind(
+                response_format=response_format, ls_structured_output_format=traced, **kwargs
+            )
+            parser = structured.answer_parser(schema)
         else:
-            call_parser = JsonOutputKeyToolsParser(key_name=name, first_tool_only=True)
-        parser = RunnableLambda(_with_readable_call) | call_parser
-        if not include_raw:
-            return model | parser
+            if not is_served and method in ("json_schema", "json_mode"):
+                warn(f"method={method!r} has no effect: a local model's decoding is unconstrained.")
+            if strict is None:
+                strict = is_served
+            tool = _with_title(schema)
+            name = convert_to_openai_tool(tool)["function"]["name"]
+            traced = {"kwargs": {"method": "function_calling"}, "schema": tool}
+            model = self.bind_tools(
+                [tool],
+                tool_choice=name,
+                strict=strict,
+                ls_structured_output_format=traced,
+                **kwargs,
+            )
+            parser = structured.call_parser(schema, name)
 
-        def with_raw(raw: AIMessage) -> dict[str, Any]:
-            try:
-                return {"raw": raw, "parsed": parser.invoke(raw), "parsing_error": None}
-            except ValueError as error:  # The parser's errors and pydantic's.
-                return {"raw": raw, "parsed": None, "parsing_error": error}
-
-        return model | with_raw
+        if include_raw:
+            parser = structured.with_raw(parser)
+        chain: Runnable[LanguageModelInput, Any] = model | parser
+        return chain
 
     def get_token_ids(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False, truncate=False).tolist())
@@ -171,16 +204,20 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
         **options: Any,
     ) -> int:
         """Returns how many ids the model is handed for these messages, also for `trim_messages`."""
-        call = {**options, "chat_template_kwargs": chat_template_kwargs}
-        rendering, reply_format = self._rendering(self._options(call))
+        call = self._options({**options, "chat_template_kwargs": chat_template_kwargs})
+        rendering, reply_format = self._rendering(call)
         schemas = tool_schemas(tools)
-        call_tokens = 0
+        added_tokens = 0
         if tool_choice and messages:
             offer = self._offer(rendering, reply_format, schemas, tool_choice)
             tools = offer.shown
             if offer.forced and reply_format:
-                call_tokens = self._count_forced_call(rendering, reply_format, offer.forced)
-        return count_prompt(self.tokenizer, messages, tools, **rendering) + call_tokens
+                added_tokens = self._count_forced_call(rendering, reply_format, offer.forced)
+        if messages and not tools and pop_constraint(call):
+            opening = AnswerOpening.find(self.tokenizer, rendering)
+            added_tokens = self.get_num_tokens(opening.prompt + opening.text)
+            added_tokens -= self.get_num_tokens(opening.prompt)
+        return count_prompt(self.tokenizer, messages, tools, **rendering) + added_tokens
 
     @property
     def _llm_type(self) -> str:
@@ -268,6 +305,7 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
         rendering, reply_format = self._rendering(options)
         schemas = tool_schemas(options.pop("tools", None))
         offer = self._offer(rendering, reply_format, schemas, options.pop("tool_choice", None))
+        constraint = _constraint_of(options, offer)
         rendering = {
             "add_generation_prompt": True,
             **rendering,
@@ -283,19 +321,28 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
             # Only a session needs the text. The ids never come from it, since they may differ.
             text = "" if session is None else nearest_chat_text(tokenizer, chat, **rendering)
             ids = tokenizer.encode_chat(chat, **rendering)
+            if constraint:
+                opening, ids = _with_answer_begun(tokenizer, ids, rendering)
+                if text:
+                    text += opening
 
         def update_session(reply: str) -> None:
             if session is not None:
                 session.update(text + reply)
 
         markers = reply_format.markers if reply_format else None
-        request = self._request(ids, stop, options, markers)
-        reader = None
+        request = self._request(ids, stop, options, markers, constraint)
+        reader: ReplyReader | structured.ConstrainedCallReader | None = None
         if reply_format:
             prompt_end = text or tokenizer.decode(ids[-_TAIL_IDS:])
             reader = reply_format.reader(prompt_end, offer.shown)
+            if constraint and offer.forced:
+                reader = structured.ConstrainedCallReader(
+                    offer.forced[0], constraint, reader, reply_format.markers
+                )
         name = options.get("model", self._backend.name)
-        return request, ReplyAssembler(name, reader, one_call=one_call, on_finish=update_session)
+        turn = ReplyAssembler(name, request, reader, one_call=one_call, on_finish=update_session)
+        return request, turn
 
     def _rendering(self, options: dict[str, Any]) -> tuple[dict[str, Any], ReplyFormat | None]:
         """Pops a call's options for the template, and returns them merged with the model's.
@@ -345,7 +392,9 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
             "video_inputs": False,
             "tool_calling": has_calls,
             "tool_choice": has_calls,
-            "structured_output": False,  # Nothing constrains decoding, so agents use a tool.
+            # With this, agents set `response_format`, under which no tool can be called. So a
+            # model that can call tools gives its structured output through one.
+            "structured_output": self.base_url is not None and not has_calls,
         }
 
     def _find_format(self, rendering: dict[str, Any]) -> ReplyFormat | None:
@@ -399,6 +448,55 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
             )
         if any(tool["type"] != "function" for tool in tools):
             raise InvalidInput("Only functions can be tools here, not a provider's built-in tools.")
+
+
+def _is_agents_response_format(tool: object) -> bool:
+    """Tells whether this is the tool that `create_agent` makes of a schema. It has no code."""
+    return type(tool) is StructuredTool and tool.func is None and tool.coroutine is None
+
+
+def _with_title(schema: dict[str, Any] | type) -> dict[str, Any] | type:
+    """Gives a bare JSON schema a title, without which LangChain cannot make a tool of it."""
+    if isinstance(schema, dict) and "properties" in schema and "name" not in schema:
+        return {**schema, "title": schema.get("title", "reply")}
+    return schema
+
+
+def _constraint_of(options: dict[str, Any], offer: _ToolOffer) -> Constraint | None:
+    """Pops `response_format` and `strict`, and returns what the reply is constrained to."""
+    is_strict = options.pop("strict", False)
+    constraint = pop_constraint(options)
+    if not offer.shown:
+        return constraint
+    if constraint:
+        warn(
+            "response_format does not go with tools: a server either ignores it or lets the model "
+            "call none. For an agent, pass ToolStrategy(schema)."
+        )
+        options["response_format"] = constraint.response_format
+        return None
+    if not is_strict or _OWN_CONSTRAINTS & options.keys() or len(offer.forced) != 1:
+        return None
+    functions = {tool["function"]["name"]: tool["function"] for tool in offer.shown}
+    parameters = functions[offer.forced[0]].get("parameters") or {"type": "object"}
+    return Constraint.of_schema(parameters, is_optional=True)
+
+
+def _with_answer_begun(
+    tokenizer: StatefulTokenizer, ids: TokenIds, rendering: dict[str, Any]
+) -> tuple[str, TokenIds]:
+    """Returns the text that leads from a prompt to its answer, and the prompt's ids with that."""
+    opening = AnswerOpening.find(tokenizer, rendering)
+    if not opening.text:
+        return "", ids
+    encode = partial(tokenizer.encode, add_special_tokens=False, truncate=False)
+    before = encode(opening.prompt).tolist()
+    after = encode(opening.prompt + opening.text).tolist()
+    edited = _with_same_edit(ids.tolist(), before, after)
+    ends_alike = ids[-1:].tolist() == before[-1:]
+    if edited is None or not ends_alike:  # The template goes on differently after these messages.
+        return "", ids
+    return opening.text, TokenIds(edited)
 
 
 def _prompt_with_call(
@@ -466,18 +564,3 @@ def _for_effort(effort: str, template: str) -> dict[str, Any]:
         "Leave it out, or set the template's own variables in chat_template_kwargs."
     )
     return {}
-
-
-def _with_readable_call(reply: AIMessage) -> AIMessage:
-    """Returns the reply if it has a tool call, and raises otherwise.
-
-    LangChain's parsers would give None, and so hide that the reply was cut off or malformed.
-    """
-    if reply.tool_calls:
-        return reply
-    broken_calls = "".join(call["args"] or "" for call in reply.invalid_tool_calls)
-    raise OutputParserException(
-        "The reply cannot be read as the schema. It ended with the finish reason "
-        f"{reply.response_metadata.get('finish_reason')!r}.",
-        llm_output=broken_calls or str(reply.content),
-    )

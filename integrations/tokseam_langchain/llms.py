@@ -15,6 +15,7 @@ from pydantic import ConfigDict
 
 from tokseam import Session
 from tokseam_langchain._models.base import TokenIdsModel
+from tokseam_langchain._models.constraints import pop_constraint
 from tokseam_langchain._models.contract import Finish, GenerationRequest
 from tokseam_langchain._models.errors import as_langchain_errors
 
@@ -104,7 +105,9 @@ class TokseamLLM(BaseLLM, TokenIdsModel):
         options = self._options(options)
         session = self._session_of(options)
         name = options.get("model", self._backend.name)
-        request = self._request(self.tokenizer.encode(prompt, truncate=False), stop, options)
+        constraint = pop_constraint(options)
+        ids = self.tokenizer.encode(prompt, truncate=False)
+        request = self._request(ids, stop, options, constraint=constraint)
         return _Completion(request, prompt, session, name)
 
 
@@ -126,13 +129,14 @@ class _Completion:
             return GenerationChunk(text=item)
         if self._session is not None:
             self._session.update("".join(self._texts))
+        self.request.check_answer("".join(self._texts[1:]), item)
         usage = {"prompt_tokens": item.input_tokens, "cached_tokens": item.cached_tokens}
         if item.output_tokens is not None:
             usage["completion_tokens"] = item.output_tokens
             usage["total_tokens"] = item.input_tokens + item.output_tokens
         known = {name: count for name, count in usage.items() if count is not None}
         info = {"finish_reason": item.reason, "model_name": self._name, "token_usage": known}
-        return GenerationChunk(text="", generation_info=info)
+        return GenerationChunk(text="", generation_info={**info, **item.metadata})
 
 
 def _result(replies: list[list[GenerationChunk]]) -> LLMResult:

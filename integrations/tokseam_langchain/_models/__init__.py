@@ -9,6 +9,9 @@ For a chat model, that text is then parsed into content, reasoning and tool call
 | `contract` | What every backend takes, yields and raises. |
 | `base` | The options that both models share, and how they become a request. |
 | `server`, `answers` | The backend for an OpenAI-compatible server, and what such servers say. |
+| `fields` | How each kind of server is asked for a constraint and for logprobs. |
+| `constraints`, `logprobs` | Read those options of a call, and check what comes back. |
+| `opening`, `structured` | End a prompt where a JSON answer begins, and parse structured output. |
 | `local`, `kv` | The backend for a transformers model in this process, and its KV cache. |
 | `text` | Decodes ids one by one, and finds stop sequences. |
 | `reply_templates`, `formats` | How model families write replies, and which way a model has. |

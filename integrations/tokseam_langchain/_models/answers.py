@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tokseam_langchain._models.contract import Failure, Finish
+from tokseam_langchain._models.logprobs import SampledTokens, TokenDetails
 from tokseam_langchain._models.text import StopSequences
 
 if TYPE_CHECKING:
@@ -68,14 +69,18 @@ class StreamedReply:
 
     Args:
         stop: The stop sequences that the server was not given, and that we must look for.
+        details: What to collect of each sampled token, if anything.
     """
 
-    def __init__(self, prompt_tokens: int, stop: Sequence[str]) -> None:
+    def __init__(
+        self, prompt_tokens: int, stop: Sequence[str], details: TokenDetails | None = None
+    ) -> None:
         self.stops = StopSequences(stop)
         self.has_begun = False
         self._prompt_tokens = prompt_tokens
         self._reason: str | None = None
         self._usage: dict[str, Any] = {}
+        self._sampled = SampledTokens(details) if details else None
 
     def take(self, chunk: Any) -> str:
         """Notes the usage and the finish reason in a chunk's JSON, and returns its text."""
@@ -88,6 +93,8 @@ class StreamedReply:
                 return ""
             choice = chunk["choices"][0]
             self._reason = choice.get("finish_reason") or self._reason
+            if self._sampled:
+                self._sampled.take(choice)
             return self.stops.push(choice["text"] or "")
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise Failure(
@@ -103,11 +110,13 @@ class StreamedReply:
                 "incomplete",
             )
         details = self._usage.get("prompt_tokens_details") or {}
+        output_tokens = self._usage.get("completion_tokens")
         finish = Finish(
             reason=str(reason),
             input_tokens=self._usage.get("prompt_tokens") or self._prompt_tokens,
-            output_tokens=self._usage.get("completion_tokens"),
+            output_tokens=output_tokens,
             cached_tokens=details.get("cached_tokens"),
+            metadata=self._sampled.metadata(output_tokens) if self._sampled else {},
         )
         held = self.stops.flush()
         if held:

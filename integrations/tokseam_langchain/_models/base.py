@@ -13,7 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SecretStr, Valid
 from tokseam import InvalidInput, Session, StatefulTokenizer, TokenIds
 from tokseam.extension import InvalidType, TokenizerSource, from_pretrained, resolve, warn
 from tokseam_langchain._models import local
+from tokseam_langchain._models.constraints import Constraint
 from tokseam_langchain._models.contract import Backend, GenerationRequest
+from tokseam_langchain._models.logprobs import pop_details
 from tokseam_langchain._models.server import Server
 
 _TEMPLATE_OPTIONS = {"chat_template_kwargs", "reasoning_effort"}
@@ -105,6 +107,7 @@ class TokenIdsModel(Sampling):
         stop: list[str] | None,
         options: Mapping[str, Any],
         markers: tuple[str, ...] | None = None,
+        constraint: Constraint | None = None,
     ) -> GenerationRequest:
         """Makes the request from the remaining options. All but `Sampling`'s go in its `extra`."""
         if not ids:
@@ -115,6 +118,7 @@ class TokenIdsModel(Sampling):
         for name in _TEMPLATE_OPTIONS & extra.keys():
             warn(f"{name} is ignored: it is for a chat template, and a plain prompt has none.")
             del extra[name]
+        details = pop_details(extra)
 
         given = {name: extra.pop(name, getattr(self, name)) for name in Sampling.model_fields}
         try:
@@ -134,6 +138,8 @@ class TokenIdsModel(Sampling):
             stop=tuple(filter(None, stops)),  # An empty one would match at once.
             markers=markers,
             extra=extra,
+            constraint=constraint,
+            details=details,
         )
 
     def _session_of(self, options: dict[str, Any]) -> Session | None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from tokseam import ModelError, TokenIds
+from tokseam_langchain._models.constraints import Constraint
+from tokseam_langchain._models.logprobs import TokenDetails
 
 # Why a request failed, if no HTTP status says it. `errors` has a class for each.
 Cause = Literal["overflow", "connection", "timeout", "incomplete", "model"]
@@ -24,6 +26,14 @@ class GenerationRequest:
     markers: tuple[str, ...] | None = None
     # Further fields of a server's request, or further arguments of a local `generate`.
     extra: Mapping[str, Any] = field(default_factory=dict)
+    constraint: Constraint | None = None
+    details: TokenDetails | None = None
+
+    def check_answer(self, answer: str, finish: "Finish") -> None:
+        """Warns if the answer shows that the constraint was ignored."""
+        if self.constraint:
+            may_be_cut = finish.reason == "length" or bool(self.stop)
+            self.constraint.warn_if_ignored(answer, cut_short=may_be_cut)
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,8 @@ class Finish:
     input_tokens: int
     output_tokens: int | None
     cached_tokens: int | None
+    # The logprobs and the sampled ids, if the request asked for them.
+    metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Backend(Protocol):

@@ -172,6 +172,7 @@ class Local:
 
     def _options(self, request: GenerationRequest) -> dict[str, Any]:
         """Returns the arguments of `generate` for a request."""
+        _refuse_what_needs_a_server(request)
         defaults = self._model.generation_config
         options: dict[str, Any] = {}
         eos_ids = self._eos_ids(request)
@@ -217,6 +218,18 @@ class Local:
                 f"The prompt holds the id {largest:,}, and {self.name} knows {size:,} tokens. "
                 "Pass the model's own tokenizer."
             )
+
+
+def _refuse_what_needs_a_server(request: GenerationRequest) -> None:
+    if request.constraint or "response_format" in request.extra:
+        raise InvalidInput(
+            "response_format needs a server's constrained decoding, which a local model lacks. "
+            "Pass base_url, or a logits_processor in model_kwargs."
+        )
+    if request.details:
+        raise InvalidInput(
+            "logprobs and sampled ids come only from a server, not a local model. Pass base_url."
+        )
 
 
 def _sampling_options(request: GenerationRequest) -> dict[str, Any]:

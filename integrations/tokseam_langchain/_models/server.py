@@ -2,14 +2,17 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import urlsplit
 
 from tokseam import InvalidInput
-from tokseam.extension import cached_property, require
+from tokseam.extension import cached_property, require, warn
 from tokseam_langchain import _hooks as hooks
+from tokseam_langchain._models import fields
 from tokseam_langchain._models.answers import ModelInfo, StreamedReply, refusal
 from tokseam_langchain._models.contract import Failure, Finish, GenerationRequest
 
@@ -24,6 +27,7 @@ _IMPATIENT: "RequestOptions" = {"timeout": 5.0, "max_retries": 0}
 _LITTLE_ROOM = 256
 _TEMPORARY_STATUSES = (429, 500, 502, 503, 504)
 _RESERVED_FIELDS = {"prompt", "stream", "n", "echo"}  # We rely on how these are set.
+_ABOUT_A_CONSTRAINT = re.compile(r"schema|grammar|response_format|structured|guided", re.I)
 _HEADERS = {
     "Accept": "application/json",
     "Content-Type": "application/json",
@@ -63,7 +67,7 @@ class Server:
         return None
 
     def stream(self, request: GenerationRequest) -> Generator[str | Finish, None, None]:
-        """Streams the reply. The request is sent again only if the server's context has shrunk."""
+        """Streams the reply. A request that is refused is sent again if `_second_try` has one."""
         while True:
             with self._explained(request):
                 body, reply = self._prepare(request)
@@ -77,9 +81,10 @@ class Server:
                             if reply.stops.met:
                                 break
                 except self._openai.APIError as error:
-                    if not reply.has_begun and self._has_shrunk(request, body, error):
-                        continue
-                    raise
+                    if reply.has_begun:
+                        raise
+                    request = self._second_try(request, body, error)
+                    continue
             break
         yield from self._finish(reply)
 
@@ -100,9 +105,8 @@ class Server:
                 except self._openai.APIError as error:
                     if reply.has_begun:
                         raise
-                    if await asyncio.to_thread(self._has_shrunk, request, body, error):
-                        continue
-                    raise
+                    request = await asyncio.to_thread(self._second_try, request, body, error)
+                    continue
             break
         for item in self._finish(reply):
             yield item
@@ -147,10 +151,16 @@ class Server:
             body["skip_special_tokens"] = False
             body["spaces_between_special_tokens"] = False
             body["preserved_tokens"] = list(request.markers)
+        if fields.depends_on_kind(request):
+            kind = self._kind(name)
+            body.update(fields.fields_for(request, kind))
+            given = [field for field, value in request.extra.items() if value is not None]
+            fields.warn_of_ignored(given, kind)
         body.update(request.extra)
 
         body = {key: value for key, value in body.items() if value is not None}
-        return body, StreamedReply(len(request.ids), request.stop if we_find_stops else ())
+        our_stops = request.stop if we_find_stops else ()
+        return body, StreamedReply(len(request.ids), our_stops, request.details)
 
     def _room(self, request: GenerationRequest) -> int:
         """Returns how many tokens of the context are left for the reply."""
@@ -160,6 +170,22 @@ class Server:
         if known and known.room(prompt_tokens) < _LITTLE_ROOM:
             self._infos.pop(name, None)  # The server may have restarted with a longer context.
         return self._info(name).room(prompt_tokens)
+
+    def _second_try(
+        self, request: GenerationRequest, body: dict[str, Any], error: "APIError"
+    ) -> GenerationRequest:
+        """Returns the request to send after a refusal, or raises the error if none would help."""
+        if self._has_shrunk(request, body, error):
+            return request
+        status = getattr(error, "status_code", None)
+        refuses_schema = status in (400, 422, 500) and _ABOUT_A_CONSTRAINT.search(error.message)
+        if request.constraint is None or not refuses_schema:
+            raise error
+        # llama.cpp takes any `response_format`. It can refuse only the field that we added.
+        if not request.constraint.is_optional and "json_schema" not in body:
+            raise error
+        warn(f"Decoding is not constrained, as the server refused: {error.message:.300}")
+        return replace(request, constraint=None)
 
     def _has_shrunk(
         self, request: GenerationRequest, body: dict[str, Any], error: "APIError"
@@ -182,9 +208,13 @@ class Server:
 
         llama.cpp holds back what may begin a stop, and drops it if `max_tokens` comes first.
         """
+        return self._kind(name) == "llamacpp"
+
+    def _kind(self, name: str) -> str:
+        """Returns the kind of server, such as "vllm", or "" if it does not tell."""
         with suppress(self._openai.APIStatusError):
-            return self._info(name).server == "llamacpp"
-        return False
+            return self._info(name).server
+        return ""
 
     def _info(self, name: str, options: "RequestOptions | None" = None) -> ModelInfo:
         """Returns what `/v1/models` says of a model, and remembers it."""

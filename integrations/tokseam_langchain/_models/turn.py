@@ -10,7 +10,7 @@ from langchain_core.messages.ai import UsageMetadata
 from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
-from tokseam_langchain._models.contract import Finish
+from tokseam_langchain._models.contract import Finish, GenerationRequest
 from tokseam_langchain._models.replies import (
     BrokenCall,
     ParsedText,
@@ -18,6 +18,7 @@ from tokseam_langchain._models.replies import (
     Part,
     ReplyReader,
 )
+from tokseam_langchain._models.structured import ConstrainedCallReader
 
 
 class ReplyAssembler:
@@ -32,11 +33,13 @@ class ReplyAssembler:
     def __init__(
         self,
         model_name: str,
-        reader: ReplyReader | None,
+        request: GenerationRequest,
+        reader: ReplyReader | ConstrainedCallReader | None,
         *,
         one_call: bool,
         on_finish: Callable[[str], object],
     ) -> None:
+        self._request = request
         self._reader = reader
         self._one_call = one_call
         self._on_finish = on_finish
@@ -75,7 +78,10 @@ class ReplyAssembler:
         if self._reader is not None:
             chunks += self._chunks(self._reader.finish(cut_short=finish.reason == "length"))
         self._on_finish("".join(self._raw))
+        if not isinstance(self._reader, ConstrainedCallReader):  # That has made its own check.
+            self._request.check_answer("".join(self._content), finish)
 
+        self._info.update(finish.metadata)
         has_called = bool(self._calls) and finish.reason == "stop"
         self._info["finish_reason"] = "tool_calls" if has_called else finish.reason
         self._usage = _usage(finish)

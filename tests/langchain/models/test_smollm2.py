@@ -8,11 +8,13 @@ from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_huggingface import ChatHuggingFace, HuggingFacePipeline
 from langchain_openai import ChatOpenAI, OpenAI
+from pydantic import BaseModel, Field
 from transformers import AutoModelForCausalLM, pipeline
 
 from tests.langchain.models.scripted import reference, stateful
 from tests.support import servers, zoo
-from tokseam import InputTooLarge
+from tests.support.templates import template
+from tokseam import InputTooLarge, InvalidInput
 from tokseam_langchain import ChatTokseam, TokseamLLM
 
 GREEDY = {"temperature": 0, "max_tokens": 8}
@@ -135,3 +137,46 @@ async def test_requests_that_fill_llama_cpps_pool_together_may_be_tried_again():
         nearly_full = TokseamLLM(**options, model_kwargs={"ignore_eos": True})
         result = nearly_full.generate(["word " * 242])
         assert result.llm_output["token_usage"]["completion_tokens"] >= 12
+
+
+class Capital(BaseModel):
+    """A country's capital."""
+
+    city: str = Field(max_length=20)
+
+
+@pytest.fixture(scope="module")
+def served(llama_url):
+    where = {"model": zoo.SMOL, "base_url": llama_url, "tokenizer": stateful("smollm2")}
+    return {**where, "temperature": 0, "max_tokens": 150}
+
+
+@pytest.mark.parametrize("name", ["own", "qwen2_5"])
+def test_llama_cpp_gives_valid_structured_output_six_times_of_six(served, name):
+    options = {} if name == "own" else {"chat_template": template(name)}
+    model = ChatTokseam(**served, chat_template_kwargs=options).with_structured_output(Capital)
+    countries = ("France", "Japan", "Kenya", "Peru", "Norway", "Egypt")
+    replies = [model.invoke(f"What is the capital of {country}?") for country in countries]
+    assert [type(reply) for reply in replies] == [Capital] * 6
+
+
+def test_llama_cpp_gives_logprobs_and_the_sampled_ids(served):
+    reply = ChatTokseam(**served).invoke(ASKED, logprobs=True, top_logprobs=2)
+    ids, entries = (reply.response_metadata[key] for key in ("token_ids", "logprobs"))
+    assert reference("smollm2").decode(ids) == reply.content + "<|im_end|>"
+    assert [len(entry["top_logprobs"]) for entry in entries["content"]] == [2] * len(ids)
+    result = TokseamLLM(**served).generate(["One, two,"], max_tokens=2, return_token_ids=True)
+    (generation,) = result.generations[0]
+    assert reference("smollm2").decode(generation.generation_info["token_ids"]) == generation.text
+
+
+def test_ids_with_gaps_are_not_passed_off_as_the_sampled_ones(served):
+    with pytest.warns(RuntimeWarning, match="only some of the sampled tokens"):
+        result = TokseamLLM(**served).generate(["你好你好你好"], max_tokens=4, logprobs=1)
+    assert "token_ids" not in result.generations[0][0].generation_info
+
+
+@pytest.mark.parametrize("option", [{"logprobs": True}, {"response_format": Capital}])
+def test_a_local_model_refuses_what_needs_a_server(weights, option):
+    with pytest.raises(InvalidInput, match="Pass base_url"):
+        ChatTokseam(model=weights, tokenizer=stateful("smollm2")).invoke(ASKED, **option)

@@ -183,7 +183,7 @@ def test_a_model_with_no_known_format_refuses_tools_when_they_are_bound(chat):
     with pytest.raises(InvalidInput, match="response_template"):
         chat().bind_tools([weather])
     with pytest.raises(InvalidInput, match="structured output"):
-        chat().with_structured_output(City)
+        chat().with_structured_output(City, method="function_calling")
 
 
 def test_a_given_response_template_is_used(chat, server):
