@@ -154,7 +154,10 @@ def served(llama_url):
 @pytest.mark.parametrize("name", ["own", "qwen2_5"])
 def test_llama_cpp_gives_valid_structured_output_six_times_of_six(served, name):
     options = {} if name == "own" else {"chat_template": template(name)}
-    model = ChatTokseam(**served, chat_template_kwargs=options).with_structured_output(Capital)
+    # The grammar allows the end only after whole JSON, so this only spares the trailing spaces.
+    end_soon = {"logit_bias": [[reference("smollm2").eos_token_id, 100]]}
+    model = ChatTokseam(**served, chat_template_kwargs=options, model_kwargs=end_soon)
+    model = model.with_structured_output(Capital)
     countries = ("France", "Japan", "Kenya", "Peru", "Norway", "Egypt")
     replies = [model.invoke(f"What is the capital of {country}?") for country in countries]
     assert [type(reply) for reply in replies] == [Capital] * 6
