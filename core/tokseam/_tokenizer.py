@@ -261,6 +261,19 @@ class StatefulTokenizer:
 
         return map_chat(self._handle, messages, **options)
 
+    def training_samples(
+        self, messages: Sequence[Mapping[str, Any]], **options: Any
+    ) -> list[_chat.ChatMap]:
+        """Returns the fewest samples that train each reply once, after the prompt that it answers.
+
+        That is one sample if the template keeps earlier turns as they were written, and several if
+        it rewrites them, as by dropping their reasoning. A message with `weight` or `loss_mask` 0
+        is only context. It takes `map_chat`'s options.
+        """
+        from tokseam._chat.maps.samples import training_samples
+
+        return training_samples(self._handle, messages, **options)
+
     def fit_chat(
         self,
         messages: Sequence[Message],

@@ -60,6 +60,20 @@ def normalized(
     return Normalized(chat, offered, losses, sources, marked)
 
 
+def parsed_tools(tools: Any) -> Any:
+    """Returns the list in a string of JSON, as data sets keep tools. Anything else stays as it is.
+
+    >>> parsed_tools('[{"name": "look"}]')
+    [{'name': 'look'}]
+    """
+    if not isinstance(tools, str):
+        return tools
+    try:
+        return json.loads(tools)
+    except (ValueError, RecursionError):
+        return tools  # `read_tools` says what is wrong with it.
+
+
 def _adapted(
     chat: list[Json], template: Capabilities, *, has_tools: bool
 ) -> tuple[list[Json], list[Sources]]:

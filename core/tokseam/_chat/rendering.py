@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from tokseam._base.checks import check_text
 from tokseam._chat.capabilities import blank_tokenizer, capabilities_of
-from tokseam._chat.normalizing import Normalized, Sources, normalized
+from tokseam._chat.normalizing import Normalized, Sources, normalized, parsed_tools
 from tokseam._chat.omissions import OTHER_FIELDS
 from tokseam._chat.prefixes import prefix_breaks
 from tokseam._counters import Counters
@@ -35,7 +35,7 @@ from tokseam._render.intercept import interceptor_of
 from tokseam._render.renderer import ChatCall, Renderer
 
 if TYPE_CHECKING:
-    from tokseam._render.sandbox import Sandbox
+    from tokseam._render.rewrite import RewrittenTemplate
 
 Messages = Sequence[Mapping[str, Any]]
 # These options shape the ids after rendering, which we do not do. Each is accepted only with the
@@ -60,8 +60,7 @@ class RenderedChat(NamedTuple):
     """A rendered conversation, with what `map_chat` needs to render it again in other ways."""
 
     text: str
-    ids: TokenIds
-    sandbox: "Sandbox | None"  # Runs the template. None if transformers' own code does not run it.
+    template: "RewrittenTemplate | None"  # None if transformers' own code does not run it.
     variables: dict[str, Any]  # What transformers hands the template.
     sources: list[Sources] | None  # With `normalize`, for each message that the template sees.
 
@@ -83,11 +82,11 @@ def encode(handle: EngineHandle, messages: Messages, /, **options: Any) -> Token
             from transformers.utils.chat_template_utils import encode_marked_chat
 
             # transformers encodes the text between the markers part by part, through our engine.
-            proxy = _EncodeProxy(source, partial(_encode_text, handle))
+            proxy = _EncodeProxy(source, partial(encode_text, handle))
             ids: TokenIds = encode_marked_chat(proxy, chat.marked_text())
             return ids
         text = chat.text()
-    return _encode_text(handle, text)  # An error here is not the template's.
+    return encode_text(handle, text)  # An error here is not the template's.
 
 
 def exact_text(handle: EngineHandle, messages: Messages, /, **options: Any) -> str:
@@ -117,12 +116,23 @@ def nearest_text(handle: EngineHandle, messages: Messages, /, **options: Any) ->
 
 
 def render_for_map(handle: EngineHandle, messages: Messages, /, **options: Any) -> RenderedChat:
-    """Returns the exact text and its ids, with the template and the variables that gave them."""
+    """Returns the exact text, with the template and the variables that gave it."""
     with _template_errors_explained(options):
         chat = _ChatArguments(handle, messages, **options)
         text = _exact_text(handle, chat)
-        sandbox, variables = chat.sandbox_and_variables()
-    return RenderedChat(text, _encode_text(handle, text), sandbox, variables, chat.sources)
+        template, variables = chat.template_and_variables()
+    return RenderedChat(text, template, variables, chat.sources)
+
+
+def prepare_for_map(handle: EngineHandle, messages: Messages, /, **options: Any) -> RenderedChat:
+    """Does as `render_for_map`, but leaves the text empty unless it has to be checked."""
+    with _template_errors_explained(options):
+        chat = _ChatArguments(handle, messages, **options)
+        template, variables = chat.template_and_variables()
+        text = ""
+        if chat.is_sanitized or template is None:
+            text = _exact_text(handle, chat)
+    return RenderedChat(text, template, variables, chat.sources)
 
 
 def rendering_route(handle: EngineHandle, template: str | None) -> tuple[str, str] | None:
@@ -189,7 +199,7 @@ def _exact_text(handle: EngineHandle, chat: "_ChatArguments") -> str:
     """Returns the rendered text, unless own chat code or sanitizing gives the chat other ids."""
     if hooks.overrides_chat_template(chat.tokenizer):
         text = chat.text()
-        if chat.ids_from_override() != _encode_text(handle, text):
+        if chat.ids_from_override() != encode_text(handle, text):
             raise NoSuchText(
                 f"{type(chat.tokenizer).__name__} has its own apply_chat_template, whose ids "
                 "are not those of its text. Use encode_chat."
@@ -211,7 +221,8 @@ def _stock_apply(tokenizer: PretrainedTokenizer, messages: object, /, **options:
     return stock_of(type(tokenizer).apply_chat_template)(tokenizer, messages, **options)
 
 
-def _encode_text(handle: EngineHandle, text: str) -> TokenIds:
+def encode_text(handle: EngineHandle, text: str) -> TokenIds:
+    """Returns the ids of a rendered text, with no special ids added."""
     with surrogates_explained(text):
         return handle.encoder().encode(check_text(text, handle.max_chars))
 
@@ -264,8 +275,8 @@ class _ChatArguments:
         if self.is_sanitized or sanitizes_by_default:
             self._sanitize_option["sanitize_control_tokens"] = self.is_sanitized
 
-        if normalize and not options.get("tools"):
-            options["tools"] = None  # An empty list would choose the template for tools.
+        if normalize:  # An empty list would choose the template for tools.
+            options["tools"] = parsed_tools(options.get("tools")) or None
         template = options.pop("chat_template", None)
         if template is not None or getattr(self.tokenizer, "chat_template", None):
             template = self.tokenizer.get_chat_template(template, options.get("tools"))
@@ -310,8 +321,8 @@ class _ChatArguments:
         )
         return TokenIds(ids)
 
-    def sandbox_and_variables(self) -> "tuple[Sandbox | None, dict[str, Any]]":
-        """Returns the template's sandbox and variables, or `(None, {})` if we cannot see them."""
+    def template_and_variables(self) -> "tuple[RewrittenTemplate | None, dict[str, Any]]":
+        """Returns the template and its variables, or `(None, {})` if we cannot see them."""
         if hooks.overrides_chat_template(self.tokenizer):
             return None, {}
         interceptor = interceptor_of(self._options["chat_template"])
@@ -321,7 +332,7 @@ class _ChatArguments:
         variables = interceptor.variables(self._stock, self._messages, options)
         if not variables:
             return None, {}
-        return interceptor.template.sandbox, variables
+        return interceptor.template, variables
 
     def _text_of(self, messages: list[Any], verifier: Verifier, counters: Counters) -> str:
         """Renders messages under this call's options, resuming an earlier render if it can."""

@@ -36,18 +36,31 @@ class Unmappable(InvalidInput):
 class MappedText:
     """A rendered conversation, with the owner of each character.
 
+    Args:
+        located: What `render_with_iterations` gave for these variables, if that is known. Each
+            message must then be a dict of its own.
+        trusts_iterations: Whether to skip the search for the texts of messages that have an
+            iteration. That search only matters where a mask is made from the owners.
+
     Attributes:
         roles: For each message, "system", "user", "assistant" or "tool".
         owners: For each character of `text`, the index of its message, or `TEMPLATE`.
     """
 
-    def __init__(self, sandbox: Sandbox, variables: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        variables: dict[str, Any],
+        *,
+        located: tuple[str, list[Iteration]] | None = None,
+        trusts_iterations: bool = False,
+    ) -> None:
         self._sandbox = sandbox
         self.variables = variables
         # An iteration knows its message by identity, and one dict may be in the list twice.
         self.messages: list[Json] = [dict(message) for message in variables["messages"]]
-        self.roles = [_role_of(message) for message in self.messages]
-        self.text, iterations = render_with_iterations(
+        self.roles = [role_of(message) for message in self.messages]
+        self.text, iterations = located or render_with_iterations(
             sandbox, variables | {"messages": self.messages}
         )
         self.owners: NDArray[np.int32] = np.full(len(self.text), TEMPLATE, np.int32)
@@ -55,7 +68,9 @@ class MappedText:
         # A message is *assigned* once it owns an iteration.
         assigned = self._assign_iterations(iterations)
         unassigned = set(range(len(self.messages))) - assigned
-        spans = self._text_spans(unassigned)
+        if trusts_iterations and not unassigned:
+            return
+        spans = self._text_spans(unassigned, checks_assigned=not trusts_iterations)
         assigned |= self._assign_iterations_by_text(iterations, spans, unassigned)
         for span in spans:
             self._assign_moved_text(span, is_assigned=span.message in assigned)
@@ -79,15 +94,11 @@ class MappedText:
 
     def spans(self) -> Iterator[TextSpan]:
         """Yields each run of characters that have one owner."""
-        if not self.text:
-            return
-        changes = (np.flatnonzero(np.diff(self.owners)) + 1).tolist()
-        for start, end in zip([0, *changes], [*changes, len(self.text)], strict=True):
-            yield TextSpan(start, end, int(self.owners[start]))
+        return spans_of(self.owners)
 
     def extent(self, message: int) -> TextSpan | None:
         """Returns the span from a message's first character to its last, if it owns any."""
-        positions = np.flatnonzero(self.owners == message)
+        positions = (self.owners == message).nonzero()[0]
         if not positions.size:
             return None
         return TextSpan(int(positions[0]), int(positions[-1]) + 1, message)
@@ -107,7 +118,7 @@ class MappedText:
                 self.owners[iteration.start : iteration.end] = iteration.message
         return set(least_depths)
 
-    def _text_spans(self, unassigned: set[int]) -> list[TextSpan]:
+    def _text_spans(self, unassigned: set[int], *, checks_assigned: bool) -> list[TextSpan]:
         """Finds where the messages' texts are.
 
         The spans of assigned messages only check their iterations. So if the template does not bear
@@ -117,7 +128,8 @@ class MappedText:
         def render(messages: list[Json]) -> str:
             return self.text_of(messages, prompt=self.variables["add_generation_prompt"])
 
-        for only_unassigned in (False, True):
+        attempts = (False, True) if checks_assigned else (True,)
+        for only_unassigned in attempts:
             spans = find_text_spans(
                 self.text, self.messages, render, unassigned, only_unassigned=only_unassigned
             )
@@ -229,6 +241,15 @@ class MappedText:
         self.owners[start:end] = message
 
 
+def spans_of(owners: NDArray[np.int32]) -> Iterator[TextSpan]:
+    """Yields each run of equal owners."""
+    if not owners.size:
+        return
+    changes = ((owners[1:] != owners[:-1]).nonzero()[0] + 1).tolist()
+    for start, end in zip([0, *changes], [*changes, len(owners)], strict=True):
+        yield TextSpan(start, end, int(owners[start]))
+
+
 def _run_from(first: int, messages: set[int]) -> range:
     """Returns the consecutive indices from `first` on that are all in the set."""
     stop = first
@@ -237,7 +258,7 @@ def _run_from(first: int, messages: set[int]) -> range:
     return range(first, stop)
 
 
-def _role_of(message: Json) -> str:
+def role_of(message: Json) -> str:
     """Reduces a role to one of four. One that we do not know, such as "ipython", is a tool's."""
     role = message.get("role")
     if role in SYSTEM_ROLES:

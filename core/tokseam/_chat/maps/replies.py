@@ -32,8 +32,8 @@ _FINAL_TAG = re.compile(rf"(?:{_TAG})\Z")
 _NAMES_THE_MODEL = re.compile("assistant|model|bot", re.IGNORECASE)
 _OPENS_A_THOUGHT = re.compile(r"\W+(think|thinking|thought|channel)\W+", re.IGNORECASE)
 # No template has these words in its own text.
-_TRIAL_QUESTION = "Zq7question"
-_TRIAL_REPLY = "Zq7reply"
+TRIAL_QUESTION = "Zq7question"
+TRIAL_REPLY = "Zq7reply"
 
 # The texts that may prompt a reply, by the role of the message before it.
 _Prompts = dict[str, list[str]]
@@ -44,10 +44,8 @@ def assistant_mask_of(chat: MappedText) -> NDArray[np.bool_]:
 
     It also corrects `chat.owners` where an iteration wrote more or less than its own message.
     """
-    trial = _trial_of(chat)
-    if trial is not None:
-        _disown_preamble(chat, trial)
-    _disown_bos(chat)
+    trial = trial_of(chat)
+    disown_opening(chat, trial)
     _disown_generation_prompt(chat)
     ends_turns = trial is None or _ends_replies(trial)
     prompts = _prompts(chat, trial)
@@ -74,6 +72,13 @@ def assistant_mask_of(chat: MappedText) -> NDArray[np.bool_]:
 # Text that an iteration wrote, though it is not its message's
 
 
+def disown_opening(chat: MappedText, trial: MappedText | None) -> None:
+    """Gives the template its own text at the start of the first turn."""
+    if trial is not None:
+        _disown_preamble(chat, trial)
+    _disown_bos(chat)
+
+
 def _disown_bos(chat: MappedText) -> None:
     """Gives the template a BOS at the start, unless it recurs: some open every turn with it."""
     bos = chat.variables.get("bos_token")
@@ -81,7 +86,7 @@ def _disown_bos(chat: MappedText) -> None:
         chat.owners[: len(bos)] = TEMPLATE
 
 
-def _trial_of(chat: MappedText) -> MappedText | None:
+def trial_of(chat: MappedText) -> MappedText | None:
     """Maps the opening system messages, a made-up question, its reply, and the question again."""
     if not any(role != "system" for role in chat.roles):
         return None
@@ -90,11 +95,11 @@ def _trial_of(chat: MappedText) -> MappedText | None:
     example: Json = {"role": "user", "content": chat.messages[system_count].get("content")}
     if "user" in chat.roles:
         example = chat.messages[chat.roles.index("user")]
-    question: Json = {**example, "content": _TRIAL_QUESTION}
-    reply: Json = {"role": "assistant", "content": _TRIAL_REPLY}
+    question: Json = {**example, "content": TRIAL_QUESTION}
+    reply: Json = {"role": "assistant", "content": TRIAL_REPLY}
     if isinstance(example.get("content"), list):
-        question["content"] = [text_part(_TRIAL_QUESTION)]
-        reply["content"] = [text_part(_TRIAL_REPLY)]
+        question["content"] = [text_part(TRIAL_QUESTION)]
+        reply["content"] = [text_part(TRIAL_REPLY)]
     return chat.variant([*chat.messages[:system_count], question, reply, question], prompt=False)
 
 
@@ -117,12 +122,29 @@ def _disown_preamble(chat: MappedText, trial: MappedText) -> None:
         chat.owners[turn.start : turn.start + len(preamble)] = TEMPLATE
 
 
+def lacks_preamble(chat: MappedText) -> bool:
+    """Tells, without a trial, that the first question's turn begins just as the second's does."""
+    questions = [index for index, role in enumerate(chat.roles) if role == "user"][:2]
+    if len(questions) < 2 or "assistant" in chat.roles[: questions[0]]:
+        return False
+    headers = set()
+    for index in questions:
+        turn, content = chat.extent(index), chat.messages[index].get("content")
+        if turn is None or not isinstance(content, str) or not content.strip():
+            return False
+        start = chat.text.rfind(content.strip(), turn.start, turn.end)
+        if start < 0:
+            return False
+        headers.add(chat.text[turn.start : start])
+    return len(headers) == 1
+
+
 def _header_of_question(trial: MappedText, message: int) -> str | None:
     """Returns what a made-up question's turn has before its text, if the text is there."""
     turn = trial.extent(message)
     if turn is None:
         return None
-    header, question, _ = trial.text[turn.start : turn.end].partition(_TRIAL_QUESTION)
+    header, question, _ = trial.text[turn.start : turn.end].partition(TRIAL_QUESTION)
     if not question:
         return None
     return header
@@ -145,7 +167,7 @@ def _ends_replies(trial: MappedText) -> bool:
     reply = trial.extent(len(trial.messages) - 2)
     if reply is None:
         return True
-    return not trial.text[reply.start : reply.end].rstrip().endswith(_TRIAL_REPLY)
+    return not trial.text[reply.start : reply.end].rstrip().endswith(TRIAL_REPLY)
 
 
 def _end_of_calls(chat: MappedText) -> str:
@@ -168,12 +190,16 @@ def _past_tag(text: str, end: int, tag: str) -> int:
     return end
 
 
+def tag_at(text: str, position: int) -> str:
+    """Returns the tag at a position, with any white space before it, or else ""."""
+    tag = _NEXT_TAG.match(text, position)
+    return tag.group() if tag else ""
+
+
 def _past_stop_token(chat: MappedText, message: int, end: int, *, ends_turns: bool) -> int:
     """Extends a reply over the token on which the model stops, if that is outside its iteration."""
     if not ends_turns:  # The model stops by opening the next turn.
-        tag = _NEXT_TAG.match(chat.text, end)
-        if tag:
-            end = tag.end()
+        end += len(tag_at(chat.text, end))
     eos = chat.variables.get("eos_token")
     is_last = message == len(chat.messages) - 1
     if is_last and chat.text[end:] == eos:  # The template wrote it after its loop.
@@ -237,7 +263,7 @@ def _end_of_header(text: str, reply: TextSpan, prompts: _Prompts, *, follows_use
     """
     if follows_user and not prompts["user"]:
         raise Unmappable("the template cannot show what prompts a reply")
-    ends = [_end_of_prompt(prompt, text, reply) for each in prompts.values() for prompt in each]
+    ends = [end_of_prompt(prompt, text, reply) for each in prompts.values() for prompt in each]
     found = [end for end in ends if end is not None]
     if found:
         return max(found)
@@ -246,17 +272,17 @@ def _end_of_header(text: str, reply: TextSpan, prompts: _Prompts, *, follows_use
     return reply.start
 
 
-def _end_of_prompt(prompt: str, text: str, reply: TextSpan) -> int | None:
+def end_of_prompt(prompt: str, text: str, reply: TextSpan) -> int | None:
     """Returns how far the reply follows the prompt, or None if it does not even begin to.
 
     >>> text = "<|bot|><think>Hm.</think>Hi"
     >>> reply = TextSpan(0, len(text), 0)
-    >>> text[_end_of_prompt("<|bot|><think>", text, reply) :]
+    >>> text[end_of_prompt("<|bot|><think>", text, reply) :]
     'Hm.</think>Hi'
 
     This prompt switches reasoning off, so the model must have opened its thought by itself:
 
-    >>> text[_end_of_prompt("<|bot|><think></think>", text, reply) :]
+    >>> text[end_of_prompt("<|bot|><think></think>", text, reply) :]
     '<think>Hm.</think>Hi'
     """
     atoms = _ATOM.findall(prompt.lstrip())
