@@ -1,4 +1,4 @@
-"""Builds a fine-tuning sample from a tool conversation: python examples/fine_tuning_sample.py
+"""Builds fine-tuning samples from a tool conversation: python examples/fine_tuning_sample.py
 
 Only what the model would have written gets a label. The template needs no `{% generation %}` tags.
 Pass a model's name, or a folder, to use another tokenizer.
@@ -37,15 +37,12 @@ MESSAGES: list[dict[str, Any]] = [
 def main(model: str | None) -> None:
     tok = StatefulTokenizer.from_pretrained(model or "HuggingFaceTB/SmolLM2-135M-Instruct")
     template = None if model else TEMPLATE
-    found = tok.map_chat(MESSAGES, tools=TOOLS, chat_template=template, normalize=True)
-    pairs = zip(found.ids, found.assistant_mask, strict=True)
-    labels = [id_ if is_written else IGNORED for id_, is_written in pairs]
-    sample = {"input_ids": found.ids.tolist(), "labels": labels}
-
-    print(f"{len(sample['input_ids'])} ids, and for each message {found.counts}")
-    for is_learnt, run in groupby(labels, lambda label: label != IGNORED):
-        if is_learnt:
-            print("Learnt:", repr(tok.decode(run)))
+    samples = tok.training_samples(MESSAGES, tools=TOOLS, chat_template=template, normalize=True)
+    for sample in samples:  # A trainer takes `sample.ids.tolist()` and `sample.labels`.
+        print(f"{len(sample.ids)} ids, and for each message {sample.counts}")
+        for is_learnt, run in groupby(sample.labels, lambda label: label != IGNORED):
+            if is_learnt:
+                print("Learnt:", repr(tok.decode(run)))
 
 
 if __name__ == "__main__":
