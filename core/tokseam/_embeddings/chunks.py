@@ -20,8 +20,13 @@ from functools import partial
 from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
+from tokseam._base.digest import digest
+from tokseam._base.threads import cached_property
+from tokseam._cache.memo import Memo
+from tokseam._cache.tiered import bytes_in
 from tokseam._cuts.hints import boundary_hints
 from tokseam._errors import InvalidInput
+from tokseam._ids import pack
 from tokseam._tokenizer import StatefulTokenizer, handle_of
 
 # Each of these matches the last character before a boundary.
@@ -87,7 +92,7 @@ class Chunker:
     """Splits texts into chunks of at most `max_tokens`.
 
     The model sees each chunk behind `prefix` and with the tokenizer's special ids, so those count
-    too. Pickles hold this class's attributes by name.
+    too. Older pickles hold this class's attributes by name.
     """
 
     def __init__(self, tokenizer: StatefulTokenizer, max_tokens: int, prefix: str) -> None:
@@ -104,6 +109,10 @@ class Chunker:
         # The most tokens that a span should have: a quarter of the room leaves at least two ends
         # to choose from in its second half. It also spaces boundary hints, in characters.
         self._gap = max(self._room // 4, 1)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy or a pickle has the same settings, and remembers no counts."""
+        return Chunker, (self._tokenizer, self._max_tokens, self.prefix)
 
     def excess(self, text: str) -> int:
         """Returns by how many tokens the model's input would overflow. It fits at zero or less."""
@@ -144,11 +153,9 @@ class Chunker:
         )
         find_boundaries, max_tokens = methods[level]
         ranges = pairwise(chain([start], find_boundaries(text, start + 1, end), [end]))
-        encoder = handle_of(self._tokenizer).encoder()
         while batch := list(islice(ranges, _SPANS_PER_BATCH)):
-            batch_ids = encoder.encode_batch([text[low:high] for low, high in batch])
-            for (low, high), ids in zip(batch, batch_ids, strict=True):
-                tokens = len(ids)
+            counts = self._count_spans([text[low:high] for low, high in batch])
+            for (low, high), tokens in zip(batch, counts, strict=True):
                 if max_tokens is not None and tokens > max_tokens:
                     # The last of the finer spans ends at `high`, and so keeps this better level.
                     for finer in self._spans(text, low, high, level + 1):
@@ -156,6 +163,28 @@ class Chunker:
                             yield finer
                         tokens = finer.tokens
                 yield _CountedSpan(high, tokens, level)
+
+    def _count_spans(self, spans: list[str]) -> "array[int]":
+        """Returns the tokens in each span. A full batch's counts are remembered as one entry.
+
+        The engine remembers each span by itself, but a text of millions of tokens has more spans
+        than fit there. After an append, each would be evicted just before it is asked for again.
+        """
+        encoder = handle_of(self._tokenizer).encoder()
+        if len(spans) < _SPANS_PER_BATCH or not encoder.reuses:
+            return array("I", map(len, encoder.encode_batch(spans)))
+        key = digest("".join(spans), pack(map(len, spans)))
+        counts = self._batch_counts.get(key)
+        if counts is None:
+            counts = array("I", map(len, encoder.encode_batch(spans)))
+            self._batch_counts.put(key, counts)
+        return counts
+
+    @cached_property
+    def _batch_counts(self) -> "Memo[bytes, array[int]]":
+        """Is made on first use, since a chunker from an older pickle has none."""
+        engine = handle_of(self._tokenizer).engine
+        return Memo(engine.cache, bytes_in, engine.owner)
 
     # Each of the next four methods gives boundaries in `range(start, end)`, from left to right.
 

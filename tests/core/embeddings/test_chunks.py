@@ -8,6 +8,7 @@ import pytest
 from tokenizers import Regex, normalizers
 
 from tests.support import corpus, quick, zoo
+from tests.support.stock_work import encoded_by
 from tokseam import InvalidInput, StatefulTokenizer
 from tokseam._embeddings.chunks import Chunker
 
@@ -117,3 +118,23 @@ def test_a_window_with_no_room_is_refused():
         Chunker(pair("minilm")[0], 4, "passage: ")
     with pytest.raises(InvalidInput, match="one character"):
         list(Chunker(pair("roberta")[0], 3, "").split("a \U0001f52c"))
+
+
+def sentences(count):
+    random = Random(count)
+    return "".join(f"It is {random.randrange(10**6)}. " for _ in range(count))
+
+
+@pytest.mark.reuse
+def test_an_append_is_cheap_where_the_sentences_would_not_all_fit_in_memory():
+    encoding, text = zoo.tiktoken("cl100k_base"), sentences(20_000)
+    chunker = Chunker(StatefulTokenizer(encoding, memory_limit=8 * 2**20), 256, "")
+    list(chunker.split(text))
+    assert encoded_by(lambda: list(chunker.split(text + "And more."))) < len(text) // 2
+
+
+def test_remembered_counts_give_the_chunks_of_a_new_chunker():
+    tok, text = pair("cl100k_base")[0], sentences(3000)
+    chunker = Chunker(tok, 64, "")
+    for edited in (text, text + "More.", "First. " + text, text.replace("is 1", "is:;", 200)):
+        assert list(chunker.split(edited)) == list(Chunker(tok, 64, "").split(edited))
