@@ -1,7 +1,16 @@
-"""Our own time and memory for long texts, over a trivial model: python -m benchmarks.embeddings"""
+"""Our own time and memory for long texts, over a trivial model.
 
+python -m benchmarks.embeddings
+python -m benchmarks.embeddings release FOLDER   # an append, against the release unpacked there
+"""
+
+import os
 import subprocess
 import sys
+import time
+from contextlib import ExitStack
+from hashlib import sha256
+from pathlib import Path
 from random import Random
 from statistics import median
 
@@ -15,6 +24,7 @@ from tokseam._embeddings import Embedder
 WINDOW = 512
 LIMIT = 8 * 2**20  # For each of the two caches, which otherwise fill to their default limits.
 CHARS_PER_TOKEN = 4.2
+APPENDS = 3
 
 
 class Trivial:
@@ -68,6 +78,65 @@ def edit_row(chars):
     return [chars, median(counts), f"{sum(count <= 3 for count in counts)}%", max(counts)]
 
 
+def serve_appends():
+    """Run in a process of its own: for each line of input, appends to a text and embeds it.
+
+    It answers with the CPU seconds, the tokens, and a digest of what the model was given.
+    """
+    text, tok = text_of(3_000_000, 3_000_000), StatefulTokenizer(zoo.load("minilm"))
+    model, embedder = Trivial(), Embedder(tok, max_tokens=WINDOW, max_embed_len=6_000_000)
+    given = sha256()
+
+    def recording(texts):
+        given.update("\0".join(texts).encode())
+        return model(texts)
+
+    for seed, _ in enumerate(sys.stdin):
+        started = time.process_time()
+        embedder.embed([text], recording)
+        print(time.process_time() - started, tok.count(text), given.hexdigest(), flush=True)
+        text += " " + corpus.prose(seed, 200)
+
+
+def start_side(folder, stack):
+    """Starts `serve_appends` over the tokseam in this folder, with this checkout's workload."""
+    here = Path(__file__).parent.parent
+    path = os.pathsep.join([str(Path(folder, "core").resolve(strict=True)), str(here)])
+    code = "from benchmarks.embeddings import serve_appends; serve_appends()"
+    side = subprocess.Popen(
+        [sys.executable, "-c", code],
+        env=os.environ | {"PYTHONPATH": path},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    return stack.enter_context(side)
+
+
+def next_turn(side):
+    print(file=side.stdin, flush=True)
+    seconds, tokens, given = side.stdout.readline().split()
+    return float(seconds), int(tokens), given
+
+
+def against_release(folder):
+    with ExitStack() as stack:
+        sides = [start_side(each, stack) for each in (folder, Path(__file__).parent.parent)]
+        turns = [[next_turn(side) for side in sides] for _ in range(1 + APPENDS)]
+    if any(theirs[1:] != ours[1:] for theirs, ours in turns):
+        raise SystemExit("The model was given other chunks than under the release.")
+
+    def row(name, chosen):
+        theirs, ours = (median(turn[at][0] for turn in chosen) for at in (0, 1))
+        return [name, f"{chosen[0][0][1]:,}", theirs, ours, theirs / ours]
+
+    table(
+        "CPU seconds without the model",
+        ["Work", "Tokens", "The release", "Now", "Faster by"],
+        [row("The first call", turns[:1]), row(f"An append, median of {APPENDS}", turns[1:])],
+    )
+
+
 def main():
     # First, since a child's peak is at least what its parent held when it started.
     table(
@@ -88,4 +157,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["release"]:
+        against_release(sys.argv[2])
+    else:
+        main()

@@ -1,9 +1,12 @@
 """The first trim of 100K tokens in a new process, with tiktoken and a store that is filled.
 
-    python -m benchmarks.restart [APP ...]
+    python -m benchmarks.restart [APP ...]   # every way, against stock
+    python -m benchmarks.restart store       # under `wrap`, a filled store against none
+    python -m benchmarks.restart memory      # LlamaIndex's `Memory` where no store helps
 
-Loading the vocabulary, which a first short count does, is timed apart. Redis is reached through a
-relay that holds each request back for 2 ms.
+tiktoken loads its vocabulary before the clock starts, as every side needs that. Our own set-up is
+all that follows, up to the end of a first short count: making the wrapper, opening the store, and
+building the engine. Redis is reached through a relay that holds each request back for 2 ms.
 """
 
 import gc
@@ -15,20 +18,37 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import tokseam
 from benchmarks.apps import setting
-from benchmarks.harness import table
+from benchmarks.harness import table, timed
 from benchmarks.sharing import apart
 from tests.support import servers
 
 ROUNDS = 5
 
 
+class Start(NamedTuple):
+    """The milliseconds of a new process's first steps."""
+
+    setup: float
+    trim: float
+    setup_cpu: float
+    trim_cpu: float
+
+    @property
+    def total(self) -> float:
+        return self.setup + self.trim
+
+    @property
+    def total_cpu(self) -> float:
+        return self.setup_cpu + self.trim_cpu
+
+
 def prepared(app: str, door: str, store: str | None, turn: int) -> tuple[Callable[[], Any], ...]:
-    """A first short count, and the trim. The history has one message that is new."""
+    """The set-up, and the trim. The history has one message that is new."""
     history = [*setting.chat(200), ("user", setting.question(turn))]
     if app == "trim_messages":
         from langchain_core.messages import convert_to_messages, trim_messages
@@ -37,12 +57,15 @@ def prepared(app: str, door: str, store: str | None, turn: int) -> tuple[Callabl
         from tokseam_langchain import wrap
 
         model = ChatOpenAI(model="gpt-4o", api_key="unused", base_url="http://127.0.0.1:9/v1")
-        model = wrap(model, store=store) if door == "explicit" else model
         messages = convert_to_messages(history)
-        return (
-            lambda: model.get_num_tokens_from_messages(convert_to_messages(["Hi"])),
-            lambda: len(trim_messages(messages, max_tokens=80_000, token_counter=model)),
-        )
+
+        def set_up() -> None:
+            nonlocal model
+            if door == "explicit":
+                model = wrap(model, store=store)
+            model.get_num_tokens_from_messages(convert_to_messages(["Hi"]))
+
+        return set_up, lambda: len(trim_messages(messages, max_tokens=80_000, token_counter=model))
     from llama_index.core import Settings, memory
     from llama_index.core.llms import ChatMessage
 
@@ -61,19 +84,26 @@ def prepared(app: str, door: str, store: str | None, turn: int) -> tuple[Callabl
     return load, lambda: len(kept.get())
 
 
-def restarted(app: str, door: str, store: str | None, turn: int) -> tuple[float, float, int]:
+def spent(call: Callable[[], Any]) -> tuple[float, float, Any]:
+    """A call's milliseconds on the clock and on the CPU, and its result."""
+    before = time.process_time()
+    seconds, result = timed(call)
+    return seconds * 1000, (time.process_time() - before) * 1000, result
+
+
+def restarted(app: str, door: str, store: str | None, turn: int) -> tuple[Start, int]:
     setting.work_offline()
     if door == "install":
         tokseam.install(store=store)
-    load, trim = prepared(app, door, store, turn)
+    set_up, trim = prepared(app, door, store, turn)
+    import tiktoken
+
+    tiktoken.get_encoding("o200k_base" if app == "trim_messages" else "cl100k_base")
     gc.collect()  # A full collection of the frameworks' objects would outweigh the trim.
-    started = time.perf_counter()
-    load()
-    loaded = time.perf_counter()
-    result = trim()
-    ended = time.perf_counter()
+    setup_ms, setup_cpu, _ = spent(set_up)
+    trim_ms, trim_cpu, result = spent(trim)
     time.sleep(0 if turn else 1)  # For the store's writer, as the pool kills its worker.
-    return (loaded - started) * 1000, (ended - loaded) * 1000, result
+    return Start(setup_ms, trim_ms, setup_cpu, trim_cpu), result
 
 
 def distant(url: str) -> str:
@@ -96,29 +126,62 @@ def distant(url: str) -> str:
     return f"redis://127.0.0.1:{listener.getsockname()[1]}"
 
 
-def row(app: str, folder: str, redis: str) -> list[Any]:
-    ways = [("stock", None), ("explicit", folder), ("install", folder), ("explicit", redis)]
-    ways.append(("explicit", None))
-    for store in (folder, redis):
+def compared(app: str, ways: list[tuple[str, str | None]]) -> list[Start]:
+    """The medians for each door and store. The stores are filled first, and the ways take turns."""
+    for store in {store for _, store in ways if store}:
         apart(restarted, app, "explicit", store, 0)
     rounds = [
         [apart(restarted, app, *way, turn * len(ways) + at + 1) for at, way in enumerate(ways)]
         for turn in range(ROUNDS)
     ]
-    if len({result for each in rounds for *_, result in each}) > 1:
+    if len({result for each in rounds for _, result in each}) > 1:
         raise SystemExit(f"{app} kept other messages with a store.")
-    loads, trims = (
-        [median(each[at][part] for each in rounds) for at in range(len(ways))] for part in (0, 1)
-    )
-    return [app, trims[0], *(trims[0] / ms for ms in trims[1:]), *loads[:3]]
+    by_way = ([each[at][0] for each in rounds] for at in range(len(ways)))
+    return [Start(*map(median, zip(*starts, strict=True))) for starts in by_way]
+
+
+def row(app: str, folder: str, redis: str) -> list[Any]:
+    ways = [("stock", None), ("explicit", folder), ("install", folder), ("explicit", redis)]
+    stock, *others = compared(app, [*ways, ("explicit", None)])
+    setups = (each.setup for each in (stock, *others[:2]))
+    return [app, stock.trim, *(stock.trim / each.trim for each in others), *setups]
+
+
+def against_first(title: str, starts: dict[str, Start]) -> None:
+    first = next(iter(starts.values()))
+
+    def line(name: str, own: Start) -> list[Any]:
+        alone = first.trim / own.trim, first.trim_cpu / own.trim_cpu
+        with_setup = first.total / own.total, first.total_cpu / own.total_cpu
+        return [name, own.setup, own.trim, *alone, *with_setup]
+
+    header = ["Way", "Set-up, ms", "Trim, ms", "The trim", "By CPU", "With set-up", "By CPU"]
+    table(title, header, map(line, starts, starts.values()))
+
+
+def store_against_none(folder: str) -> None:
+    none, filled = compared("trim_messages", [("explicit", None), ("explicit", folder)])
+    starts = {"No store": none, "A filled folder": filled}
+    against_first("The first trim under `wrap`, faster than with no store by", starts)
+
+
+def memory_against_stock(redis: str) -> None:
+    ways = {"Stock": ("stock", None), "No store": ("explicit", None), "Redis": ("explicit", redis)}
+    starts = dict(zip(ways, compared("Memory", list(ways.values())), strict=True))
+    against_first("The first `get` of a `Memory`, faster than stock by", starts)
 
 
 def main(apps: list[str]) -> None:
     header = ["First trim", "Stock, ms", "Folder", "Folder, install", "Redis", "No store"]
-    header += ["Load: stock, ms", "Folder", "Folder, install"]
+    header += ["Set-up: stock, ms", "Folder", "Folder, install"]
     with tempfile.TemporaryDirectory() as folder, servers.Redis() as server:
         url = distant(server.url)
-        table("After a restart, faster by", header, (row(app, folder, url) for app in apps))
+        if apps == ["store"]:
+            store_against_none(folder)
+        elif apps == ["memory"]:
+            memory_against_stock(url)
+        else:
+            table("After a restart, faster by", header, (row(app, folder, url) for app in apps))
 
 
 if __name__ == "__main__":
