@@ -16,7 +16,7 @@ import tiktoken
 
 from tokseam._base import thresholds
 from tokseam._base.attached import Attached
-from tokseam._base.digest import digest
+from tokseam._base.digest import digest, joined
 from tokseam._base.threads import map_texts
 from tokseam._hooks import tiktoken as hooks
 from tokseam._hooks.stock import stock_of
@@ -211,7 +211,7 @@ def _fingerprint_of(internals: hooks.Internals) -> bytes:
         tiktoken.__version__,
         internals.pattern,
         repr(sorted(internals.special.items())),
-        b"".join(tokens),
+        joined(tokens),
         pack(map(len, tokens)),
         pack(internals.ranks.values()),
     )
@@ -234,7 +234,7 @@ def _core_was_built_from(internals: hooks.Internals) -> bool:
     try:
         if len(core.token_byte_values()) != len(ranks):
             return False
-        if core.decode_bytes(list(ranks.values())) != b"".join(ranks):
+        if core.decode_bytes(list(ranks.values())) != joined(list(ranks)):
             return False
         # If a special token is an ordinary one too, the core answers with the ordinary id.
         return all(
