@@ -54,6 +54,14 @@ def test_is_exact_and_incremental(file):
     assert tok.decode(session.ids) == compiled.decode(bare(text), skip_special_tokens=False)
 
 
+def test_the_fast_engine_declines_for_the_librarys_version():
+    reference, text = tokenizers.Tokenizer.from_file(str(ZOO / "gpt2.json")), corpus.prose(1, 2000)
+    with pytest.warns(RuntimeWarning, match="with tokenizers before version 1.0"):
+        tok = StatefulTokenizer(reference, engine="fast")
+    assert tok.engine == "reference"
+    assert tok.encode(text) == reference.compile().encode(text).ids
+
+
 def test_pickles_and_keeps_its_snapshot():
     reference, text = tokenizers.Tokenizer.from_file(str(ZOO / "bert.json")), corpus.prose(1, 2000)
     expected, tok = reference.compile().encode(text).ids, StatefulTokenizer(reference)

@@ -128,6 +128,23 @@ def test_the_fast_engines_guard_passes_ordinary_text_and_nothing_doubtful():
     assert tok.encode_batch(mixed) == [reference.encode(text).ids for text in mixed]
 
 
+def test_a_sliding_history_does_not_wake_fastokens_threads(monkeypatch):
+    tok = StatefulTokenizer(zoo.load("gpt2"), engine="fast")
+    history = corpus.transcript(1, 60_000)
+    tok.encode(history)
+    sizes, native = [], fastokens.Tokenizer.encode_batch_flat
+
+    def counting(self, texts, *options):
+        sizes.append(len(texts))
+        return native(self, texts, *options)
+
+    monkeypatch.setattr(fastokens.Tokenizer, "encode_batch_flat", counting)
+    for turn in range(12):
+        history = history[:200] + history[1600:] + corpus.transcript(turn + 2, 1400)
+        tok.encode(history)
+    assert set(sizes) == {1}
+
+
 def tiktoken_and_fast(pattern, tokens):
     ranks = {bytes([byte]): byte for byte in range(256)}
     ranks |= {token: 256 + at for at, token in enumerate(dict.fromkeys(tokens))}

@@ -19,8 +19,9 @@ from tokseam._references.base import Encode, Pipeline, Ranks, Reference
 from tokseam._references.panics import is_panic, panics_as_errors
 
 # Up to so many texts get a call each. In a process with two of fastokens' tokenizers, a turn takes
-# four times as long in a batch, unless single texts have taught it the words.
-_MAX_SINGLE_CALLS = 4
+# four times as long in a batch, unless single texts have taught it the words. A turn of a history
+# whose front is dropped has up to eight new pieces.
+_MAX_SINGLE_CALLS = 8
 _UNKNOWN_SPLIT = "its pre-tokenizer is not one on which the two are known to agree"
 
 
@@ -135,12 +136,13 @@ def _from_json(
     loader: type[_FastokensTokenizer], reference: Reference, pipeline: Pipeline
 ) -> _FastokensTokenizer:
     """Loads a tokenizer of the tokenizers library, or raises `FastEngineDeclined`."""
-    _check_pipeline(pipeline)
+    # This comes first, as version 1.0 describes even byte-level BPE by other steps.
     serialized = reference.serialized()
     if serialized is None:
         raise FastEngineDeclined(
-            "it admits only tokenizers with a tokenizer.json from before version 1.0"
+            "it is known to agree only with tiktoken, and with tokenizers before version 1.0"
         )
+    _check_pipeline(pipeline)
     spec = json.loads(serialized)
     if spec["model"].get("continuing_subword_prefix") or spec["model"].get("end_of_word_suffix"):
         raise FastEngineDeclined("it admits no BPE model with word prefixes or suffixes")
