@@ -3,6 +3,9 @@
 The index holds a key for each boundary hint in a recent text: a hash of the 64 characters before
 it. The text itself decides where its hints are, so a passage has the same keys wherever it moves.
 A key only suggests where to look. Comparing the two texts decides, so a stale key does no harm.
+
+A history that has lost its front and gained a turn is found without the index: the end of the
+latest text stands a little before its own end.
 """
 
 from collections.abc import Iterator
@@ -30,6 +33,7 @@ class MovedTextIndex:
     def __init__(self, sizes: PieceSizes) -> None:
         self._key_chars = sizes.key_chars
         self._hint_gap = 2 * sizes.hint_gap  # Every other hint of the segments is enough.
+        self._changing_chars = sizes.min_chars  # The next turn may change so much of a text's end.
         self._window = sizes.max_chars  # A search hashes this much text at a time.
         self._min_match_chars = sizes.max_chars // 2  # Less is quicker to encode than to splice.
         self.min_text_chars = 2 * sizes.max_chars  # A shorter text does not repay a search.
@@ -70,7 +74,13 @@ class MovedTextIndex:
     # Searching
 
     def search(
-        self, text: str, start: int, likely: RecentText | None, *, everywhere: bool
+        self,
+        text: str,
+        start: int,
+        latest: RecentText,
+        likely: RecentText | None,
+        *,
+        everywhere: bool,
     ) -> list[TextMatch]:
         """Returns the matches in `text[start:]`, from right to left.
 
@@ -78,11 +88,18 @@ class MovedTextIndex:
         start. After a miss it skips ever further, unless it is to look `everywhere`.
 
         Args:
+            latest: The entry that was remembered last.
             likely: An entry that the text is known to resemble, as the two begin alike.
         """
-        self._index_changed_entries(completely=everywhere)
         matches: list[TextMatch] = []
         end = len(text)  # The text from here on is matched already.
+        match = self._match_end_of(latest, text, start)
+        if match is not None:
+            matches.append(match)
+            likely, end = latest, match.start + match.shift
+        if end - start > self._window:
+            self._index_changed_entries(completely=everywhere)
+
         high, width = end, self._window  # The window ends at `high`.
         while end - start > self._window and high > start and (self._positions or likely):
             low = max(start, high - width)
@@ -101,6 +118,18 @@ class MovedTextIndex:
                 high = low - (end - high) // 4
         return matches
 
+    def _match_end_of(self, entry: RecentText, text: str, start: int) -> TextMatch | None:
+        """Returns a match if the entry's text ends in the last window of `text[start:]`."""
+        old = entry.encoded.text
+        if len(old) <= self.min_text_chars:
+            return None
+        old_position = len(old) - self._changing_chars
+        excerpt = old[old_position : old_position + self._key_chars]
+        position = text.rfind(excerpt, max(start, len(text) - self._window))
+        if position < 0:
+            return None
+        return self._match_around(entry, old_position, text, position, start, len(text))
+
     def _match_in_window(
         self, text: str, low: int, high: int, start: int, end: int
     ) -> TextMatch | None:
@@ -110,15 +139,24 @@ class MovedTextIndex:
             if indexed is None:
                 continue
             entry = indexed[0]
-            old, old_position = entry.encoded, indexed[1] + entry.shift
-            if not self._is_promising(old.text, old_position, text, position, start, end):
-                continue
-            before = common_suffix_length(old.text, old_position, text, position, position - start)
-            after = common_prefix_length(old.text, old_position, text, position, end - position)
-            if before + after >= self._min_match_chars:
-                shift = position - old_position
-                return TextMatch(entry, old, old_position - before, old_position + after, shift)
+            match = self._match_around(entry, indexed[1] + entry.shift, text, position, start, end)
+            if match is not None:
+                return match
         return None
+
+    def _match_around(
+        self, entry: RecentText, old_position: int, text: str, position: int, start: int, end: int
+    ) -> TextMatch | None:
+        """Returns what the two texts share around these positions, if that is worth a splice."""
+        old = entry.encoded
+        if not self._is_promising(old.text, old_position, text, position, start, end):
+            return None
+        before = common_suffix_length(old.text, old_position, text, position, position - start)
+        after = common_prefix_length(old.text, old_position, text, position, end - position)
+        if before + after < self._min_match_chars:
+            return None
+        shift = position - old_position
+        return TextMatch(entry, old, old_position - before, old_position + after, shift)
 
     def _is_promising(
         self, old: str, old_position: int, text: str, position: int, start: int, end: int

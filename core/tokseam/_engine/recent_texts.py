@@ -68,7 +68,8 @@ class RecentTexts:
             start, likely = prefix.end, prefix.entry
         if len(text) - start <= self._moved_text.min_text_chars:
             return []
-        return self._moved_text.search(text, start, likely, everywhere=everywhere)[::-1]
+        matches = self._moved_text.search(text, start, self._latest, likely, everywhere=everywhere)
+        return matches[::-1]
 
     def _look_up(self, text: str) -> RecentText | None:
         """Returns the entry for the longest prefix of the text that the index has a key for."""

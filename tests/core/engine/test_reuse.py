@@ -14,7 +14,7 @@ from tests.support.hostile import stock
 from tests.support.stock_work import encoded_by
 from tokseam import StatefulTokenizer
 from tokseam._cuts import rule
-from tokseam._engine import matching
+from tokseam._engine import matching, moved_text
 from tokseam._engine.pieces import PieceEncoder
 
 KINDS = [corpus.transcript, corpus.chinese, corpus.minified_json, corpus.base64]
@@ -58,6 +58,26 @@ def test_a_changed_text_costs_its_change(tok, cl100k, hashed, kind, change, allo
     assert encoded_by(tok.encode, text) <= allowed
     assert sum(hashed) <= 1000 + SEGMENTS
     assert tok.encode(text) == stock(cl100k, text)
+
+
+@pytest.mark.parametrize("prompt", ["", "\nassistant:"])
+@pytest.mark.reuse
+def test_a_sliding_history_is_found_with_no_index(tok, cl100k, monkeypatch, prompt):
+    searched, hints = [], moved_text.boundary_hints
+    monkeypatch.setattr(moved_text, "boundary_hints", lambda *a: searched.append(a) or hints(*a))
+    history = corpus.transcript(1, 60_000)
+    tok.encode(history + prompt)
+    for turn in range(5):
+        history = history[:200] + history[1600:] + corpus.transcript(turn + 2, 1400)
+        assert encoded_by(tok.encode, history + prompt) < 1400 + SEGMENTS
+        assert tok.encode(history + prompt) == stock(cl100k, history + prompt)
+    assert not searched
+
+    # The index has waited, and still finds the history's middle when a text needs it.
+    quoted = corpus.code(1, 1000) + history[10_000:40_000]
+    assert encoded_by(tok.encode, quoted) < 1000 + SEGMENTS
+    assert tok.encode(quoted) == stock(cl100k, quoted)
+    assert searched
 
 
 @pytest.mark.parametrize("name", quick.sample(["gpt2", "mistral_v1", "bert"], quick=["gpt2"]))
