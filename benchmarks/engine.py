@@ -1,9 +1,13 @@
 """The engine beside its peers, on an agent transcript of 1M characters with 1,400-character turns.
 
-python -m benchmarks.engine [PART ...], of: whole short real tiktoken limit append resume memory
-linear plot
+python -m benchmarks.engine [PART ...], of: headline whole short real tiktoken batch limit append
+resume memory linear plot
+
+`headline` needs the environment that scripts/test-tokenizers1 makes, or another by --tokenizers1.
+`batch` needs --release, the folder of an earlier release.
 """
 
+import argparse
 import contextlib
 import gc
 import json
@@ -23,7 +27,7 @@ from typing import Any
 import numpy as np
 
 import tokseam
-from benchmarks import peers
+from benchmarks import child, peers
 from benchmarks.harness import median_ms, table, timed
 from tests.support import corpus, zoo
 from tokseam import StatefulTokenizer
@@ -31,6 +35,8 @@ from tokseam import StatefulTokenizer
 SIZE, TURN = 1_000_000, 1400
 ENGINES = ("reference", "fast")
 QUICK = ("gigatoken", "fastokens", "snaptokens", "tokseam, fast")
+TIKTOKEN, OVER_TIKTOKEN = "tiktoken (o200k_base)", "tokseam over tiktoken (o200k_base)"
+TOKENIZERS1, OVER_TOKENIZERS1 = "tokenizers 1.x", "tokseam over tokenizers 1.x"
 SEEDS, ORDER = count(1), Random(0)
 SCRATCH = tempfile.TemporaryDirectory()
 stock = cache(peers.stock)
@@ -58,7 +64,7 @@ def ours(engine: str) -> StatefulTokenizer:
 def contenders() -> dict[str, Callable[[str], Any]]:
     return {
         "tokenizers": stock(),
-        "tiktoken (o200k_base)": zoo.tiktoken("o200k_base").encode_ordinary,
+        TIKTOKEN: zoo.tiktoken("o200k_base").encode_ordinary,
         "gigatoken": peers.gigatoken(),
         "fastokens": peers.fastokens(),
         "snaptokens": peers.snaptokens(),
@@ -76,21 +82,28 @@ def warmed_up() -> dict[str, Callable[[str], Any]]:
     return contenders()
 
 
-def seconds_of(series: list[str], *, quick: bool = False) -> dict[str, list[float]]:
-    """Each contender takes the texts in turn, each as a fresh string."""
-    names = list(QUICK if quick else warmed_up())
+def time_series(encode: Callable[[str], Any], series: list[str]) -> list[tuple[float, Any]]:
+    """The seconds and the ids for each text, which is passed as a fresh string."""
+    return [timed(encode, (text + " ")[:-1]) for text in series]
+
+
+def run_timers(timers: dict[str, Callable[..., Any]], series: list[str]) -> dict[str, list[float]]:
+    """Each contender takes the texts in turn. Those of one vocabulary must give the same ids."""
+    names = list(timers)
     ORDER.shuffle(names)  # A library's threads spin on for a while, and slow whoever comes next.
-    expected, seconds = [], {}
+    expected, seconds = {}, {}
     for name in names:
-        encode = warmed_up()[name]
-        calls = [timed(encode, (text + " ")[:-1]) for text in series]
+        calls = timers[name](series)
         seconds[name] = [took for took, _ in calls]
-        if not name.startswith("tiktoken"):
-            results = [np.asarray(ids) for _, ids in calls]
-            expected = expected or results
-            if not all(map(np.array_equal, results, expected)):
-                raise SystemExit(f"{name} gave other ids than those before it in {names}.")
-    return {name: seconds[name] for name in contenders() if name in seconds}
+        results = [np.asarray(ids) for _, ids in calls]
+        if not all(map(np.array_equal, results, expected.setdefault(TIKTOKEN in name, results))):
+            raise SystemExit(f"{name} gave other ids than those before it in {names}.")
+    return {name: seconds[name] for name in timers}
+
+
+def seconds_of(series: list[str], *, quick: bool = False) -> dict[str, list[float]]:
+    names = QUICK if quick else warmed_up()
+    return run_timers({name: partial(time_series, warmed_up()[name]) for name in names}, series)
 
 
 def race(texts: Iterator[str], *, warm: bool) -> dict[str, float]:
@@ -107,6 +120,44 @@ def turns(chars: int, rounds: int, drop: int = 0, *, emoji: bool = False) -> Ite
     for _ in range(rounds + 1):
         yield text
         text = text[:200] + text[200 + drop :] + turn()
+
+
+def headline(python: Path) -> None:
+    """Each library beside tokseam over it, and the fast engine beside the fastest of them all."""
+    timers = {name: partial(time_series, encode) for name, encode in contenders().items()}
+    over_tiktoken = StatefulTokenizer(zoo.tiktoken("o200k_base"))
+    timers[OVER_TIKTOKEN] = partial(time_series, over_tiktoken.encode)
+    in_child = partial(child.Child(python).run, child.time_tokenizers1, str(zoo.path(peers.MODEL)))
+    timers[TOKENIZERS1] = lambda series: in_child(series, False)
+    timers[OVER_TOKENIZERS1] = lambda series: in_child(series, True)
+    run_timers(timers, [history(SIZE)])  # The quick contenders remember words.
+
+    def medians(chars: int, rounds: int, drop: int, *, emoji: bool = False) -> dict[str, float]:
+        conversations = 3 if chars < SIZE else 1
+        series = (list(turns(chars, rounds, drop, emoji=emoji)) for _ in range(conversations))
+        runs = [run_timers(timers, each) for each in series]
+        return {name: median_ms(s for run in runs for s in run[name][1:]) for name in timers}
+
+    columns = {
+        "Next turn, 100K": medians(SIZE // 10, 11, 0),
+        "Next turn, 1M": medians(SIZE, 11, 0),
+        "Front dropped, 100K": medians(SIZE // 10, 9, TURN),
+        "Front dropped, 1M": medians(SIZE, 9, TURN),
+        "Front dropped, 1M, emoji": medians(SIZE, 9, TURN, emoji=True),
+    }
+    lines = [[name, *(column[name] for column in columns.values())] for name in timers]
+    table("Whole text passed, median ms", ["", *columns], lines)
+    pairs = {
+        "tokseam, reference": "tokenizers",
+        OVER_TOKENIZERS1: TOKENIZERS1,
+        OVER_TIKTOKEN: TIKTOKEN,
+    }
+    ratios = [
+        [f"{name} : {base}", *(column[base] / column[name] for column in columns.values())]
+        for name, base in pairs.items()
+    ]
+    ratios.append(["tokseam, fast : fastest peer", *map(against_peers, columns.values())])
+    table("Times faster", ["", *columns], ratios)
 
 
 def whole() -> None:
@@ -166,6 +217,28 @@ def tiktoken() -> None:
             rows.append([name, work, base, *(base / ms for ms in others)])
     header = ["", "", "tiktoken, ms", "reference", "fast", "fast, through accelerate"]
     table("Times faster than tiktoken", header, rows)
+
+
+def batch(release: Path) -> None:
+    """`encode_batch` of new texts over tiktoken, here and in an earlier release, in turns."""
+    rows = []
+    for number, chars in (200, 5_000), (50, 20_000), (10, 100_000):
+        sides = [child.Child(folder=release), child.Child()]
+        runs: dict[child.Child, list[Any]] = {side: [] for side in sides}
+        for _ in range(16):
+            texts = [corpus.transcript(next(SEEDS), chars) for _ in range(number)]
+            expected = zoo.tiktoken("o200k_base").encode_ordinary_batch(texts)
+            for side in ORDER.sample(sides, 2):
+                *seconds, ids = side.run(child.time_batch, "o200k_base", texts)
+                if not all(map(np.array_equal, ids, expected)):
+                    raise SystemExit("The ids differ from those of tiktoken.")
+                runs[side].append(seconds)
+        (then, cpu_then), (now, cpu_now) = (
+            map(median_ms, zip(*runs[side][1:], strict=True)) for side in sides
+        )
+        rows.append([f"{number} of {chars:,}", then, now, then / now, cpu_then / cpu_now])
+    header = ["texts and characters", "release, ms", "now, ms", "times faster", "by CPU time"]
+    table("encode_batch of 1M new characters over o200k_base, median", header, rows)
 
 
 def limit() -> None:
@@ -324,7 +397,20 @@ def check(ids: Any, text: str) -> float:
 
 
 if __name__ == "__main__":
-    every = whole, short, real, tiktoken, limit, append, resume, memory, linear, plot
-    parts = {part.__name__: part for part in every}
-    for name in sys.argv[1:] or list(parts)[:-1]:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("parts", nargs="*")
+    python1 = child.ROOT / ".venv-tokenizers1/bin/python"
+    parser.add_argument("--tokenizers1", type=Path, default=python1, metavar="PYTHON")
+    parser.add_argument("--release", type=Path, metavar="FOLDER")
+    given = parser.parse_args()
+    if "headline" in given.parts and not given.tokenizers1.exists():
+        parser.error(f"{given.tokenizers1} is missing. Run scripts/test-tokenizers1 first.")
+    if "batch" in given.parts and not (given.release and (given.release / "core").is_dir()):
+        parser.error("batch needs --release, a folder with an earlier release's source.")
+
+    usual = whole, short, real, tiktoken, limit, append, resume, memory, linear
+    parts = {part.__name__: part for part in (*usual, plot)}
+    parts["headline"] = partial(headline, given.tokenizers1)
+    parts["batch"] = partial(batch, given.release)
+    for name in given.parts or [part.__name__ for part in usual]:
         parts[name]()
