@@ -1,16 +1,16 @@
 """Finds the difference between two strings that are held in parts, and applies it to the old one.
 
 A difference is a list of *spans*, and some new data. Each span either copies a range of the old
-string, or takes the next so much of the data. Here 9 characters are copied, 3 are new, and 4 more
-are copied from position 9:
+string, or takes the next so much of the data. Here 9 characters are copied, 3 are new, 4 more
+are copied from position 9, and the last is new:
 
->>> spans, data = diff(3, [" small", " now"], [" smallest", " now"])
+>>> spans, data = diff(3, [" small", " now", "."], [" smallest", " now", "!"])
 >>> spans, data
-([(0, 9), (-1, 3), (9, 4)], ['est'])
->>> rope = Rope("", ["One", " small", " now"])
+([(0, 9), (-1, 3), (9, 4), (-1, 1)], ['est', '!'])
+>>> rope = Rope("", ["One", " small", " now", "."])
 >>> rope.apply(spans, "".join(data))
 >>> rope.joined()
-'One smallest now'
+'One smallest now!'
 
 All of this works on `bytes` too, which is how ids are saved.
 """
@@ -28,6 +28,9 @@ from tokseam._stores.envelope import Damaged
 NEW = -1  # The start of a span that takes new data.
 # A start in the old string and a length, or NEW and how much of the new data to take.
 Span = tuple[int, int]
+# Turns often end alike, as with a template's marker. To copy a shorter ending than this would save
+# hardly more than its span takes, and would keep the save from the shortcut in `Rope.apply`.
+_MIN_COPIED_ENDING = 64
 
 
 def diff(
@@ -57,12 +60,15 @@ def diff(
         if not is_next:
             old_index = first_index_of.get(part, len(old))
 
-        if old_index in unused:
+        is_short_ending = new_index == len(new) - 1 and len(part) < _MIN_COPIED_ENDING
+        if old_index in unused and not is_short_ending:
             _add_span(spans, starts[old_index], len(part))
         elif new_index == 0 and old:
             # The first part to change has usually just grown, so copy what is left of its ends.
             old_index = 0
             head, tail = _shared_ends(old[0], part)
+            if tail < _MIN_COPIED_ENDING:
+                tail = 0
             data.append(part[head : len(part) - tail])
             _add_span(spans, kept, head)
             _add_span(spans, NEW, len(data[-1]))
@@ -131,6 +137,13 @@ class Rope(Generic[AnyStr]):
         records could double it.
         """
         length = len(self)
+        # Most saves keep a beginning and add a turn, and a log has hundreds of them to replay.
+        if len(spans) == 2 and data and spans[1] == (NEW, len(data)):
+            start, count = spans[0]
+            if start == 0 and 0 < count <= length:
+                self._replace_from(count, data)
+                return
+
         # If the first span copies the beginning, the parts that it covers can stay where they are.
         kept_parts = 0
         if spans and spans[0][0] == 0:
@@ -164,6 +177,14 @@ class Rope(Generic[AnyStr]):
         bounds = pairwise([offset, *ends[same_count:]])
         regrouped = [rest[start - offset : end - offset] for start, end in bounds]
         return self.parts[:same_count] + regrouped
+
+    def _replace_from(self, position: int, data: AnyStr) -> None:
+        """Replaces all that follows a position, which is not the first, by `data`."""
+        parts, ends = self.parts, self.ends
+        last = bisect_left(ends, position)
+        parts[last:] = parts[last][: position - start_of(ends, last)], data
+        del ends[last:]
+        ends.extend((position, position + len(data)))
 
     def _between(self, start: int, end: int) -> list[AnyStr]:
         """Returns the string from `start` up to `end`, in parts."""
