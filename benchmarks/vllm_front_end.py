@@ -1,8 +1,11 @@
 """vLLM's front end, stock and under `tokseam run`. It needs no GPU. `scripts/bench-vllm` runs it.
 
-    python -m benchmarks.vllm_front_end FOLDER     # the bin folder that has vllm and tokseam
+    python -m benchmarks.vllm_front_end FOLDER         # the bin folder that has vllm
+    python -m benchmarks.vllm_front_end FOLDER turn    # only the first case
 
-Both servers get the same requests in turn, and must give the same ids.
+vLLM runs with its default tokenizer and with fastokens, each with and without tokseam. The four
+servers get the same requests in turn, and must give the same ids. The folder's Python must find
+tokseam, as an installed package or on `PYTHONPATH`.
 """
 
 import json
@@ -10,6 +13,7 @@ import os
 import sys
 import tempfile
 import urllib.request
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -23,6 +27,14 @@ from tests.support.vllm_front_end import FrontEnd
 RENDER = "/v1/chat/completions/render"
 # A route, conversations at once, past turns in each, and turns that are timed.
 CASES = [(RENDER, 1, 100, 14), (RENDER, 8, 40, 4), ("/tokenize", 1, 100, 14)]
+# `VLLM_USE_FASTOKENS` makes this same call, but needs fastokens 0.3.6, and we measure with 0.3.5.
+WITH_FASTOKENS = """
+import fastokens
+from vllm.entrypoints.cli.main import main
+fastokens.patch_transformers()
+main()
+"""
+BACKENDS = {"default": ["vllm"], "fastokens": ["python", "-c", WITH_FASTOKENS]}
 
 
 class Server(FrontEnd):
@@ -56,36 +68,42 @@ def exchange(seed: int) -> list[dict[str, str]]:
     ]
 
 
-def row(servers: list[Server], number: int) -> list[Any]:
+def rows(servers: list[Server], number: int) -> Iterator[list[Any]]:
+    """A row for each backend. The servers are a stock one and then ours, for each in turn."""
     route, at_once, past, turns = CASES[number]
     seeds = iter(range(number * 1000, 10**6))
     chats = [[m for _ in range(past) for m in exchange(next(seeds))][1:] for _ in range(at_once)]
     spent: list[list[float]] = []
     for _ in range(turns + 2):
         chats = [chat + exchange(next(seeds)) for chat in chats]
-        seconds, (expected, ids) = zip(*(s.turn(route, chats) for s in servers), strict=True)
-        if ids != expected:
+        seconds, (expected, *others) = zip(*(s.turn(route, chats) for s in servers), strict=True)
+        if any(ids != expected for ids in others):
             raise SystemExit("The ids differ from stock's.")
         spent.append(list(seconds))
-    stock, ours = (sum(side) for side in zip(*spent[2:], strict=True))
-    overall = sum(each[0] for each in spent) / sum(each[1] for each in spent)
-    ms = 1000 / turns / at_once
-    return [route, at_once, f"{len(ids[0]):,}", stock * ms, ours * ms, stock / ours, overall]
+    sides = list(zip(*spent, strict=True))
+    for backend, stock, ours in zip(BACKENDS, sides[::2], sides[1::2], strict=True):
+        stock_ms, our_ms = (sum(side[2:]) * 1000 / turns / at_once for side in (stock, ours))
+        case = [route, at_once, f"{len(expected[0]):,}", backend]
+        yield [*case, stock_ms, our_ms, stock_ms / our_ms, sum(stock) / sum(ours)]
 
 
-def main(folder: str) -> None:
+def main(folder: str, cases: range) -> None:
     os.environ["PATH"] = f"{os.path.abspath(folder)}{os.pathsep}{os.environ['PATH']}"
     with ExitStack() as stack:
         template = Path(stack.enter_context(tempfile.TemporaryDirectory()), "chat.jinja")
         template.write_text(templates.template("qwen3"))
         options = ["--max-model-len", "1000000", "--chat-template", str(template)]
-        commands = ["vllm"], ["tokseam", "run", "vllm"]
-        servers = [Server(command, options, template, stack) for command in commands]
+        servers = [
+            Server([*launcher, *command], options, template, stack)
+            for command in BACKENDS.values()
+            for launcher in ([], ["python", "-m", "tokseam", "run"])
+        ]
         for server in servers:
             server.wait()
-        header = ["Route", "At once", "Tokens", "Stock, ms", "tokseam, ms", "Less by", "With first"]
-        table("Mean CPU of a turn", header, (row(servers, n) for n in range(len(CASES))))
+        header = ["Route", "At once", "Tokens", "vLLM's tokenizer"]
+        header += ["Stock, ms", "tokseam, ms", "Less by", "With first"]
+        table("Mean CPU of a turn", header, (row for n in cases for row in rows(servers, n)))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], range(1 if sys.argv[2:] == ["turn"] else len(CASES)))
