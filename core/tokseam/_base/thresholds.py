@@ -72,3 +72,13 @@ MAX_SPECIAL_TOKENS_TO_SEARCH = 16
 
 # Fewer messages than this would not repay compiling the template a second time.
 MIN_MESSAGES_TO_RESUME = 12
+# Reporting its reads makes an iteration two or three times as slow. So a resumed render pays only
+# if it skips at least one read for every so many that it runs.
+MAX_READS_RUN_PER_READ_SKIPPED = 2
+# A render that runs fewer reads than this is quick either way, and is never held against resuming.
+MIN_READS_TO_JUDGE = 256
+# After so many renders in a row that did not pay, the renderer steps aside. One of them records the
+# loops for the first time, and another may follow an edit.
+UNPAID_RENDERS_TO_STEP_ASIDE = 3
+# It then tries again in two renders of this many: one to record the loops, and one to resume them.
+RENDERS_PER_RETRY = 16

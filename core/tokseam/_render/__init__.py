@@ -10,7 +10,8 @@ iteration reads. Those reads are the iteration's *dependencies*. The next render
 for as long as all their dependencies still hold.
 
 Recording costs time, so it waits for evidence. The first render of a conversation only notes that
-it was seen. The second records its loops, and the third is the first to resume them.
+it was seen. The second records its loops, and the third is the first to resume them. While
+resuming skips too little to repay the recording, the renderer steps aside and renders in full.
 
 Why that is exact:
 

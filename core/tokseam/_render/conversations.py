@@ -1,7 +1,7 @@
 """Finds what the last render of a conversation has left, though the caller gives no session id."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from tokseam._cache.budget import Cache
 from tokseam._cache.memo import Memo
@@ -14,9 +14,6 @@ from tokseam._render.values import (
     size_if_plain,
 )
 
-if TYPE_CHECKING:
-    from tokseam._render.loops import LoopRecord
-
 _INDEX_STRIDE = 4  # Index keys lie at multiples of its powers: 4, 16, 64 and so on.
 # A conversation that parts from a known one earlier than so many messages before its end is taken
 # for a fork. It gets an entry of its own, and does not replace the known one.
@@ -25,7 +22,17 @@ _BYTES_PER_MESSAGE = 200
 _BYTES_PER_INDEX_KEY = 50
 
 
-class Conversation(NamedTuple):
+class SizedRecord(Protocol):
+    """Work on a conversation that a later turn can take over, such as the record of a loop."""
+
+    def size(self) -> int:
+        """Estimates the bytes that it holds."""
+
+
+R = TypeVar("R", bound=SizedRecord)
+
+
+class Conversation(NamedTuple, Generic[R]):
     """What one render leaves for the next. Once it is cached, nothing in it changes."""
 
     # The four lists have an item for each message.
@@ -35,10 +42,11 @@ class Conversation(NamedTuple):
     # Each of these objects stands for one prepared message. It is passed on for as long as the
     # message stays the same, so that a loop can compare messages by identity.
     identities: list[object]
-    loops: "dict[int, LoopRecord]"  # By the number of the top-level loop.
+    records: dict[int, R]  # The renderer has one for each top-level loop, by its number.
+    unpaid_renders: int  # How many renders there have been since resuming last paid.
 
 
-class Turn(NamedTuple):
+class Turn(NamedTuple, Generic[R]):
     """A known conversation, and the messages at its end that are new or have changed."""
 
     conversation_id: object
@@ -47,18 +55,23 @@ class Turn(NamedTuple):
     sizes: list[int]
     identities: list[object]
     known_prepared: list[Any]  # The messages before the new ones.
-    last_loops: "dict[int, LoopRecord]"
+    last_records: dict[int, R]
+    unpaid_renders: int
     new_messages: list[Any]  # These are copies. There is always at least one.
 
-    def completed(self, prepared: list[Any], loops: "dict[int, LoopRecord]") -> Conversation:
+    def completed(
+        self, prepared: list[Any], records: dict[int, R], unpaid_renders: int = 0
+    ) -> Conversation[R]:
         """Returns the conversation to keep, once all its messages are prepared and rendered."""
-        return Conversation(self.message_keys, self.sizes, prepared, self.identities, loops)
+        return Conversation(
+            self.message_keys, self.sizes, prepared, self.identities, records, unpaid_renders
+        )
 
 
-_NO_CONVERSATION = Conversation([], [], [], [], {})
+_NO_CONVERSATION: Conversation[Any] = Conversation([], [], [], [], {}, 0)
 
 
-class Conversations:
+class Conversations(Generic[R]):
     """Keeps conversations in the cache, and an index that leads from messages to their entry.
 
     An index key is a hash of a position and the two messages before it. It only suggests where to
@@ -71,39 +84,57 @@ class Conversations:
         self._owner = object()  # This marks our entries in the cache.
         self._index: Memo[int, object] = Memo(cache, lambda *_: _BYTES_PER_INDEX_KEY, self._owner)
 
-    def find(self, scope: Hashable, messages: list[Any]) -> Turn | None:
+    def find(
+        self, scope: Hashable, messages: list[Any], keys: list[MessageKey] | None = None
+    ) -> Turn[R] | None:
         """Returns the messages as a turn of a known conversation, or None at first sight.
 
         At first sight only the index is filled, so a conversation that is rendered once costs
         next to nothing. It raises `ValueError` if the messages are not plain dicts.
+
+        A caller that has the messages' `keys` passes them, since making those is most of the work.
         """
-        pairs = {end: messages[end - 2 : end] for end in _index_positions(len(messages))}
-        require_plain(list(pairs.values()))
-        index_keys = [hash((scope, end, *message_keys(pair))) for end, pair in pairs.items()]
+        ends = _index_positions(len(messages))
+        if keys is None:
+            pairs = [messages[end - 2 : end] for end in ends]
+            require_plain(pairs)
+            index_keys = [
+                hash((scope, end, *message_keys(pair)))
+                for end, pair in zip(ends, pairs, strict=True)
+            ]
+        else:
+            index_keys = [hash((scope, end, *keys[end - 2 : end])) for end in ends]
         found = next(filter(None, map(self._index.get, index_keys)), None)
-        turn = None if found is None else self._compare(scope, found, messages)
+        turn = None if found is None else self._compare(scope, found, messages, keys)
         conversation_id = turn.conversation_id if turn else object()
         for key in index_keys:
             if self._index.young.get(key) is not conversation_id:
                 self._index.put(key, conversation_id)
         return turn
 
-    def keep(self, scope: Hashable, conversation_id: object, conversation: Conversation) -> None:
-        size = sum(conversation.sizes) + sum(loop.size() for loop in conversation.loops.values())
+    def keep(self, scope: Hashable, conversation_id: object, conversation: Conversation[R]) -> None:
+        size = sum(conversation.sizes) + sum(each.size() for each in conversation.records.values())
         self._cache.put((self._owner, (scope, conversation_id)), conversation, size)
 
     def clear(self) -> None:
         self._cache.discard_all(self._owner)
 
-    def _compare(self, scope: Hashable, conversation_id: object, messages: list[Any]) -> Turn:
+    def _compare(
+        self,
+        scope: Hashable,
+        conversation_id: object,
+        messages: list[Any],
+        keys: list[MessageKey] | None,
+    ) -> Turn[R]:
         """Compares the messages with those of the entry, and copies the ones that are new."""
         old = self._cache.get((self._owner, (scope, conversation_id))) or _NO_CONVERSATION
-        require_plain(messages[len(old.message_keys) :])
-        keys = message_keys(messages)
+        if keys is None:
+            require_plain(messages[len(old.message_keys) :])
+            keys = message_keys(messages)
         # The last message always counts as new, as transformers refuses an empty conversation.
         same = shared_length(old.message_keys, keys[:-1])
         # With the old keys kept, a key and the old copy of its message hold one text, not two.
-        keys[:same] = old.message_keys[:same]
+        keys = old.message_keys[:same] + keys[same:]
 
         new_messages = list(map(message_from, keys[same:]))
         sizes = old.sizes[:same] + list(map(_size_of, new_messages, keys[same:]))
@@ -117,7 +148,14 @@ class Conversations:
             conversation_id = object()
         known_prepared = old.prepared[:same]
         return Turn(
-            conversation_id, keys, sizes, identities, known_prepared, old.loops, new_messages
+            conversation_id,
+            keys,
+            sizes,
+            identities,
+            known_prepared,
+            old.records,
+            old.unpaid_renders,
+            new_messages,
         )
 
 

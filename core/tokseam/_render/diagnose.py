@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from tokseam._render.dependencies import ITEMS, Dependency
-from tokseam._render.intercept import ApplyChatTemplate, interceptor_of
+from tokseam._render.intercept import ApplyChatTemplate, Interceptor, interceptor_of
 from tokseam._render.rewrite import Analysis
 from tokseam._render.runtime import ResumingHooks
 
@@ -22,6 +22,8 @@ _WITH_TOOLS: list[dict[str, Any]] = [
 ]
 _PLAIN = [_WITH_TOOLS[0], _WITH_TOOLS[-1]]
 _IN_PARTS = [{**each, "content": [{"type": "text", "text": each["content"]}]} for each in _PLAIN]
+# An agent has made 200 calls, and has given no answer yet.
+_TOOL_RUN = [_WITH_TOOLS[0], *_WITH_TOOLS[1:3] * 200]
 
 
 def template_route(stock: ApplyChatTemplate, source: str) -> tuple[str, str]:
@@ -30,19 +32,38 @@ def template_route(stock: ApplyChatTemplate, source: str) -> tuple[str, str]:
     if interceptor is None:
         return "in full", "this version of transformers is not known"
     template = interceptor.template
-    options = {"add_generation_prompt": True}
     for exchange in (_WITH_TOOLS, _PLAIN, _IN_PARTS):
         if template.sandbox.obstacle:
             break
         repeated = (exchange * _MESSAGE_COUNT)[:_MESSAGE_COUNT]
-        messages = [{**message, "n": number} for number, message in enumerate(repeated)]
         with suppress(Exception):  # Few templates take every form.
-            before = interceptor.variables(stock, messages[:-_NEW_MESSAGE_COUNT], options)
-            after = interceptor.variables(stock, messages, options)
-            _, first_render = template.resume(before, [], {})
-            _, second_render = template.resume(after, [], first_render.records)
-            return _route_of(template.analysis, second_render)
+            route, reason = _route_of(template.analysis, _trial(interceptor, stock, repeated))
+            if route == "in full" or not _steps_aside_in_tool_run(interceptor, stock):
+                return route, reason
+            return "partly incremental", (
+                f"{reason}; a long run of tool calls with no answer yet is rendered in full, "
+                "as resuming it does not pay"
+            )
     return "in full", template.sandbox.obstacle or "it refuses the trial's conversations"
+
+
+def _trial(
+    interceptor: Interceptor, stock: ApplyChatTemplate, conversation: list[dict[str, Any]]
+) -> ResumingHooks:
+    """Renders all but the last few messages, and returns the hooks of the render that adds them."""
+    options = {"add_generation_prompt": True}
+    messages = [{**message, "n": number} for number, message in enumerate(conversation)]
+    before = interceptor.variables(stock, messages[:-_NEW_MESSAGE_COUNT], options)
+    after = interceptor.variables(stock, messages, options)
+    _, first_render = interceptor.template.resume(before, [], {})
+    _, second_render = interceptor.template.resume(after, [], first_render.records)
+    return second_render
+
+
+def _steps_aside_in_tool_run(interceptor: Interceptor, stock: ApplyChatTemplate) -> bool:
+    with suppress(Exception):  # The template may take no calls.
+        return not _trial(interceptor, stock, _TOOL_RUN).has_paid()
+    return False
 
 
 def _route_of(analysis: Analysis, render: ResumingHooks) -> tuple[str, str]:

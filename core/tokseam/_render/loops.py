@@ -42,6 +42,7 @@ class SavedState(NamedTuple):
 
     values: dict[VariablePath, object]
     size: int  # In bytes.
+    reads: int  # How many the earlier iterations reported, which measures the work that they took.
 
 
 class LoopRecord(NamedTuple):
@@ -85,6 +86,8 @@ class LoopExecution:
         self.items = items
         self.index = 0  # The iteration that is running.
         self.broken: Dependency | None = None  # What kept the loop from starting later.
+        self.reads = 0  # Those of all the iterations so far, the skipped ones included.
+        self.skipped_reads = 0
         self._info = info
         self._keys = keys
         self._output = output
@@ -131,6 +134,7 @@ class LoopExecution:
 
     def require(self, measure: Measure, path: VariablePath, amount: float) -> None:
         """Records a dependency of the iteration that is running."""
+        self.reads += 1
         self._dependencies.require(self.index, Dependency(measure, path), amount)
 
     def is_outer(self, name: str, variable: object) -> bool:
@@ -179,6 +183,7 @@ class LoopExecution:
             for index, state in last.states.items()
             if index <= start and _is_state_kept(index, len(self.items))
         }
+        self.reads = self.skipped_reads = last.states[start].reads
         self._dependencies = last.dependencies.before(start)
         self._outputs = last.outputs[:start]
         self._output_bytes = last.output_bytes - _bytes_in(last.outputs[start:])
@@ -198,7 +203,7 @@ class LoopExecution:
         size = size_if_plain(defined, _MAX_STATE_BYTES)
         if size is not None:
             copies = {path: _detached(value) for path, value in values.items()}
-            self._states[index] = SavedState(copies, size + _BYTES_PER_OBJECT)
+            self._states[index] = SavedState(copies, size + _BYTES_PER_OBJECT, self.reads)
 
     def _current_amount(self, dependency: Dependency, last: LoopRecord) -> float:
         """Takes the dependency's measure of its variable, as that is in this render."""

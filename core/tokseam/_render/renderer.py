@@ -3,9 +3,13 @@
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tokseam._base.thresholds import MIN_MESSAGES_TO_RESUME
+from tokseam._base.thresholds import (
+    MIN_MESSAGES_TO_RESUME,
+    RENDERS_PER_RETRY,
+    UNPAID_RENDERS_TO_STEP_ASIDE,
+)
 from tokseam._cache.budget import Cache
 from tokseam._counters import Counters
 from tokseam._hooks.transformers import PretrainedTokenizer
@@ -18,7 +22,10 @@ from tokseam._render.intercept import (
     interceptor_of,
     prepares_each_message_alone,
 )
-from tokseam._render.values import require_plain, size_if_plain
+from tokseam._render.values import MessageKey, message_from, require_plain, size_if_plain
+
+if TYPE_CHECKING:
+    from tokseam._render.loops import LoopRecord
 
 # The limit on tools, documents and other variables. It also ends the walk through circular data.
 _MAX_VARIABLE_BYTES = 2**26
@@ -31,9 +38,17 @@ class ChatCall(NamedTuple):
     stock: ApplyChatTemplate  # This must be transformers' own code, with no one's patch on it.
     messages: Any
     options: dict[str, Any]
+    # Messages that tokseam keeps from one call to the next come with their keys.
+    keys: list[MessageKey] | None = None
 
     def run_stock(self) -> Any:
-        return self.stock(self.messages, **self.options)
+        return self.stock(self.changeable_messages(), **self.options)
+
+    def changeable_messages(self) -> Any:
+        """Returns the messages, or copies if they are kept. A stock template may write to them."""
+        if self.keys is None:
+            return self.messages
+        return list(map(message_from, self.keys))
 
 
 class Renderer:
@@ -41,7 +56,7 @@ class Renderer:
 
     def __init__(self, cache: Cache) -> None:
         self.reuses = True
-        self._conversations = Conversations(cache)
+        self._conversations: Conversations[LoopRecord] = Conversations(cache)
 
     @classmethod
     def of(cls, cache: Cache) -> "Renderer":
@@ -103,7 +118,7 @@ class Renderer:
         if _is_each_message_prepared_alone(call):
             with suppress(ValueError):  # They are not plain dicts, but may be once prepared.
                 scope = interceptor.source, "as given"
-                turn = self._conversations.find(scope, messages)
+                turn = self._conversations.find(scope, messages, call.keys)
                 messages = turn.new_messages if turn else messages
                 render = partial(self._render, interceptor, scope, turn)
         return interceptor.apply(call.stock, messages, call.options, render)
@@ -121,7 +136,7 @@ class Renderer:
         self,
         interceptor: Interceptor,
         scope: Hashable,
-        turn: Turn | None,
+        turn: "Turn[LoopRecord] | None",
         variables: dict[str, Any],
     ) -> str:
         """Runs the template. With a `turn`, the variables hold only its new messages."""
@@ -134,14 +149,33 @@ class Renderer:
                 require_plain(variables["messages"])  # A render could use up an iterator.
                 return interceptor.template.render(variables)
             prepared = [*turn.known_prepared, *variables["messages"]]
-            text, hooks = interceptor.template.resume(
-                variables | {"messages": prepared}, turn.identities, turn.last_loops
-            )
+            variables = variables | {"messages": prepared}
+            records, unpaid_renders = turn.last_records, turn.unpaid_renders + 1
+            if _steps_aside(turn.unpaid_renders):
+                text = interceptor.template.render(variables)
+            else:
+                text, hooks = interceptor.template.resume(variables, turn.identities, records)
+                records = hooks.records
+                if hooks.has_paid():
+                    unpaid_renders = 0
         except Exception as error:  # Whatever it was, any error must be transformers' own.
             raise NotRendered from error
-        conversation = turn.completed(prepared, hooks.records)
+        conversation = turn.completed(prepared, records, unpaid_renders)
         self._conversations.keep(scope, turn.conversation_id, conversation)
         return text
+
+
+def _steps_aside(unpaid_renders: int) -> bool:
+    """Tells whether to render in full and record nothing, as resuming has not paid of late.
+
+    In gpt-oss's template each call looks ahead for an answer. Until one comes, every iteration
+    depends on where the conversation ends, and so runs again. These renders still try to resume:
+
+    >>> [count for count in range(40) if not _steps_aside(count)]
+    [0, 1, 2, 16, 17, 32, 33]
+    """
+    is_retry = unpaid_renders % RENDERS_PER_RETRY < 2
+    return unpaid_renders >= UNPAID_RENDERS_TO_STEP_ASIDE and not is_retry
 
 
 def _is_worth_resuming(call: ChatCall) -> bool:

@@ -21,6 +21,7 @@ from jinja2 import Environment
 from jinja2.runtime import LoopContext, Undefined
 from jinja2.sandbox import MAX_RANGE, safe_range
 
+from tokseam._base.thresholds import MAX_READS_RUN_PER_READ_SKIPPED, MIN_READS_TO_JUDGE
 from tokseam._render.dependencies import (
     ITEMS,
     SEQUENCES,
@@ -73,6 +74,8 @@ class ResumingHooks(ExitHooks):
         # How many iterations each loop has run, and why it has not run fewer.
         self.iteration_counts = Counter[int]()
         self.broken: dict[int, Dependency | None] = {}
+        self._reads_run = 0
+        self._reads_skipped = 0
         self._environment = environment
         self._loops = loops
         self._keys = keys
@@ -82,6 +85,12 @@ class ResumingHooks(ExitHooks):
         self._variables: dict[str, Any] = {}
         self._loop: LoopExecution | None = None
         self._lazy_loop: LoopContext | None = None  # This takes its place if the items may be lazy.
+
+    def has_paid(self) -> bool:
+        """Tells whether the finished render skipped enough work to repay recording the rest."""
+        if self._reads_run < MIN_READS_TO_JUDGE:
+            return True
+        return self._reads_run <= MAX_READS_RUN_PER_READ_SKIPPED * self._reads_skipped
 
     # The top-level loop itself
 
@@ -108,6 +117,8 @@ class ResumingHooks(ExitHooks):
         if self._loop is not None:
             self.broken[self._number] = self._loop.broken
             self.records[self._number] = self._loop.record()
+            self._reads_run += self._loop.reads - self._loop.skipped_reads
+            self._reads_skipped += self._loop.skipped_reads
             self._loop = None
 
     def loop_attribute(self, name: str) -> Any:
