@@ -6,6 +6,7 @@ Start with `rendering`, which every conversation goes through.
 |---|---|
 | `rendering` | Checks a call's options, has the template rendered, and encodes the text. |
 | `normalizing` | Rewrites messages and tools into the form that one template takes. |
+| `normalized_turns` | Keeps that form, so that the next turn rewrites only its last messages. |
 | `capabilities` | Finds out what that form is, by rendering small conversations. |
 | `schemas` | Repairs a tool's JSON schema if the template fails on it. |
 | `omissions` | Finds the texts that the template left out, so that the user is warned. |

@@ -7,16 +7,19 @@ template whose roles must alternate. What the template cannot show is reported a
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tokseam._chat import omissions
 from tokseam._chat.capabilities import Capabilities, with_reasoning
 from tokseam._chat.schemas import repaired
-from tokseam._messages import Json, as_json, media_of, read, read_tools
+from tokseam._messages import Json, as_json, media_of, read_tools
 from tokseam._messages.form import Content, text_part
+from tokseam._messages.reader import read_from
 
 _USUAL_ROLES = ("system", "user", "assistant", "tool")
+_ROLES_AT_SEAMS = (("user", "assistant"), ("assistant", "user"), ("tool", "assistant"))
 _SHORT_ID_LENGTH = 9  # Mistral's templates refuse an id of any other length.
 # A message carries its sources under this key while it is adapted. No real field has a NUL.
 _SOURCES = "\0sources"
@@ -37,27 +40,85 @@ class Normalized(NamedTuple):
     )  # A copy whose render shows what else the template leaves out.
 
 
+class AdaptedChat(NamedTuple):
+    """A conversation's messages up to some point, in a template's form. It is never changed."""
+
+    messages: list[Json]
+    losses: list[str]
+    sources: list[Sources]
+    marked: omissions.ChatWithMarkers
+    # Adapting the later messages needs these.
+    given_count: int
+    ids_made: int
+    names: dict[str, str]  # The function's name, by the id that its call was given with.
+
+    def extended(
+        self, given: list[Any], template: Capabilities, *, has_tools: bool
+    ) -> "AdaptedChat":
+        """Returns the chat with more messages. Unless it is empty, they must follow a seam."""
+        # The first release normalized a message with no content, so such a message must not raise.
+        (chat, origins), ids_made = read_from(given, self.given_count, self.ids_made)
+        fields = self.marked.fields + omissions.count_fields(chat)
+        for message, origin in zip(chat, origins, strict=True):
+            message[_SOURCES] = ((origin, ""),)
+            if message["role"] == "developer" and template.lacks_developer:
+                message["role"] = "system"
+        losses = list(dict.fromkeys([*self.losses, *_losses(chat, template)]))
+
+        # The copy is made first, since adapting changes the messages in place.
+        marking = omissions.Marking(self.marked.kinds)
+        copies = list(map(marking.marked, chat))
+        opens_with_tools = has_tools and self.given_count == 0
+        copies, _ = _adapted(copies, template, self.names.copy(), opens_with_tools=opens_with_tools)
+        names = self.names.copy()
+        chat, sources = _adapted(chat, template, names, opens_with_tools=opens_with_tools)
+        return AdaptedChat(
+            self.messages + chat,
+            losses,
+            self.sources + sources,
+            omissions.ChatWithMarkers(self.marked.messages + copies, marking.kinds, fields),
+            self.given_count + len(given),
+            ids_made,
+            names,
+        )
+
+    def with_tools(self, offered: list[Any], template: Capabilities) -> Normalized:
+        """Returns the whole conversation, given what `adapted_tools` has made of its tools."""
+        losses = self.losses
+        if offered and template.lacks_tools:
+            losses = ["tools", *losses]
+        if not offered and not template.needs_tool_list:
+            return Normalized(self.messages, None, losses, self.sources, self.marked)
+        return Normalized(self.messages, offered, losses, self.sources, self.marked)
+
+
+EMPTY_CHAT = AdaptedChat([], [], [], omissions.ChatWithMarkers([], {}, Counter()), 0, 0, {})
+
+
 def normalized(
     messages: Iterable[object], tools: Iterable[object] | None, template: Capabilities
 ) -> Normalized:
     """Returns the messages and tools in the template's form. The given ones are not changed."""
-    # The first release normalized a message with no content, so such a message must not raise.
-    chat, origins = read(messages, needs_content=False)
-    fields = omissions.count_fields(chat)
-    for message, origin in zip(chat, origins, strict=True):
-        message[_SOURCES] = ((origin, ""),)
-        if message["role"] == "developer" and template.lacks_developer:
-            message["role"] = "system"
-    offered = _adapted_tools(tools, template)
-    losses = list(dict.fromkeys(_losses(chat, offered, template)))
+    offered = adapted_tools(tools, template)
+    chat = EMPTY_CHAT.extended(list(messages), template, has_tools=bool(offered))
+    return chat.with_tools(offered, template)
 
-    # The copy is made first, since adapting changes the messages in place.
-    marked = omissions.ChatWithMarkers(chat, fields)
-    marked.messages, _ = _adapted(marked.messages, template, has_tools=bool(offered))
-    chat, sources = _adapted(chat, template, has_tools=bool(offered))
-    if not offered and not template.needs_tool_list:
-        return Normalized(chat, None, losses, sources, marked)
-    return Normalized(chat, offered, losses, sources, marked)
+
+def is_seam(before: object, after: object) -> bool:
+    """Tells whether a conversation can be adapted in two parts that meet between these messages.
+
+    Reading and adapting join or reorder only messages in one role, a system message and the user's,
+    a call and its results, and a result and the user's next message. A seam parts none of those.
+
+    >>> question, answer = {"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}
+    >>> is_seam(question, answer), is_seam(question, question)
+    (True, False)
+    """
+    (chat, origins), _ = read_from([before, after], 0, 0)
+    if 1 not in origins:  # The second is more of the same reply.
+        return False
+    first_after = origins.index(1)
+    return (chat[first_after - 1]["role"], chat[first_after]["role"]) in _ROLES_AT_SEAMS
 
 
 def parsed_tools(tools: Any) -> Any:
@@ -75,14 +136,16 @@ def parsed_tools(tools: Any) -> Any:
 
 
 def _adapted(
-    chat: list[Json], template: Capabilities, *, has_tools: bool
+    chat: list[Json], template: Capabilities, names: dict[str, str], *, opens_with_tools: bool
 ) -> tuple[list[Json], list[Sources]]:
-    """Returns the messages in the template's form, and each one's sources. It changes `chat`.
+    """Returns the messages in the template's form, and each one's sources.
+
+    It changes `chat`, and adds its calls to `names`.
 
     The order matters. For example, a system message that became the user's may then have to be
     merged with its neighbour. A step is skipped if no message needs it, which spares its probes.
     """
-    if has_tools and template.needs_system_for_tools and chat[0]["role"] != "system":
+    if opens_with_tools and template.needs_system_for_tools and chat[0]["role"] != "system":
         chat.insert(0, {"role": "system", "content": ""})
     for message in chat:
         if not isinstance(message["content"], str):
@@ -92,7 +155,7 @@ def _adapted(
     if template.needs_alternation:
         chat = _merged(chat, ("user", "assistant"))
     if any("tool_calls" in message or message["role"] == "tool" for message in chat):
-        chat = _with_calls_adapted(chat, template)
+        chat = _with_calls_adapted(chat, template, names)
     chat = list(_with_results_answered(chat, template))
     for index, message in enumerate(chat):
         if message["role"] == "assistant":
@@ -103,17 +166,16 @@ def _adapted(
     return chat, sources
 
 
-def _adapted_tools(given: Iterable[object] | None, template: Capabilities) -> list[Any]:
+def adapted_tools(given: Iterable[object] | None, template: Capabilities) -> list[Any]:
+    """Returns the tools in the template's form."""
     if not given:
         return []
     tools = read_tools(given, keep_bare=template.takes_bare_tools)
     return list(map(repaired, tools, template.schema_repairs(tools)))
 
 
-def _losses(chat: list[Json], tools: list[Any], template: Capabilities) -> Iterator[str]:
+def _losses(chat: list[Json], template: Capabilities) -> Iterator[str]:
     """Names each thing in the conversation that the template shows nowhere, with repeats."""
-    if tools and template.lacks_tools:
-        yield "tools"
     for message in chat:
         role = message["role"]
         if "tool_calls" in message:
@@ -179,11 +241,11 @@ def _with_reasoning_adapted(message: Json, template: Capabilities) -> Json:
 # Calls and results
 
 
-def _with_calls_adapted(chat: list[Json], template: Capabilities) -> list[Json]:
+def _with_calls_adapted(
+    chat: list[Json], template: Capabilities, names: dict[str, str]
+) -> list[Json]:
     """Gives calls and results the arguments, ids, names and order that the template needs."""
     adapted: list[Json] = []
-    names: dict[str, str] = {}  # The function's name, by the id that its call was given with.
-    # This runs for every message on every turn, so its steps are not functions of their own.
     for message in chat:
         for call in message.get("tool_calls", ()):
             function = call["function"]

@@ -34,18 +34,22 @@ class ChatWithMarkers:
     """A copy of messages that were read, with a marker for each text and each call's arguments.
 
     Args:
+        kinds: For each marker, the kind of thing that it stands for.
         fields: What `count_fields` gives for the messages, before any are merged.
     """
 
-    def __init__(self, chat: list[Json], fields: Counter[str]) -> None:
-        self._kinds: dict[str, str] = {}  # For each marker, the kind of thing that it stands for.
-        self.messages = list(map(self._marked, chat))
-        self._fields = fields
+    def __init__(self, messages: list[Json], kinds: dict[str, str], fields: Counter[str]) -> None:
+        self.messages = messages
+        self.kinds = kinds
+        self.fields = fields
 
     def kinds_missing_from(self, rendered: str) -> list[str]:
         """Names each kind of thing of which the rendered copy lacks one or more."""
-        shown = set(_MARKER.findall(rendered))
-        missing = (kind for marker, kind in self._kinds.items() if marker not in shown)
+        found = _MARKER.findall(rendered)
+        if found == list(self.kinds):  # This is the usual case, and needs no hashing.
+            return []
+        shown = set(found)
+        missing = (kind for marker, kind in self.kinds.items() if marker not in shown)
         return list(dict.fromkeys(missing))
 
     def loses_a_field(
@@ -57,13 +61,13 @@ class ChatWithMarkers:
         Instead the copy is rendered again without the field. Fields that the template never names
         are taken out together, so that many of them cost only one render.
         """
-        if not self._fields:
+        if not self.fields:
             return False
-        if self._fields - count_fields(self.messages):  # Merging two messages dropped one.
+        if self.fields - count_fields(self.messages):  # Merging two messages dropped one.
             return True
         words = set(re.findall(r"[\w-]+", template))
-        unnamed = self._fields.keys() - words
-        named = self._fields.keys() & words
+        unnamed = self.fields.keys() - words
+        named = self.fields.keys() & words
         groups = [unnamed, *({key} for key in named)]
         for keys in filter(None, groups):
             without = [
@@ -75,7 +79,14 @@ class ChatWithMarkers:
                     return True
         return False
 
-    def _marked(self, message: Json) -> Json:
+
+class Marking:
+    """Puts markers in the place of texts. It numbers them on from a copy of the earlier `kinds`."""
+
+    def __init__(self, kinds: dict[str, str]) -> None:
+        self.kinds = kinds.copy()
+
+    def marked(self, message: Json) -> Json:
         """Returns a copy of one message. Its media and other fields stay as they are."""
         marked = dict(message)
         content = message["content"]
@@ -105,8 +116,8 @@ class ChatWithMarkers:
         if not text or text.isspace():
             return text
         # The hash lets the renderer tell conversations apart, so that it can resume each one.
-        marker = f"Zq{len(self._kinds)}x{hash(text) % 2**32}probe"
-        self._kinds[marker] = kind
+        marker = f"Zq{len(self.kinds)}x{hash(text) % 2**32}probe"
+        self.kinds[marker] = kind
         return marker
 
 

@@ -19,8 +19,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from tokseam._base.checks import check_text
-from tokseam._chat.capabilities import blank_tokenizer, capabilities_of
-from tokseam._chat.normalizing import Normalized, Sources, normalized, parsed_tools
+from tokseam._base.thresholds import MIN_MESSAGES_TO_RESUME
+from tokseam._chat.capabilities import Capabilities, blank_tokenizer, capabilities_of
+from tokseam._chat.normalized_turns import KeyedChat, NormalizedTurns
+from tokseam._chat.normalizing import EMPTY_CHAT, Normalized, Sources, adapted_tools, parsed_tools
 from tokseam._chat.omissions import OTHER_FIELDS
 from tokseam._chat.prefixes import prefix_breaks
 from tokseam._counters import Counters
@@ -33,6 +35,7 @@ from tokseam._ids import TokenIds
 from tokseam._monitor.verify import Verifier
 from tokseam._render.intercept import interceptor_of
 from tokseam._render.renderer import ChatCall, Renderer
+from tokseam._render.values import MessageKey
 
 if TYPE_CHECKING:
     from tokseam._render.rewrite import RewrittenTemplate
@@ -253,6 +256,7 @@ class _ChatArguments:
         self._handle = handle
         self._stock = partial(_stock_apply, self.tokenizer)
         self._messages: list[Any] = messages if isinstance(messages, list) else list(messages)
+        self._keys: list[MessageKey] | None = None  # Only messages that are kept have them.
         self._options = options  # The steps below take out those that are not for rendering.
 
         for name, neutral in _NEUTRAL_VALUES.items():
@@ -291,7 +295,12 @@ class _ChatArguments:
 
     def text(self) -> str:
         """Returns the rendered text. Sanitizing changes only how a text is encoded."""
-        return self._text_of(self._messages, self._handle.verifier, self._handle.counters)
+        return self._text_of(
+            self._messages,
+            self._keys,
+            verifier=self._handle.verifier,
+            counters=self._handle.counters,
+        )
 
     def marked_text(self) -> str:
         """Returns the text with markers around the control tokens that came from the messages.
@@ -329,36 +338,65 @@ class _ChatArguments:
         if interceptor is None:
             return None, {}
         options = {**self._options, "tokenize": False}
-        variables = interceptor.variables(self._stock, self._messages, options)
+        call = ChatCall(self.tokenizer, self._stock, self._messages, options, self._keys)
+        variables = interceptor.variables(self._stock, call.changeable_messages(), options)
         if not variables:
             return None, {}
         return interceptor.template, variables
 
-    def _text_of(self, messages: list[Any], verifier: Verifier, counters: Counters) -> str:
+    def _text_of(
+        self,
+        messages: list[Any],
+        keys: list[MessageKey] | None,
+        *,
+        verifier: Verifier,
+        counters: Counters,
+    ) -> str:
         """Renders messages under this call's options, resuming an earlier render if it can."""
         engine = self._handle.engine
         options = {**self._options, "tokenize": False}
         if hooks.overrides_chat_template(self.tokenizer):
             return str(self.tokenizer.apply_chat_template(messages, **options))
+        call = ChatCall(self.tokenizer, self._stock, messages, options, keys)
         if not engine.reuses:
-            return str(self._stock(messages, **options))
+            return str(call.run_stock())
         renderer = Renderer.of(engine.cache)
         if self._handle.lease is not None:
             self._handle.lease.using(renderer)
-        call = ChatCall(self.tokenizer, self._stock, messages, options)
         return str(renderer.apply(call, verifier, counters))
 
     def _normalize(self, template: str) -> None:
         """Replaces the messages and tools by their form for this template."""
         tools = self._options["tools"]
         capabilities = capabilities_of(template, with_tools=tools is not None)
-        adapted = normalized(self._messages, tools, capabilities)
+        offered = adapted_tools(tools, capabilities)
+        scope = template, tools is not None
+        known = self._adapted_if_known(capabilities, scope, has_tools=bool(offered))
+        if known is None:
+            chat = EMPTY_CHAT.extended(self._messages, capabilities, has_tools=bool(offered))
+            marked_keys = None
+        else:
+            chat, self._keys, marked_keys = known.chat, known.keys, known.marked_keys
+        adapted = chat.with_tools(offered, capabilities)
         self._messages = adapted.messages
         self._options["tools"] = adapted.tools
         self.sources = adapted.sources
-        self._warn_of_losses(adapted)
+        self._warn_of_losses(adapted, marked_keys)
 
-    def _warn_of_losses(self, adapted: Normalized) -> None:
+    def _adapted_if_known(
+        self, capabilities: Capabilities, scope: object, *, has_tools: bool
+    ) -> KeyedChat | None:
+        """Adapts only the end of a known conversation, if its messages will go to the renderer."""
+        engine = self._handle.engine
+        bypasses_renderer = self.is_sanitized or hooks.overrides_chat_template(self.tokenizer)
+        if bypasses_renderer or not engine.reuses or len(self._messages) < MIN_MESSAGES_TO_RESUME:
+            return None
+        turns = engine.cache.singleton(NormalizedTurns)
+        if self._handle.lease is not None:
+            self._handle.lease.using(turns)
+        return turns.adapted(self._messages, capabilities, scope, has_tools=has_tools)
+
+    def _warn_of_losses(self, adapted: Normalized, marked_keys: list[MessageKey] | None) -> None:
         """Warns of what the template never writes, and then of what it leaves out this time."""
         for kind in adapted.losses:
             warn(f"The chat template has no place for {kind}, so the prompt lacks that.")
@@ -366,7 +404,7 @@ class _ChatArguments:
         unused = Counters()
         render_copy = partial(self._text_of, verifier=Verifier(0, unused), counters=unused)
         try:
-            rendered = render_copy(adapted.marked.messages)
+            rendered = render_copy(adapted.marked.messages, marked_keys)
         except Exception:  # If the template refuses the real messages too, their render says why.
             return
         for kind in adapted.marked.kinds_missing_from(rendered):
@@ -375,7 +413,9 @@ class _ChatArguments:
                     f"The chat template has no place for {kind} at some position in this "
                     "conversation, so the prompt lacks that."
                 )
-        if adapted.marked.loses_a_field(rendered, self._options["chat_template"], render_copy):
+        if adapted.marked.loses_a_field(
+            rendered, self._options["chat_template"], partial(render_copy, keys=None)
+        ):
             warn(f"The chat template has no place for {OTHER_FIELDS}, so the prompt lacks that.")
 
 

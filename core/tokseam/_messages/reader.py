@@ -51,6 +51,7 @@ _FIELDS_OF_THE_FORM = frozenset(
 )
 # Fields that some models' templates read from a message, which may then have no content.
 _FOR_TEMPLATES = ("tools", "functions", "function_calls", "tool_responses", "response_format")
+_READING_ERRORS = (MessageProblem, RecursionError, TypeError, ValueError)
 
 
 class ParsedChat(NamedTuple):
@@ -94,7 +95,7 @@ def read(
     for index, given in enumerate(messages):
         try:
             reader.add(index, given)
-        except (MessageProblem, RecursionError, TypeError, ValueError) as error:
+        except _READING_ERRORS as error:
             if not (lenient and isinstance(given, dict)):
                 raise _refusal(error, index, name_of) from None
             try:
@@ -106,6 +107,22 @@ def read(
     if text_only:
         leave_out_media(parsed.chat)
     return parsed
+
+
+def read_from(messages: Iterable[object], start: int, ids_made: int) -> tuple[ParsedChat, int]:
+    """Reads the messages of a conversation from index `start` on, none of which needs content.
+
+    The first must not be a result, or more of the reply before it. Calls that lack an id are
+    numbered on from `ids_made`, and the new count is returned too.
+    """
+    reader = _MessageReader(text_only=False, lenient=False, needs_content=False)
+    reader.ids_made = ids_made
+    for index, given in enumerate(messages, start):
+        try:
+            reader.add(index, given)
+        except _READING_ERRORS as error:
+            raise _refusal(error, index, "messages[{}]".format) from None
+    return reader.finish(), reader.ids_made
 
 
 def _refusal(error: Exception, index: int, name_of: Callable[[int], str]) -> InvalidMessage:
@@ -155,7 +172,7 @@ class _MessageReader:
         self._previous: MessageOutline | None = None  # None also after a plain message.
         # The last reply's calls by name, and under "" all of them. The next to be answered is last.
         self._unanswered: dict[str, list[Json]] = {}
-        self._ids_made = 0
+        self.ids_made = 0
         self._more_thoughts: dict[int, list[str]] = {}  # By the index of the reply.
 
     def add(self, origin: int, given: object) -> None:
@@ -275,8 +292,8 @@ class _MessageReader:
         if lacks_ids or legacy:
             for fields in calls:
                 if fields.get("id") is None:
-                    self._ids_made += 1
-                    fields["id"] = f"call_{self._ids_made}"
+                    self.ids_made += 1
+                    fields["id"] = f"call_{self.ids_made}"
         message["tool_calls"] = calls
 
     def _named(self, call: ToolCall) -> Json:
