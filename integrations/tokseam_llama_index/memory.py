@@ -20,7 +20,7 @@ from tokseam.extension import History, Window, opening_markup, overhead_tokens, 
 from tokseam_llama_index._agents import AgentRun
 from tokseam_llama_index._messages import describer_for, note_of, with_note, without_bound_thinking
 
-# This share of the limit is kept free, since no model frames its messages just as we estimate.
+# This share of the limit is kept free, since no template frames messages just as we allow for.
 _MARGIN = 0.02
 _Note = dict[str, Any] | None  # What the reply to a window has to remember, if anything.
 
@@ -183,9 +183,9 @@ class StableWindowMemory(ChatMemoryBuffer):
         describer = describer_for(self.tokenizer_fn)
         assert describer.count_text is not None
         fixed_tokens = reserved_tokens + overhead_tokens(tools, describer.count_text)
-        fixed_tokens += round(_MARGIN * self.token_limit)
         if describer.with_markup:
             fixed_tokens += opening_markup(has_tools=bool(tools))
+            fixed_tokens += round(_MARGIN * self.token_limit)
         window = Window(
             self.token_limit,
             self.step,

@@ -31,6 +31,8 @@ def test_the_public_names():
             "MissingExtra",
             "ModelError",
             "Patch",
+            "PromptBreak",
+            "PromptReport",
             "Session",
         ),
         *("SessionConflict", "SessionNotFound", "StatefulTokenizer", "Stats", "StoreError"),
@@ -42,6 +44,7 @@ def test_the_public_names():
             "placeholders",
             "stats",
             "uninstall",
+            "watch_prompts",
         ),
     ]
 

@@ -8,9 +8,10 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from langchain_core.language_models import BaseLanguageModel
-from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
@@ -36,6 +37,8 @@ from tokseam_langchain._window.tools import RequestTools, sorted_tools
 Messages = list[BaseMessage]
 # A model, which may have tools or fallbacks bound, a tokenizer, or a function of messages.
 MessageCounter = Runnable[Any, Any] | StatefulTokenizer | Callable[..., int]
+# For each class of model that has been tried: whether it does.
+_classes_that_count_tools: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
 
 
 class RequestCounter:
@@ -58,13 +61,7 @@ class RequestCounter:
         self._is_ours = self._owner.startswith("tokseam_langchain.")
         is_model = self._method is not counter
         self.asks_provider = is_model and not self._is_ours and hooks.counts_remotely(counter)
-        # A model may take `tools` and ignore them, as Bedrock's do. A function is trusted.
-        may_count_tools = not is_model or self._is_ours or self._owner == hooks.CHAT_ANTHROPIC
-        self._takes_tools = (
-            self._tokenizer is None
-            and may_count_tools
-            and hooks.has_parameter(self._method, "tools")
-        )
+        self._is_unknown_model = is_model and not self._is_ours and not self.asks_provider
 
     def fit(
         self, window: Window, messages: Messages, tools: Sequence[object], answer_format: object
@@ -99,7 +96,7 @@ class RequestCounter:
             # LangChain's default counts only a message's text, and each message apart, which for
             # Gemini is a request each.
             return _count_as_one_text(self._counter, [*schemas, *tools.built_in], messages)
-        if self._takes_tools:
+        if self._counts_tools(schemas):
             built_in = sum(estimate_from_bytes(as_json(tool)) for tool in tools.built_in)
             options = {"tools": schemas} if schemas else {}
             return int(self._method(messages, **options)) + built_in
@@ -108,6 +105,22 @@ class RequestCounter:
         if schemas:
             messages = [SystemMessage(as_json(schemas)), *messages]
         return int(self._method(messages))
+
+    def _counts_tools(self, schemas: ToolSchemas) -> bool:
+        """Tells whether the counter counts its `tools`. Bedrock's models take and ignore them."""
+        if not hooks.has_parameter(self._method, "tools"):
+            return False
+        if self.asks_provider:
+            return self._owner == hooks.CHAT_ANTHROPIC
+        if not self._is_unknown_model or not schemas:
+            return True
+        cls = type(self._counter)
+        if cls not in _classes_that_count_tools:
+            trial = [HumanMessage(".")]
+            _classes_that_count_tools[cls] = self._method(trial, tools=schemas) > self._method(
+                trial
+            )
+        return _classes_that_count_tools[cls]
 
     def _count_by_provider(self, tools: RequestTools, messages: Messages) -> int:
         """Asks the provider. If that fails, the agent's own request may still work."""

@@ -123,6 +123,16 @@ def test_any_counter(model):
         assert 4000 < count_tokens_approximately([SYSTEM, *kept], tools=[LONG]) <= 6000
 
 
+@pytest.mark.parametrize("counts_tools", [False, True])
+def test_tools_count_once_whether_or_not_a_model_ignores_them(counts_tools):
+    class Model(Reader):
+        def get_num_tokens_from_messages(self, messages, tools=None):
+            return count_tokens_approximately(messages, tools=tools if counts_tools else None)
+
+    kept = sent(Model(), tools=[LONG])
+    assert 4000 < count_tokens_approximately([SYSTEM, *kept], tools=[LONG]) <= 6000
+
+
 def test_what_cannot_fit_and_bad_options_are_named(model):
     with pytest.raises(InputTooLarge, match="more than max_tokens"):
         sent(model, budget=2000, tools=[LONG])
