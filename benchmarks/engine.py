@@ -1,7 +1,7 @@
 """The engine beside its peers, on an agent transcript of 1M characters with 1,400-character turns.
 
 python -m benchmarks.engine [PART ...], of: headline whole short real tiktoken batch limit append
-resume memory linear plot
+resume memory linear
 
 `headline` needs the environment that scripts/test-tokenizers1 makes, or another by --tokenizers1.
 `batch` needs --release, the folder of an earlier release.
@@ -368,26 +368,6 @@ def first_sight(text: str) -> list[Any]:
     return [seconds * 1000, peak / 2**20]
 
 
-def plot() -> None:
-    from matplotlib import pyplot
-
-    sizes = [4_000, 16_000, 64_000, 250_000, 1_000_000, 2_000_000]
-    results = [race(turns(chars, 7), warm=True) for chars in sizes]
-    pyplot.rcParams["svg.fonttype"] = "none"
-    figure, axes = pyplot.subplots(figsize=(8, 4.2), layout="constrained")
-    for name in contenders():
-        style = {"linewidth": 3} if name.startswith("tokseam") else {"linewidth": 1.2, "alpha": 0.8}
-        axes.loglog(sizes, [result[name] for result in results], ".-", label=name, **style)
-    axes.set(xlabel="history (characters)", ylabel="one turn, whole text passed (ms)")
-    axes.set_xticks(sizes, ["4K", "16K", "64K", "250K", "1M", "2M"])
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.grid(alpha=0.3)
-    figure.legend(loc="outside right upper", frameon=False)
-    figure.savefig(Path(__file__).parents[1] / "docs/turn-latency.svg", metadata={"Date": None})
-    lines = [[name, *(result[name] for result in results)] for name in contenders()]
-    table("Next turn by history length, median ms", ["", *(f"{n:,}" for n in sizes)], lines)
-
-
 def check(ids: Any, text: str) -> float:
     """The seconds that tokenizers takes for the text, having given the same ids."""
     seconds, expected = timed(stock(), text)
@@ -409,7 +389,7 @@ if __name__ == "__main__":
         parser.error("batch needs --release, a folder with an earlier release's source.")
 
     usual = whole, short, real, tiktoken, limit, append, resume, memory, linear
-    parts = {part.__name__: part for part in (*usual, plot)}
+    parts = {part.__name__: part for part in usual}
     parts["headline"] = partial(headline, given.tokenizers1)
     parts["batch"] = partial(batch, given.release)
     for name in given.parts or [part.__name__ for part in usual]:
