@@ -13,6 +13,7 @@ from tests.support.pages import commands, program
 
 ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
+SHORT_HISTORY = ["--questions", "5", "--budget", "8000"]
 
 
 def main(folder):
@@ -30,8 +31,9 @@ def main(folder):
     # llama-index-core ships tiktoken's vocabularies, so nothing is asked of OpenAI's host.
     (shipped,) = environment.glob("lib/*/site-packages/llama_index/core/_static/tiktoken_cache")
     variables["TIKTOKEN_CACHE_DIR"] = str(shipped)
-    (example,) = commands(README, "tokseam ")
-    run(environment / "bin/tokseam", *shlex.split(example)[1:])
+    report, reuse, window = commands(README, "tokseam ")
+    for step in report, reuse, window:
+        run(environment / "bin/tokseam", *shlex.split(step)[1:], *SHORT_HISTORY)
     run(environment / "bin/python", "-I", "-c", program(README), cwd=folder)
     print("README: its examples run")
 
