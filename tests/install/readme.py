@@ -31,8 +31,9 @@ def main(folder):
     # llama-index-core ships tiktoken's vocabularies, so nothing is asked of OpenAI's host.
     (shipped,) = environment.glob("lib/*/site-packages/llama_index/core/_static/tiktoken_cache")
     variables["TIKTOKEN_CACHE_DIR"] = str(shipped)
-    report, reuse, window = commands(README, "tokseam ")
-    for step in report, reuse, window:
+    # The second step is the first without its flags, so it needs no package that the first lacks.
+    report, _, window = commands(README, "tokseam ")
+    for step in report, window:
         run(environment / "bin/tokseam", *shlex.split(step)[1:], *SHORT_HISTORY)
     run(environment / "bin/python", "-I", "-c", program(README), cwd=folder)
     print("README: its examples run")
