@@ -22,7 +22,10 @@ _DEFAULT_CACHE_LIMIT = 512 * 2**20
 MAX_CHARS = 2**28
 # The share of its budget that a stable window drops at a time.
 DEFAULT_WINDOW_STEP = 0.25
-_REDIS_SCHEMES = ("redis", "rediss", "valkey", "valkeys", "unix")
+_REDIS_SCHEMES = (
+    *("redis", "rediss", "valkey", "valkeys", "unix"),
+    *("redis+cluster", "rediss+cluster", "redis+sentinel", "rediss+sentinel"),
+)
 
 
 class Options(NamedTuple):
@@ -88,7 +91,7 @@ def check_location(store: Location) -> str:
     if url[1].lower() not in _REDIS_SCHEMES:
         raise InvalidInput(
             f"store cannot be a {url[1]}:// URL. Pass a folder, or a redis://, rediss://, "
-            "valkey://, valkeys:// or unix:// URL."
+            "valkey://, valkeys://, unix://, redis+cluster:// or redis+sentinel:// URL."
         )
     return text.strip()
 

@@ -15,7 +15,9 @@ Start with `contract`. docs/storage.md has what users are promised, and docs/for
 | `disk` | The two backends for a folder. |
 | `table`, `connection` | The SQLite database under each of those, and a connection to it. |
 | `redis`, `redis_segments` | The two backends for Redis. |
-| `redis_client` | The URL and the connection that those use. |
+| `redis_address`, `redis_memory` | The URL, and how full each server is. |
+| `redis_client` | The connection to one server. |
+| `redis_cluster`, `redis_sentinel` | The same to a Cluster, and to a primary that sentinels name. |
 """
 
 import os

@@ -1,24 +1,24 @@
 """The store in Redis or Valkey, which has a hash for each session beside the segment cache.
 
 A session's hash has the fields `head` and `label`, and its records under `0`, `1` and so on. It is
-read and changed by Lua scripts, each of which is atomic and takes one round trip.
+read and changed by Lua scripts, each of which is atomic and takes one round trip. No command names
+two keys, so a Cluster spreads the sessions over its shards by their names.
 """
 
 import math
 import re
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections import defaultdict
+from typing import Any
 
+from tokseam._base.checks import require
 from tokseam._counters import Counters
 from tokseam._stores.cache import SegmentCache
 from tokseam._stores.contract import Usage
 from tokseam._stores.logs import LogChange, LogListing, LogRows, SessionLogs
-from tokseam._stores.redis_client import MEMORY, Address, OutOfMemory, RedisConnection, ServerMemory
+from tokseam._stores.redis_address import Address
+from tokseam._stores.redis_client import Ask, OutOfMemory, RedisConnection
+from tokseam._stores.redis_memory import MEMORY, MemoryByShard, ServerMemory
 from tokseam._stores.redis_segments import RedisSegments
-
-if TYPE_CHECKING:
-    from redis import Redis
-    from redis.client import Pipeline
 
 # The seconds to wait for an answer, unless the URL sets others. A session that gives up raises, so
 # it waits longer than the cache does.
@@ -27,7 +27,8 @@ _LONGEST_TTL = 1e12  # Seconds. Redis refuses an expiry that overflows its clock
 # A save that may fill more of the server than this first removes the cache. The cache stops at a
 # lower share by itself, so this is for a large save, or for a server that others are filling.
 _FULLEST = 0.8
-_KEYS_PER_SCAN = 1000  # Redis's default of 10 would take a hundred times the round trips.
+# So many keys are all but certain to fall on more than one shard, if there is more than one.
+_PROBE_KEYS = 32
 
 # Returns the server's used and maximum memory and, if the session exists, its head and its records
 # from index ARGV[1] on.
@@ -66,7 +67,7 @@ return 1
 
 
 class RedisStore:
-    """A `Store` on a server, which workers on many machines may share.
+    """A `Store` on a server or a Cluster, which workers on many machines may share.
 
     Args:
         cache_limit: The bytes that the segment cache may take. 0 turns it off.
@@ -76,9 +77,11 @@ class RedisStore:
 
     def __init__(self, url: str, cache_limit: int) -> None:
         address = Address.of(url)
-        memory = ServerMemory()
-        self._segments = RedisSegments(address, cache_limit, memory)
-        self._sessions = _RedisSessions(address, memory, self._segments)
+        connect = _connection_class(address)
+        memory: MemoryByShard = defaultdict(ServerMemory)
+        self._segments = RedisSegments(address, connect, cache_limit, memory)
+        client = connect(address, SESSION_TIMEOUT)
+        self._sessions = _RedisSessions(address, client, memory, self._segments)
         self.location = address.location
         self.counters = Counters()
         self.sessions = SessionLogs(self._sessions, self.location, self.counters)
@@ -99,20 +102,43 @@ class RedisStore:
         self._sessions.client.close()
 
 
+def _connection_class(address: Address) -> type[RedisConnection]:
+    """Returns the class that connects to this kind of address, importing redis-py only now."""
+    require("redis", "redis")
+    if address.topology == "cluster":
+        from tokseam._stores.redis_cluster import ClusterConnection
+
+        return ClusterConnection
+    if address.topology == "sentinel":
+        from tokseam._stores.redis_sentinel import SentinelConnection
+
+        return SentinelConnection
+    return RedisConnection
+
+
 class _RedisSessions:
     """A `SessionBackend`. It knows the segment cache only to take its memory when a save must."""
 
-    def __init__(self, address: Address, memory: ServerMemory, segments: RedisSegments) -> None:
-        self.client = RedisConnection(address, SESSION_TIMEOUT)
+    def __init__(
+        self,
+        address: Address,
+        client: RedisConnection,
+        memory: MemoryByShard,
+        segments: RedisSegments,
+    ) -> None:
+        self.client = client
         self._read = self.client.script(_READ)
-        self._swap = self.client.script(_SWAP)
+        self._swap = self.client.script(_SWAP, replicas=address.replicas)
         self._prefix = address.prefix + b"session:"
         self._memory = memory
         self._segments = segments
+        self._may_be_one_shard = address.topology == "server"
 
     def read(self, key: bytes, first: int) -> LogRows | None:
-        used, most, *rows = self._read([self._hash_name(key)], [first])
-        self._memory.note(used, most)
+        self._refuse_one_shard_of_many()
+        name = self._hash_name(key)
+        used, most, *rows = self._read(name, [first])
+        self._memory[self.client.shard_of(name)].note(used, most)
         if not rows:
             return None
         return LogRows(head=rows[0], records=rows[1:])
@@ -124,13 +150,15 @@ class _RedisSessions:
         label = change.label or b""
         arguments = (head or b"", change.head, label, change.index, change.record, ttl_ms)
 
-        if len(change.record) > self._memory.room(_FULLEST):  # A read has just measured it.
-            self._segments.free_memory(self.client)
+        name = self._hash_name(key)
+        shard = self.client.shard_of(name)
+        if len(change.record) > self._memory[shard].room(_FULLEST):  # A read has just measured it.
+            self._segments.free_memory(self.client, shard)
         try:
-            return bool(self._swap([self._hash_name(key)], arguments))
+            return bool(self._swap(name, arguments))
         except OutOfMemory:
-            self._segments.free_memory(self.client)
-            return bool(self._swap([self._hash_name(key)], arguments))
+            self._segments.free_memory(self.client, shard)
+            return bool(self._swap(name, arguments))
 
     def remove(self, key: bytes) -> bool:
         return bool(self.client.run(lambda redis: redis.delete(self._hash_name(key))))
@@ -155,20 +183,23 @@ class _RedisSessions:
         sizes = self._ask_each(lambda pipeline, name: pipeline.memory_usage(name, samples=0))
         return sum(filter(None, sizes.values()))
 
-    def _ask_each(self, ask: "Callable[[Pipeline, bytes], object]") -> dict[bytes, Any]:
+    def _ask_each(self, ask: Ask) -> dict[bytes, Any]:
         """Sends one command for each session's hash, and returns the replies by the hash's name."""
+        self._refuse_one_shard_of_many()
         escaped_prefix = re.sub(rb"[][*?\\]", rb"\\\g<0>", self._prefix)
         pattern = escaped_prefix + b"[0-9a-f]" * 64  # A SHA-256 in hex.
+        names = self.client.scan(pattern)
+        return dict(zip(names, self.client.ask_each(names, ask), strict=True))
 
-        def work(redis: "Redis") -> dict[bytes, Any]:
-            # A scan may give a key twice.
-            names = list(set(redis.scan_iter(pattern, count=_KEYS_PER_SCAN)))
-            pipeline = redis.pipeline(transaction=False)
-            for name in names:
-                ask(pipeline, name)
-            return dict(zip(names, pipeline.execute(), strict=True))
+    def _refuse_one_shard_of_many(self) -> None:
+        """Raises `StoreError` if a plain URL names a server that holds only some of our keys.
 
-        return self.client.run(work)
+        Otherwise some sessions would work and others not, and a listing would leave some out.
+        """
+        if self._may_be_one_shard:
+            names = [self._hash_name(bytes([number])) for number in range(_PROBE_KEYS)]
+            self.client.ask_each(names, lambda pipeline, name: pipeline.exists(name))
+            self._may_be_one_shard = False
 
     def _hash_name(self, key: bytes) -> bytes:
         return self._prefix + key.hex().encode()

@@ -1,125 +1,40 @@
-"""Connects to Redis or Valkey: it reads the URL, explains failures, and tracks the server's memory.
+"""Connects to one Redis or Valkey server, and explains its failures.
 
-No message may show the password. So errors about a URL quote neither it nor redis-py's own error.
+A command that may have reached the server is never sent again, by us or by redis-py. If a save's
+reply were lost and another worker saved next, a second try would look like a conflict, and the
+caller would then add its turn twice.
 """
 
+import hashlib
 import math
 import re
-import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
-from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from tokseam._base.checks import require
-from tokseam._errors import InvalidInput, StoreError
+from tokseam._errors import StoreError
 from tokseam._stores.contract import is_system_error
 from tokseam._stores.envelope import Damaged
+from tokseam._stores.redis_address import Address, unusable_url
 
 if TYPE_CHECKING:
     from redis import Redis
 
 T = TypeVar("T")
-# Takes a Lua script's keys and arguments, and returns its reply, whose shape the script decides.
-Script = Callable[[Sequence[bytes], Sequence[bytes | int]], Any]
+# Takes a Lua script's key and arguments, and returns its reply, whose shape the script decides.
+Script = Callable[[bytes, Sequence[bytes | int]], Any]
+# Gives a client or a pipeline one command about the key with this name.
+Ask = Callable[["Redis", bytes], object]
+ClientOptions = dict[str, Any]  # Keyword arguments for redis-py.
 
-_MAX_CACHE_TIMEOUT = 1e6  # Seconds. A socket refuses a timeout that is infinite or huge.
+KEYS_PER_SCAN = 1000  # Redis's default of 10 would take a hundred times the round trips.
 # redis-py raises when its pool is used up. With this many, every thread gets a connection.
 _MAX_CONNECTIONS = 2**16
-# A report of the server's memory is trusted for this long, which spares a round trip per write.
-_MEMORY_REPORT_SECONDS = 1
-# A command's data is in the server's memory several times over while a script stores it.
-_COPIES_ON_SERVER = 4
-_UNUSABLE = (
-    "store is not a usable Redis URL. Write redis://user:password@host:port/0, with any / ? # @ in "
-    "the password percent-encoded. After a ? put only prefix, cache_timeout and redis-py's "
-    "connection options (not decode_responses)."
-)
-# Lua that sets `used` and `most` to the server's used and maximum memory, for a script to return. A
-# user without the right to INFO gets zeros, which mean no limit.
-MEMORY = """
-local info = redis.pcall('INFO', 'memory')
-if type(info) ~= 'string' then info = '' end
-local used = info:match('\\nused_memory:(%d+)') or '0'
-local most = info:match('\\nmaxmemory:(%d+)') or '0'
-"""
+# What a primary that has become a replica answers, and what redis-py's Sentinel makes of that.
+_DEMOTED = "read only replica|Link with MASTER is down|previous master is now a slave"
 
 
 class OutOfMemory(StoreError):
     """The server is at its `maxmemory`, and refused a write."""
-
-
-class Address(NamedTuple):
-    """A store's URL, with tokseam's own options taken out of it."""
-
-    url: str  # What is left for redis-py.
-    location: str  # This has no credentials, and so is fit to print.
-    prefix: bytes  # Every key starts with this.
-    cache_timeout: float | None  # In seconds.
-
-    @classmethod
-    def of(cls, url: str) -> "Address":
-        """Parses a URL, or raises `InvalidInput`.
-
-        >>> address = Address.of("valkey://me:secret@host/0?prefix=app:&socket_timeout=9")
-        >>> address.url
-        'redis://me:secret@host/0?socket_timeout=9'
-        >>> address.location, address.prefix
-        ('valkey://host/0?prefix=app:', b'app:tokseam:')
-        """
-        try:
-            parts = urlsplit(url)
-            options = dict(parse_qsl(parts.query))
-            prefix = options.pop("prefix", "")
-            timeout = None
-            if "cache_timeout" in options:
-                timeout = float(options.pop("cache_timeout"))
-            is_timeout_usable = timeout is None or 0 < timeout < _MAX_CACHE_TIMEOUT
-            is_usable = is_timeout_usable and _is_well_formed(parts)
-        except ValueError:
-            is_usable = False
-        if not is_usable:  # Raised out here, it does not carry the ValueError and its text along.
-            raise InvalidInput(_UNUSABLE)
-
-        host = parts.netloc.rpartition("@")[2]
-        location = f"{parts.scheme}://{host}{parts.path}"
-        if prefix:
-            location += "?" + urlencode({"prefix": prefix}, safe=":")
-        scheme = parts.scheme.replace("valkey", "redis")
-        redis_url = f"{scheme}://{parts.netloc}{parts.path}?{urlencode(options)}"
-        return cls(redis_url, location, prefix.encode() + b"tokseam:", timeout)
-
-
-def _is_well_formed(parts: SplitResult) -> bool:
-    """Tells whether the password is all where it belongs, and the path is a database or socket."""
-    # An unescaped / ? or # in a password turns the rest of it into other parts of the URL.
-    if "@" in parts.path + parts.query + parts.fragment:
-        return False
-    if parts.scheme == "unix":
-        return True
-    database = parts.path.strip("/")
-    return database == "" or database.isdecimal()
-
-
-class ServerMemory:
-    """The server's memory in bytes, as the last script reported it."""
-
-    def __init__(self) -> None:
-        self.used = 0
-        self.most = math.inf  # The server's `maxmemory`.
-        self._seen = -math.inf
-
-    def note(self, used: bytes, most: bytes) -> None:
-        """Takes the two numbers that `MEMORY` gives. A maximum of 0 means that there is none."""
-        # Sessions and the cache's writer share this object, so the fields change together.
-        self.used, self.most, self._seen = int(used), int(most) or math.inf, time.monotonic()
-
-    @property
-    def is_recent(self) -> bool:
-        return time.monotonic() - self._seen < _MEMORY_REPORT_SECONDS
-
-    def room(self, share: float) -> float:
-        """Returns the bytes that one command may bring without filling more than this share."""
-        return (share * self.most - self.used) / _COPIES_ON_SERVER
 
 
 class RedisConnection:
@@ -131,73 +46,170 @@ class RedisConnection:
     """
 
     def __init__(self, address: Address, timeout: float, *, is_capped: bool = False) -> None:
-        require("redis", "redis")
-        from redis import Redis, RedisError
-        from redis.backoff import NoBackoff
-        from redis.retry import Retry
+        from redis import RedisError
 
-        self._redis_error = RedisError
+        self._address = address
         try:
-            # There are no retries, so that a server out of reach costs one timeout.
-            self._client = Redis.from_url(
-                address.url,
-                socket_timeout=timeout,
-                socket_connect_timeout=timeout,
-                retry=Retry(NoBackoff(), retries=0),
-                protocol=2,
-                max_connections=_MAX_CONNECTIONS,
-            )
-            pool = self._client.connection_pool
-            options = pool.connection_kwargs
-            if is_capped:
-                for name in ("socket_timeout", "socket_connect_timeout"):
-                    options[name] = min(options[name], timeout)
-            pool.connection_class(**options)  # This checks them, and connects nowhere.
-            is_usable = not options.get("decode_responses")  # Our values are not text.
+            self._options = _client_options(address, timeout, is_capped=is_capped)
+            self._prepare()
+            return
         except (ValueError, TypeError, RedisError):
-            is_usable = False  # redis-py's message may quote the password.
-        if not is_usable:
-            raise InvalidInput(_UNUSABLE)
+            pass  # redis-py's message may quote the password.
+        raise unusable_url(address.topology)
 
-    def script(self, source: str) -> Script:
-        """Returns a function that runs a Lua script on the server, by way of `run`."""
-        script = self._client.register_script(source)
-        return lambda keys, arguments: self.run(lambda _: script(keys, arguments))
+    def script(self, source: str, *, replicas: int = 0) -> Script:
+        """Returns a function that runs a Lua script on the server, by way of `run`.
 
-    def run(self, work: "Callable[[Redis], T]", *, is_retry: bool = False) -> T:
+        Args:
+            replicas: If the script's reply is true, this many must confirm that they have what it
+                wrote, or the function raises `StoreError`.
+        """
+        from redis.exceptions import NoScriptError
+
+        digest = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+        def evaluate(redis: "Redis", name: bytes, arguments: Sequence[bytes | int]) -> object:
+            try:
+                return redis.evalsha(digest, 1, name, *arguments)
+            except NoScriptError:
+                # redis-py would load it on every shard, and fail if any of them is down.
+                return redis.eval(source, 1, name, *arguments)
+
+        if replicas:
+            return lambda name, arguments: self._replicated(source, name, arguments, replicas)
+        return lambda name, arguments: self.run(lambda redis: evaluate(redis, name, arguments))
+
+    def ask_each(self, names: Sequence[bytes], ask: Ask) -> list[Any]:
+        """Sends one command for each key, in one round trip a shard, and returns the replies."""
+
+        def work(redis: "Redis") -> list[Any]:
+            pipeline = redis.pipeline(transaction=False)
+            for name in names:
+                ask(pipeline, name)
+            return list(pipeline.execute())
+
+        return self.run(work)
+
+    def scan(self, pattern: bytes) -> list[bytes]:
+        """Returns the names of the keys that match, each once."""
+        return self.run(lambda redis: list(set(redis.scan_iter(pattern, count=KEYS_PER_SCAN))))
+
+    def shard_of(self, name: bytes) -> str:
+        """Returns a name for the server that holds a key. Here there is only one."""
+        return ""
+
+    def run(self, work: "Callable[[Redis], T]", *, may_retry: bool = True) -> T:
         """Calls `work` with redis-py's client. If the server fails it, this raises `StoreError`."""
         try:
-            return work(self._client)
+            return work(self._connected())
         except BaseException as error:
-            is_store_failure = isinstance(error, self._redis_error) or is_system_error(error)
-            if not is_store_failure:  # It is a KeyboardInterrupt, say.
+            if not self._is_store_failure(error):  # It is a KeyboardInterrupt, say.
                 # An answer may be on its way, which the next command would take for its own.
                 self.close()
                 raise
             kind = type(error).__name__
             # A pipeline's error quotes its command, and with it the values. Keep only the cause.
             cause = str(error).rpartition("caused error: ")[2]
-        if re.search("read only replica|Link with MASTER is down", cause):
-            # After a failover, open connections stay with the old primary. It wrote nothing, so it
-            # is safe to connect anew and try once more.
-            self.close()
-            if not is_retry:
-                return self.run(work, is_retry=True)
-        raise _explained(kind, cause.rstrip("."))
+            self._note_failure(error)
+        if self._met_old_primary(kind, cause):
+            # It wrote nothing, so it is safe to connect anew and try once more.
+            self._look_for_primary()
+            if may_retry:
+                return self.run(work, may_retry=False)
+        raise self._explained(kind, cause.rstrip("."))
 
     def close(self) -> None:
         """Closes the connections that no thread is using. A later call connects again."""
         self._client.connection_pool.disconnect(inuse_connections=False)
 
+    def _replicated(
+        self, source: str, name: bytes, arguments: Sequence[bytes | int], replicas: int
+    ) -> object:
+        """Runs a script and then WAIT. They share a pipeline, as WAIT covers one connection."""
+        wait_ms = math.ceil(self._options["socket_timeout"] * 1000 / 2)
 
-def _explained(kind: str, cause: str) -> StoreError:
-    """Returns our error for one of redis-py's, given the name of its class and its message."""
-    if "WRONGTYPE" in cause:
-        return Damaged("one of its keys holds something other than a hash")
-    if "'maxmemory'" in cause:
-        return OutOfMemory(f"{cause}. Give the server more memory, or delete some sessions")
-    if kind == "MovedError" or cause.startswith("MOVED "):
-        return StoreError("it is a Cluster of several shards. Use one shard, or a proxy for them")
-    return StoreError(
-        f"{cause}. Check that the server is up, takes these credentials and can write"
-    )
+        def work(_: "Redis") -> list[Any]:
+            pipeline = self._server_of(name).pipeline(transaction=False)
+            pipeline.eval(source, 1, name, *arguments)
+            pipeline.wait(replicas, wait_ms)
+            return list(pipeline.execute())
+
+        # A primary may be demoted during the WAIT, when the script has already run.
+        reply, confirmed = self.run(work, may_retry=False)
+        if reply and confirmed < replicas:
+            raise StoreError(
+                f"the primary has it, but only {confirmed} of {replicas} replicas confirmed it "
+                "in time. Check the replicas, and save again"
+            )
+        return reply
+
+    # A Cluster and Sentinel override some of the methods from here on.
+
+    def _prepare(self) -> None:
+        """Makes redis-py's client, without connecting."""
+        from redis import ConnectionPool, Redis
+
+        self._client = Redis(connection_pool=ConnectionPool(**self._options))
+
+    def _connected(self) -> "Redis":
+        return self._client
+
+    def _server_of(self, name: bytes) -> "Redis":
+        """Returns the client of the one server that holds a key."""
+        return self._client
+
+    def _is_store_failure(self, error: BaseException) -> bool:
+        from redis import RedisError
+
+        return isinstance(error, RedisError) or is_system_error(error)
+
+    def _note_failure(self, error: BaseException) -> None:
+        """Does nothing, since one server's client recovers by itself."""
+
+    def _met_old_primary(self, kind: str, cause: str) -> bool:
+        """Tells whether a command was turned away by a server that may have been replaced."""
+        return re.search(_DEMOTED, cause) is not None
+
+    def _look_for_primary(self) -> None:
+        self.close()  # After a failover, open connections stay with the old primary.
+
+    def _explained(self, kind: str, cause: str) -> StoreError:
+        """Returns our error for one of redis-py's, given the name of its class and its message."""
+        if "WRONGTYPE" in cause:
+            return Damaged("one of its keys holds something other than a hash")
+        if "'maxmemory'" in cause:
+            return OutOfMemory(f"{cause}. Give the server more memory, or delete some sessions")
+        is_cluster = kind == "MovedError" or re.match("MOVED |SELECT .* in cluster mode", cause)
+        if is_cluster and self._address.topology == "server":
+            return StoreError(
+                f"it is one node of a Cluster. Use the URL {self._address.as_cluster()}, with the "
+                "same credentials"
+            )
+        return StoreError(
+            f"{cause}. Check that the server is up, takes these credentials and can write"
+        )
+
+
+def _client_options(address: Address, timeout: float, *, is_capped: bool) -> ClientOptions:
+    """Returns the options of a connection pool, or raises what redis-py makes of bad ones."""
+    from redis import ConnectionPool
+    from redis.backoff import NoBackoff
+    from redis.connection import parse_url
+    from redis.retry import Retry
+
+    options: ClientOptions = {
+        "socket_timeout": timeout,
+        "socket_connect_timeout": timeout,
+        "retry": Retry(NoBackoff(), retries=0),  # So a server out of reach costs one timeout.
+        "protocol": 2,
+        "max_connections": _MAX_CONNECTIONS,
+        **parse_url(address.url),  # type: ignore[no-untyped-call]
+    }
+    if is_capped:
+        for name in ("socket_timeout", "socket_connect_timeout"):
+            options[name] = min(options[name], timeout)
+    if options.get("decode_responses"):  # Our values are not text.
+        raise ValueError
+    pool = ConnectionPool(**options)
+    pool.connection_class(**pool.connection_kwargs)  # This checks them, and connects nowhere.
+    return options

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support import small
+from tests.support import servers, small
 from tokseam import StatefulTokenizer
 from tokseam._stores import open_store
 
@@ -14,6 +14,34 @@ def location(request, tmp_path):
     if request.param == "disk":
         return str(tmp_path / "store")
     return request.getfixturevalue("redis_url")
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with servers.RedisCluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """Three empty shards. A test that moves slots or kills a node starts a Cluster of its own."""
+    for shard in shared_cluster.shards:
+        shared_cluster.ask(shard, "CONFIG", "SET", "maxmemory", 0)
+        shared_cluster.ask(shard, "FLUSHALL")
+    return shared_cluster
+
+
+@pytest.fixture(scope="session")
+def shared_sentinel():
+    with servers.RedisWithSentinel() as group:
+        yield group
+
+
+@pytest.fixture
+def sentinel(shared_sentinel):
+    """An empty primary, with its replica and its sentinel."""
+    shared_sentinel.ask(shared_sentinel.primary, "FLUSHALL")
+    return shared_sentinel
 
 
 @pytest.fixture
