@@ -1,6 +1,7 @@
 """The service's session routes beside a stateless endpoint, with eight long conversations.
 
 python -m benchmarks.service [--workers N]
+python -m benchmarks.service shards [--workers N]    # On a Cluster of one shard, and of three.
 """
 
 import argparse
@@ -96,11 +97,22 @@ def measure(server: Service, turns: int, by_session: bool, reference) -> list[fl
     return [CLIENTS * turns / took, *(np.percentile(waits, [50, 99]) * 1000).tolist()]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--workers", default="2")
-    options = [zoo.path(TOKENIZER), "--workers", parser.parse_args().workers]
-    reference = zoo.load(TOKENIZER)
+def shards(options: list, reference) -> None:
+    """All the shards share this machine, so this shows a Cluster's cost and spread, not a gain."""
+    rows, turns = [], 60
+    for count in (1, 3):
+        with servers.RedisCluster(count, is_durable=True) as cluster:
+            figures = measure(Service(*options, "--store", cluster.url), turns, True, reference)
+            keys = [cluster.ask(shard, "DBSIZE") for shard in cluster.shards]
+        rows.append([str(count), *figures, " + ".join(map(str, keys))])
+    table(
+        f"/sessions/append on a Cluster: {CLIENTS} clients, {HISTORY:,} characters each",
+        ["shards", "requests a second", "p50, ms", "p99, ms", "keys on each shard"],
+        rows,
+    )
+
+
+def routes(options: list, reference) -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         tempfile.TemporaryDirectory() as redis_folder,
@@ -119,6 +131,15 @@ def main() -> None:
         ["route", "requests a second", "p50, ms", "p99, ms", "times"],
         [[name, *figures, figures[0] / base] for name, figures in results.items()],
     )
+
+
+def main() -> None:
+    parts = {"routes": routes, "shards": shards}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", nargs="?", choices=parts, default="routes")
+    parser.add_argument("--workers", default="2")
+    given = parser.parse_args()
+    parts[given.part]([zoo.path(TOKENIZER), "--workers", given.workers], zoo.load(TOKENIZER))
 
 
 if __name__ == "__main__":
