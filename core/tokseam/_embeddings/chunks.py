@@ -18,7 +18,6 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice, pairwise
-from typing import NamedTuple
 
 from tokseam._base.digest import digest
 from tokseam._base.threads import cached_property
@@ -31,19 +30,17 @@ from tokseam._tokenizer import StatefulTokenizer, handle_of
 
 # Each of these matches the last character before a boundary.
 _SENTENCE_OR_LINE_END = re.compile(r"[.!?](?=\s)|[。！？]|\S(?=\r?\n)")
+_PARAGRAPH_ENDS = ("\n\n", "\r\n\r\n")
 _WORD_END = re.compile(r"\S(?=\s)")
 # Spans are encoded so many at a time, so that a huge text's ids are never all held at once.
 _SPANS_PER_BATCH = 1024
 # A few words: enough to tell most boundaries apart, and so few that an edit reranks hardly any.
 _HASHED_CHARS = 24
 
-
-class _CountedSpan(NamedTuple):
-    """A span, which starts where the one before it ends."""
-
-    end: int
-    tokens: int
-    level: int  # Which method of `Chunker._spans` found the end. A lower level is a better end.
+# A span starts where the one before it ends. These are its end, its tokens, and its level: which
+# method of `Chunker._spans` found the end. A lower level is a better end. It is a plain tuple, as
+# every append makes one for each sentence of the text.
+_CountedSpan = tuple[int, int, int]
 
 
 class _SpanBoundaries:
@@ -75,13 +72,20 @@ class _SpanBoundaries:
             return farthest
         past_half = bisect_right(tokens_before, tokens_before[first] + room // 2)
         candidates = range(max(past_half, first + 1), farthest + 1)
-        return max(candidates, key=self._rank, default=farthest)
+        # If a paragraph ends among them at the best level, the others need not be ranked.
+        text, positions, levels = self.text, self.positions, self._levels
+        paragraph_ends = [
+            index
+            for index in candidates
+            if levels[index] == 0 and text.startswith(_PARAGRAPH_ENDS, positions[index])
+        ]
+        return max(paragraph_ends or candidates, key=self._rank, default=farthest)
 
     def _rank(self, index: int) -> tuple[int, ...]:
         """Returns a sort key that is greater for a better end of a chunk."""
         position = self.positions[index]
         before = self.text[max(position - _HASHED_CHARS, 0) : position]
-        ends_paragraph = self.text.startswith(("\n\n", "\r\n\r\n"), position)
+        ends_paragraph = self.text.startswith(_PARAGRAPH_ENDS, position)
         ends_only_sentence = not ends_paragraph and before[-1] in ".!?。！？"
         # A hash picks the same one among equals wherever the window lies, as "the last" would not.
         checksum = zlib.crc32(before.encode("utf-8", "surrogatepass"))
@@ -159,10 +163,10 @@ class Chunker:
                 if max_tokens is not None and tokens > max_tokens:
                     # The last of the finer spans ends at `high`, and so keeps this better level.
                     for finer in self._spans(text, low, high, level + 1):
-                        if finer.end < high:
+                        finer_end, tokens, _ = finer
+                        if finer_end < high:
                             yield finer
-                        tokens = finer.tokens
-                yield _CountedSpan(high, tokens, level)
+                yield high, tokens, level
 
     def _count_spans(self, spans: list[str]) -> "array[int]":
         """Returns the tokens in each span. A full batch's counts are remembered as one entry.
