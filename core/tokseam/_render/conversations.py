@@ -147,6 +147,8 @@ class Conversations(Generic[R]):
         if not has_grown_or_rewound and not old_last_message_is_in_place:
             conversation_id = object()
         known_prepared = old.prepared[:same]
+        # Resuming pays for the very same messages again, whatever it did while they grew.
+        is_repeat = same == last == len(keys) - 1 and old_last_message_is_in_place
         return Turn(
             conversation_id,
             keys,
@@ -154,7 +156,7 @@ class Conversations(Generic[R]):
             identities,
             known_prepared,
             old.records,
-            old.unpaid_renders,
+            0 if is_repeat else old.unpaid_renders,
             new_messages,
         )
 
