@@ -170,7 +170,12 @@ def test_a_variable_named_loop_is_read_anew_by_a_macro(stock, tok):
 
 
 @pytest.mark.parametrize("kept", ["tools", "tools[0]", "[(tools[0].names,)]", "documents[0]"])
-def test_a_saved_state_holds_nothing_that_the_caller_can_change(stock, tok, kept):
+def test_a_saved_state_holds_nothing_that_the_caller_can_change(stock, tok, kept, monkeypatch):
+    # transformers 4 hands the template the caller's own tools. Newer versions copy them first,
+    # which would hide the fault.
+    monkeypatch.setattr(
+        chat_template_utils, "_plain_template_data", lambda value: value, raising=False
+    )
     source = each(f"{{% if loop.first %}}{{% set ns.x = {kept} %}}{{% endif %}}", "", "{{ ns.x }}")
     for messages in grown(6):
         tool = {"names": ["f"]}
