@@ -196,6 +196,21 @@ def test_a_counter_that_fails_on_our_question_leaves_the_trim_stock(counted):
     assert counted("window_fallbacks") == 1
 
 
+def test_a_counters_error_is_logged_without_the_text_that_it_quotes(counted, caplog):
+    messages = conversation(6, 40, calls=(0, 0), system=False)
+    messages[0] = HumanMessage("A private remark.")
+
+    def counter(given):
+        if given[0] is messages[0]:
+            raise ValueError(given[0].content)
+        return len(given)
+
+    with caplog.at_level("DEBUG", "tokseam"):
+        trim_messages(messages, max_tokens=31, token_counter=counter)
+    assert "ValueError" in caplog.text
+    assert "private remark" not in caplog.text
+
+
 def test_a_system_message_that_changes_the_tools_is_kept_as_long_as_stock_keeps_it(counted):
     messages = conversation(7, 60, calls=(0, 0), system=False)
     change = SystemMessage([{"type": "tool_addition", "tool": {"name": "look"}}])

@@ -74,8 +74,10 @@ def stepped(trim: StockTrim[Message], step: float) -> list[Message]:
     stock_result = trim.run(trim.history)
     try:
         return _stepped(trim, step, stock_result)
-    except Exception:  # The app's counter and messages may fail in any way.
-        logging.getLogger("tokseam").debug("A trim was left to the stock code.", exc_info=True)
+    except Exception as error:  # The app's counter and messages may fail in any way.
+        # Only its class is logged, as its message may quote the conversation.
+        kind = type(error).__name__
+        logging.getLogger("tokseam").debug("A trim was left to the stock code after %s.", kind)
         window_counters.window_fallbacks += 1
         tally(window_counters, None, len(trim.history), messages_left_out=0)
         return stock_result
