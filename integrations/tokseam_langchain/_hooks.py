@@ -9,6 +9,7 @@ docs/private-hooks.md lists them. Three hooks need a module to themselves: `_cou
 import re
 import sys
 from collections.abc import Callable, Mapping
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from tokseam import MissingExtra
@@ -46,7 +47,7 @@ LAST_MAX_TOKENS_PARAMETERS = (
     "max_tokens token_counter text_splitter allow_partial include_system start_on end_on"
 )
 _SUMMARIZER = "langchain.agents.middleware.summarization"  # It trims the text to summarize.
-_FRAMES_TO_CALLER = 7  # This reaches past our patch, `trim_messages` and its decorator.
+_FRAMES_TO_CALLER = 6  # This reaches past our patch, `trim_messages` and its decorator.
 
 ENCODING_MODEL = "_get_encoding_model"  # Gives ChatOpenAI's model name and tiktoken encoding.
 # The attributes that lead from a provider's model to its SDK's `count_tokens`.
@@ -118,18 +119,22 @@ def is_side_call(metadata: Mapping[str, Any]) -> bool:
     return any(re.fullmatch(_SIDE_NODE, node) for node in graph_nodes(metadata))
 
 
-def is_trimming_for_summary() -> bool:
-    """Tells whether the `trim_messages` that we are inside was called by a summarizer."""
+def frame_of(module: str, depth: int) -> FrameType | None:
+    """Returns the nearest frame of a module's code, among so many above this function's caller."""
     import inspect
 
     frame = inspect.currentframe()
-    for _ in range(_FRAMES_TO_CALLER):
-        if frame is None:
-            break
-        if frame.f_globals.get("__name__") == _SUMMARIZER:
-            return True
-        frame = frame.f_back
-    return False
+    for distance in range(depth + 1):
+        if frame is not None:
+            frame = frame.f_back
+        if frame is None or (distance and frame.f_globals.get("__name__") == module):
+            return frame
+    return None
+
+
+def is_trimming_for_summary() -> bool:
+    """Tells whether the `trim_messages` that we are inside was called by a summarizer."""
+    return frame_of(_SUMMARIZER, _FRAMES_TO_CALLER) is not None
 
 
 def error_class(name: str) -> Any:

@@ -8,7 +8,6 @@ import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
-from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
@@ -20,10 +19,8 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ConfigDict, Field, PrivateAttr
 
-from tokseam import InvalidInput, StatefulTokenizer, TokenIds
+from tokseam import InvalidInput
 from tokseam.extension import (
-    NoSuchText,
-    exact_chat_text,
     model_max_length_of,
     nearest_chat_text,
     require_support,
@@ -31,14 +28,14 @@ from tokseam.extension import (
     warn,
 )
 from tokseam_langchain._counting.prompt import count_prompt
-from tokseam_langchain._messages import Chat, ToolSchemas, to_openai, tool_schemas
+from tokseam_langchain._messages import ToolSchemas, to_openai, tool_schemas
 from tokseam_langchain._models import structured
 from tokseam_langchain._models.base import TokenIdsModel
 from tokseam_langchain._models.constraints import Constraint, json_schema_of, pop_constraint
 from tokseam_langchain._models.contract import GenerationRequest
 from tokseam_langchain._models.errors import as_langchain_errors
 from tokseam_langchain._models.formats import ReplyFormat
-from tokseam_langchain._models.opening import AnswerOpening
+from tokseam_langchain._models.opening import AnswerOpening, prompt_with_call, with_answer_begun
 from tokseam_langchain._models.replies import ReplyReader
 from tokseam_langchain._models.reply_templates import LFM2_CALL
 from tokseam_langchain._models.turn import ReplyAssembler
@@ -316,13 +313,13 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
         tokenizer = self.tokenizer
         chat = to_openai(messages, text_only=True)
         if offer.forced and reply_format:
-            text, ids = _prompt_with_call(tokenizer, chat, rendering, reply_format, offer.forced)
+            text, ids = prompt_with_call(tokenizer, chat, rendering, reply_format, offer.forced)
         else:
             # Only a session needs the text. The ids never come from it, since they may differ.
             text = "" if session is None else nearest_chat_text(tokenizer, chat, **rendering)
             ids = tokenizer.encode_chat(chat, **rendering)
             if constraint:
-                opening, ids = _with_answer_begun(tokenizer, ids, rendering)
+                opening, ids = with_answer_begun(tokenizer, ids, rendering)
                 if text:
                     text += opening
 
@@ -480,77 +477,6 @@ def _constraint_of(options: dict[str, Any], offer: _ToolOffer) -> Constraint | N
     functions = {tool["function"]["name"]: tool["function"] for tool in offer.shown}
     parameters = functions[offer.forced[0]].get("parameters") or {"type": "object"}
     return Constraint.of_schema(parameters, is_optional=True)
-
-
-def _with_answer_begun(
-    tokenizer: StatefulTokenizer, ids: TokenIds, rendering: dict[str, Any]
-) -> tuple[str, TokenIds]:
-    """Returns the text that leads from a prompt to its answer, and the prompt's ids with that."""
-    opening = AnswerOpening.find(tokenizer, rendering)
-    if not opening.text:
-        return "", ids
-    encode = partial(tokenizer.encode, add_special_tokens=False, truncate=False)
-    before = encode(opening.prompt).tolist()
-    after = encode(opening.prompt + opening.text).tolist()
-    edited = _with_same_edit(ids.tolist(), before, after)
-    ends_alike = ids[-1:].tolist() == before[-1:]
-    if edited is None or not ends_alike:  # The template goes on differently after these messages.
-        return "", ids
-    return opening.text, TokenIds(edited)
-
-
-def _prompt_with_call(
-    tokenizer: StatefulTokenizer,
-    chat: Chat,
-    rendering: dict[str, Any],
-    reply_format: ReplyFormat,
-    names: list[str],
-) -> tuple[str, TokenIds]:
-    """Returns the text and the ids of a prompt that ends in the start of a call to one of `names`.
-
-    A tokenizer with its own `apply_chat_template` may give other ids than its text has. The model
-    must get those, so the start of the call is then spliced onto them.
-    """
-    encode = partial(tokenizer.encode, add_special_tokens=False, truncate=False)
-    try:
-        plain = exact_chat_text(tokenizer, chat, **rendering)
-    except NoSuchText:
-        plain = nearest_chat_text(tokenizer, chat, **rendering)
-    else:
-        text = reply_format.with_call_begun(plain, names)
-        return text, encode(text)
-
-    text = reply_format.with_call_begun(plain, names)
-    own_ids = tokenizer.encode_chat(chat, **rendering).tolist()
-    ids = _with_same_edit(own_ids, encode(plain).tolist(), encode(text).tolist())
-    if ids is None:
-        raise InvalidInput(
-            "A tool call cannot be forced, as the tokenizer's own apply_chat_template ends the "
-            'prompt with other ids than its text has. Use tool_choice="auto".'
-        )
-    return text, TokenIds(ids)
-
-
-def _with_same_edit(ids: list[int], before: list[int], after: list[int]) -> list[int] | None:
-    """Changes the end of `ids` as that of `before` was changed to give `after`.
-
-    Returns None if `ids` does not end in what that change removes.
-
-    >>> _with_same_edit([0, 1, 2, 3], before=[1, 2, 3], after=[1, 2, 7, 8])
-    [0, 1, 2, 7, 8]
-    >>> _with_same_edit([1, 2, 3, 0], before=[1, 2, 3], after=[1, 2, 7, 8]) is None
-    True
-    """
-    shared = 0
-    for old, new in zip(before, after, strict=False):
-        if old != new:
-            break
-        shared += 1
-    removed = before[shared:]
-    kept = len(ids) - len(removed)
-    if ids[kept:] != removed:
-        return None
-    return ids[:kept] + after[shared:]
 
 
 def _for_effort(effort: str, template: str) -> dict[str, Any]:

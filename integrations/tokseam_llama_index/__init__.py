@@ -10,6 +10,7 @@ Each public class has its own module, and is imported on first use. Start with `
 | `_agents` | Shows that memory what a running agent sends beside its messages. |
 | `_messages` | Describes LlamaIndex's messages to the core's window. |
 | `_patches` | What `tokseam.install` changes in LlamaIndex, for an app that is not edited. |
+| `_stepping`, `_proxy` | Serve those patches: a buffer's trim, and a stand-in for a memory. |
 | `_hooks` | The private names of LlamaIndex's that the others rely on. |
 """
 

@@ -9,29 +9,16 @@ This module is loaded before the app starts, so it must import no framework.
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 from tokseam.extension import PatchPoint, for_counting, installation, is_stock_encode
+from tokseam_llama_index._proxy import MemoryProxy
 
 if TYPE_CHECKING:
     from llama_index.core.llms import ChatMessage
     from llama_index.core.memory import ChatMemoryBuffer, ChatSummaryMemoryBuffer
-
-
-class _MemoryWithTokenizer:
-    """Stands in for a memory, with another `tokenizer_fn` and all else the same.
-
-    The stock method runs on this, so LlamaIndex's own code still decides what text is counted.
-    """
-
-    def __init__(self, memory: object, tokenizer_fn: Callable[[str], Sequence[int]]) -> None:
-        self._memory = memory
-        self.tokenizer_fn = tokenizer_fn
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._memory, name)
 
 
 def _without_lists(stock: Callable[..., int]) -> Callable[..., int]:
@@ -44,7 +31,7 @@ def _without_lists(stock: Callable[..., int]) -> Callable[..., int]:
         if installation.lease:  # There is none after `uninstall`, which this method may outlive.
             tokenize = for_counting(self.tokenizer_fn)
             if tokenize is not None:
-                return stock(_MemoryWithTokenizer(self, tokenize), messages)
+                return stock(MemoryProxy(self, tokenizer_fn=tokenize), messages)
         return stock(self, messages)
 
     return _token_count_for_messages

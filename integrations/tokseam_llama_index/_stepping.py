@@ -8,6 +8,7 @@ from llama_index.core.memory import ChatMemoryBuffer
 from tokseam.extension import StockTrim
 from tokseam_llama_index import _hooks as hooks
 from tokseam_llama_index._messages import describer_for
+from tokseam_llama_index._proxy import MemoryProxy
 
 
 class BufferGet(StockTrim[ChatMessage]):
@@ -28,7 +29,7 @@ class BufferGet(StockTrim[ChatMessage]):
         self._get = get
 
     def run(self, messages: list[ChatMessage]) -> list[ChatMessage]:
-        return self._get(_MemoryWithHistory(self._memory, messages))
+        return self._get(MemoryProxy(self._memory, get_all=lambda: messages))
 
     def count(self, messages: list[ChatMessage]) -> int:
         return hooks.count_in_buffer(self._memory, messages)
@@ -45,17 +46,3 @@ class BufferGet(StockTrim[ChatMessage]):
         if self.history[-1].role == "assistant":
             return question
         return question + 1
-
-
-class _MemoryWithHistory:
-    """Stands in for a memory, with other messages and all else the same."""
-
-    def __init__(self, memory: ChatMemoryBuffer, history: list[ChatMessage]) -> None:
-        self._memory = memory
-        self._history = history
-
-    def get_all(self) -> list[ChatMessage]:
-        return self._history
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._memory, name)

@@ -12,6 +12,7 @@ from llama_index.core.memory import ChatMemoryBuffer
 
 from tests.support import corpus, hosted, zoo
 from tests.support.hosted import clients
+from tests.support.hosted.thinking_checks import assert_thinking_follows_the_window
 from tests.support.templates import template
 from tests.support.versions import needs
 from tokseam import StatefulTokenizer
@@ -37,18 +38,6 @@ def reloaded(history, **options):
     """Returns the memory of a new worker, which loads the history from JSON."""
     messages = [ChatMessage.model_validate_json(each.model_dump_json()) for each in history]
     return StableWindowMemory.from_defaults(messages, token_limit=3000, **options)
-
-
-def assert_thinking_follows_the_window(calls):
-    moves = 0
-    for old, new in pairwise(calls):
-        earlier = old.body["messages"]
-        if new.body["messages"][: len(earlier)] == earlier:
-            assert new.thinking == old.thinking + 1
-        else:
-            assert new.thinking == 0
-            moves += 1
-    assert 2 <= moves <= len(calls) / 4
 
 
 @pytest.mark.parametrize(

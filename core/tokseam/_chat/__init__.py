@@ -10,6 +10,7 @@ Start with `rendering`, which every conversation goes through.
 | `capabilities` | Finds out what that form is, by rendering small conversations. |
 | `schemas` | Repairs a tool's JSON schema if the template fails on it. |
 | `omissions` | Finds the texts that the template left out, so that the user is warned. |
+| `templates` | Answers questions about a template, such as whether it shows tools. |
 | `prefixes` | Finds out whether a template keeps each prompt as the start of the next. |
 | `maps`, `chat_map` | Tell which message each id comes from, for `map_chat`. |
 
@@ -25,11 +26,9 @@ from tokseam._chat.rendering import (
     exact_text,
     nearest_text,
     render,
-    rendering_route,
-    shows_tools,
     surrogates_explained,
-    template_breaks,
 )
+from tokseam._chat.templates import rendering_route, shows_tools, template_breaks
 
 __all__ = [
     "ChatMap",

@@ -24,7 +24,6 @@ from tokseam._chat.capabilities import Capabilities, blank_tokenizer, capabiliti
 from tokseam._chat.normalized_turns import KeyedChat, NormalizedTurns
 from tokseam._chat.normalizing import EMPTY_CHAT, Normalized, Sources, adapted_tools, parsed_tools
 from tokseam._chat.omissions import OTHER_FIELDS
-from tokseam._chat.prefixes import prefix_breaks
 from tokseam._counters import Counters
 from tokseam._engine.handle import EngineHandle
 from tokseam._errors import InvalidInput, InvalidType, TokseamError
@@ -70,14 +69,14 @@ class RenderedChat(NamedTuple):
 
 def render(handle: EngineHandle, messages: Messages, /, **options: Any) -> str:
     """Returns the text that `apply_chat_template` would."""
-    with _template_errors_explained(options):
+    with template_errors_explained(options):
         return _ChatArguments(handle, messages, **options).text()
 
 
 def encode(handle: EngineHandle, messages: Messages, /, **options: Any) -> TokenIds:
     """Returns the ids that `apply_chat_template` would."""
     source = handle.reference.source
-    with _template_errors_explained(options):
+    with template_errors_explained(options):
         chat = _ChatArguments(handle, messages, **options)
         if hooks.overrides_chat_template(chat.tokenizer):
             return chat.ids_from_override()
@@ -97,7 +96,7 @@ def exact_text(handle: EngineHandle, messages: Messages, /, **options: Any) -> s
 
     It raises `NoSuchText` if there is none.
     """
-    with _template_errors_explained(options):
+    with template_errors_explained(options):
         return _exact_text(handle, _ChatArguments(handle, messages, **options))
 
 
@@ -107,7 +106,7 @@ def nearest_text(handle: EngineHandle, messages: Messages, /, **options: Any) ->
     In the second case it warns, and does not raise, since programs that were written for an earlier
     release keep sessions of such tokenizers.
     """
-    with _template_errors_explained(options):
+    with template_errors_explained(options):
         chat = _ChatArguments(handle, messages, **options)
         try:
             return _exact_text(handle, chat)
@@ -120,7 +119,7 @@ def nearest_text(handle: EngineHandle, messages: Messages, /, **options: Any) ->
 
 def render_for_map(handle: EngineHandle, messages: Messages, /, **options: Any) -> RenderedChat:
     """Returns the exact text, with the template and the variables that gave it."""
-    with _template_errors_explained(options):
+    with template_errors_explained(options):
         chat = _ChatArguments(handle, messages, **options)
         text = _exact_text(handle, chat)
         template, variables = chat.template_and_variables()
@@ -129,7 +128,7 @@ def render_for_map(handle: EngineHandle, messages: Messages, /, **options: Any) 
 
 def prepare_for_map(handle: EngineHandle, messages: Messages, /, **options: Any) -> RenderedChat:
     """Does as `render_for_map`, but leaves the text empty unless it has to be checked."""
-    with _template_errors_explained(options):
+    with template_errors_explained(options):
         chat = _ChatArguments(handle, messages, **options)
         template, variables = chat.template_and_variables()
         text = ""
@@ -138,64 +137,11 @@ def prepare_for_map(handle: EngineHandle, messages: Messages, /, **options: Any)
     return RenderedChat(text, template, variables, chat.sources)
 
 
-def rendering_route(handle: EngineHandle, template: str | None) -> tuple[str, str] | None:
-    """Says how much of a template runs on each turn, and why, for `tokseam check`.
-
-    Without `template`, it judges the tokenizer's own, and returns None if there is none.
-    """
-    source = handle.reference.source
-    if template is None and not getattr(source, "chat_template", None):
-        return None
-    from tokseam._render.diagnose import template_route
-
-    tokenizer = _able_to_render(source)
-    if hooks.overrides_chat_template(tokenizer):
-        return "in full", f"{type(tokenizer).__name__} has its own apply_chat_template"
-    if not handle.engine.reuses:
-        return "in full", handle.engine.route.reason
-    apply = _apply_for_trials(tokenizer)
-    with _template_errors_explained({"normalize": True}):  # The user gave no messages to normalize.
-        return template_route(apply, _template_for_tools(tokenizer, template))
-
-
-def template_breaks(source: object, template: str | None) -> dict[str, str] | None:
-    """Says when this template, or else the tokenizer's own, changes the start of a prompt.
-
-    The result is empty if it never does, and None if the template cannot be tried.
-    """
-    tokenizer = _able_to_render(source)
-    if hooks.overrides_chat_template(tokenizer):
-        return None
-    return prefix_breaks(tokenizer, template, _apply_for_trials(tokenizer))
-
-
-def shows_tools(source: object, template: str | None) -> bool:
-    """Tells whether this template, or else the tokenizer's own, writes tools into the prompt."""
-    tokenizer = _able_to_render(source)
-    if template is None and not getattr(tokenizer, "chat_template", None):
-        # Chat code that needs no template cannot be probed, so we assume that it does.
-        return hooks.overrides_chat_template(tokenizer)
-    capabilities = capabilities_of(_template_for_tools(tokenizer, template), with_tools=True)
-    return not capabilities.lacks_tools
-
-
-def _able_to_render(source: object) -> PretrainedTokenizer:
+def able_to_render(source: object) -> PretrainedTokenizer:
     """Returns the reference, or a blank tokenizer for one that cannot render, like tiktoken's."""
     if hasattr(source, "apply_chat_template"):
         return cast("PretrainedTokenizer", source)
     return blank_tokenizer()
-
-
-def _apply_for_trials(tokenizer: PretrainedTokenizer) -> Callable[..., Any]:
-    """Returns the stock `apply_chat_template`, for conversations that we have made up."""
-    # A template may fail if these are undefined, as they are for the blank tokenizer.
-    tokens = {name: getattr(tokenizer, name) or "" for name in ("bos_token", "eos_token")}
-    return partial(_stock_apply, tokenizer, **tokens)
-
-
-def _template_for_tools(tokenizer: PretrainedTokenizer, template: str | None) -> str:
-    """Returns the template for a call with tools. Some tokenizers have a second one for that."""
-    return tokenizer.get_chat_template(template, [{}])
 
 
 def _exact_text(handle: EngineHandle, chat: "_ChatArguments") -> str:
@@ -219,7 +165,7 @@ def _exact_text(handle: EngineHandle, chat: "_ChatArguments") -> str:
     return text  # There was nothing to sanitize.
 
 
-def _stock_apply(tokenizer: PretrainedTokenizer, messages: object, /, **options: Any) -> Any:
+def stock_apply(tokenizer: PretrainedTokenizer, messages: object, /, **options: Any) -> Any:
     """Calls the stock `apply_chat_template`, even if `install` has replaced it."""
     return stock_of(type(tokenizer).apply_chat_template)(tokenizer, messages, **options)
 
@@ -251,10 +197,10 @@ class _ChatArguments:
         # This runs on every turn, so the steps that every call takes are written out here.
         check_messages(messages)
         source = handle.reference.source
-        self.tokenizer = _able_to_render(source)
+        self.tokenizer = able_to_render(source)
         self.sources: list[Sources] | None = None
         self._handle = handle
-        self._stock = partial(_stock_apply, self.tokenizer)
+        self._stock = partial(stock_apply, self.tokenizer)
         self._messages: list[Any] = messages if isinstance(messages, list) else list(messages)
         self._keys: list[MessageKey] | None = None  # Only messages that are kept have them.
         self._options = options  # The steps below take out those that are not for rendering.
@@ -472,7 +418,7 @@ def surrogates_explained(text: str) -> Iterator[None]:
 
 
 @contextmanager
-def _template_errors_explained(options: Mapping[str, object]) -> Iterator[None]:
+def template_errors_explained(options: Mapping[str, object]) -> Iterator[None]:
     """Turns a template's error into one of ours, which suggests `normalize` if that was off."""
     try:
         yield

@@ -69,7 +69,6 @@ def read(
     *,
     text_only: bool = False,
     lenient: bool = False,
-    needs_content: bool = True,
     name_of: Callable[[int], str] = "messages[{}]".format,
 ) -> ParsedChat:
     """Returns the messages in our form, or raises `InvalidMessage`. They are not changed.
@@ -86,12 +85,9 @@ def read(
             a warning.
         lenient: Take what cannot be read as well as may be. It is for messages that go to a
             template untouched, where only their roles, ids and rough sizes are wanted.
-        needs_content: Refuse a message that has no `content` key, says nothing in any other way
-            that we know, and has a string in an unknown field. Without this, it is read as if its
-            content were null.
         name_of: Gives the name by which an error calls the message of an index.
     """
-    reader = _MessageReader(text_only=text_only, lenient=lenient, needs_content=needs_content)
+    reader = _MessageReader(text_only=text_only, lenient=lenient, needs_content=True)
     for index, given in enumerate(messages):
         try:
             reader.add(index, given)
@@ -161,7 +157,13 @@ def _is_other_text(key: str, value: object) -> bool:
 
 
 class _MessageReader:
-    """Reads one conversation, message by message. `read` describes the arguments."""
+    """Reads one conversation, message by message. `read` describes the other arguments.
+
+    Args:
+        needs_content: Refuse a message that has no `content` key, says nothing in any other way
+            that we know, and has a string in an unknown field. Without this, it is read as if its
+            content were null.
+    """
 
     def __init__(self, *, text_only: bool, lenient: bool, needs_content: bool) -> None:
         self._text_only = text_only

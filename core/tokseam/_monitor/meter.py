@@ -122,8 +122,6 @@ class Meter:
         all_totals = [self._own_totals()]
         with suppress(OSError):
             for name in set(os.listdir(self.folder)) - {self._file_name}:
-                if name.startswith("prompts-"):  # The prompt report shares the folder.
-                    continue
                 with suppress(OSError, struct.error):
                     all_totals.append(self._read(name))
         # A file that was only just created holds zeros.

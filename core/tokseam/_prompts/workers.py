@@ -12,7 +12,7 @@ from tokseam._prompts.report import PromptReport, report_of
 from tokseam._prompts.totals import Totals
 from tokseam._prompts.watch import PromptWatch
 
-_PREFIX = "prompts-"
+_SUBFOLDER = "prompts"  # Inside the folder that the app's processes share.
 
 
 class _TotalsFile:
@@ -26,7 +26,7 @@ class _TotalsFile:
     def write(self, totals: Totals) -> None:
         if totals is not self.totals:  # A forked child has new totals, and needs a new file.
             self.totals = totals
-            self.name = f"{_PREFIX}{os.urandom(8).hex()}.json"
+            self.name = f"{os.urandom(8).hex()}.json"
         path = os.path.join(self.folder, self.name)
         with suppress(OSError):  # The app has ended, and this is a process that it left behind.
             with open(f"{path}.new", "w", encoding="ascii") as file:
@@ -39,16 +39,19 @@ _own_file = _TotalsFile("")
 
 def start(folder: str, *, show_text: bool) -> None:
     """Watches this process, and those that it forks, until they end."""
-    _own_file.folder = folder
+    _own_file.folder = os.path.join(folder, _SUBFOLDER)
+    with suppress(OSError):  # Another process has made it, or the app has ended.
+        os.mkdir(_own_file.folder)
     PromptWatch(show_text, _own_file.write).__enter__()
 
 
 def collect(folder: str) -> PromptReport:
     """Returns the report on all processes so far."""
     joined = Totals()
+    folder = os.path.join(folder, _SUBFOLDER)
     names: set[str] = set()
     with suppress(OSError):
-        names = {name for name in os.listdir(folder) if name.startswith(_PREFIX)}
+        names = set(os.listdir(folder))
     for name in sorted(names):
         if name.endswith(".json"):
             with suppress(OSError, ValueError), open(os.path.join(folder, name), "rb") as file:

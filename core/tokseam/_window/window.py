@@ -68,7 +68,7 @@ class Window:
 
     def __post_init__(self) -> None:
         check_integer("max_tokens", self.max_tokens, 0)
-        check_step(self.step)
+        _check_step(self.step)
         for name in ("keep_first", "clear_results"):
             if not isinstance(getattr(self, name), bool):
                 raise InvalidType(f"{name} must be True or False, not {getattr(self, name)!r}.")
@@ -116,7 +116,7 @@ class Window:
         return Choice(history.window(shape), chooser.note(shape), history.estimate(shape), is_whole)
 
 
-def check_step(step: object) -> None:
+def _check_step(step: object) -> None:
     """Refuses a step that is no share of a budget."""
     if not isinstance(step, int | float) or isinstance(step, bool) or not 0 <= step <= 1:
         raise InvalidInput(f"step must be a share of the budget from 0 to 1, not {step!r}.")

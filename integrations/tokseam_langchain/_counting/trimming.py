@@ -6,7 +6,6 @@ read from the variables of its stack frame. That is no interface of LangChain's.
 first tried on trims whose outcome is known, and if it fails there it is not used, with a warning.
 """
 
-import inspect
 from collections.abc import Iterable
 from functools import cache
 from types import CodeType, FrameType
@@ -21,6 +20,7 @@ from langchain_core.messages import (
 )
 
 from tokseam.extension import warn
+from tokseam_langchain import _hooks as hooks
 
 _TRIMMING_MODULE = "langchain_core.messages.utils"
 # How far up the stack to look. It leaves room for an app's own counter between trimming and us.
@@ -50,13 +50,7 @@ def is_trial_counter(counter: object) -> bool:
 
 def _trimming_frame() -> FrameType | None:
     """Returns the nearest stack frame of LangChain's trimming code, if that has called us."""
-    frame = inspect.currentframe()
-    for _ in range(_MAX_FRAMES):
-        if frame is not None:
-            frame = frame.f_back
-        if frame is None or frame.f_globals.get("__name__") == _TRIMMING_MODULE:
-            return frame
-    return None
+    return hooks.frame_of(_TRIMMING_MODULE, _MAX_FRAMES)
 
 
 def _as_kept(given: list[BaseMessage], frame: FrameType | None) -> list[BaseMessage]:

@@ -21,6 +21,7 @@ from langchain_core.tools import StructuredTool
 import tokseam
 from tests.support import corpus, hosted, providers
 from tests.support.hosted import clients
+from tests.support.hosted.thinking_checks import assert_thinking_follows_the_window
 from tests.support.versions import needs
 from tokseam import InputTooLarge
 from tokseam_langchain import StableWindowMiddleware
@@ -58,19 +59,6 @@ def converse(model, turns=8, tools=(read_file,), history=(), loop=None, **option
         history = result["messages"]
         assert history[: len(stored)] == stored
     return history
-
-
-def assert_thinking_follows_the_window(calls):
-    """A request keeps the last one's thinking and its reply's, or else has changed and has none."""
-    moves = 0
-    for old, new in pairwise(calls):
-        earlier = old.body["messages"]
-        if new.body["messages"][: len(earlier)] == earlier:
-            assert new.thinking == old.thinking + 1
-        else:
-            assert new.thinking == 0
-            moves += 1
-    assert 2 <= moves <= len(calls) / 4
 
 
 @pytest.mark.parametrize(
