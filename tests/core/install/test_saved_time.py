@@ -16,8 +16,9 @@ APP = STEADY_CLOCK + GROWING.replace("range(20)", "range(200)") + "count()"
 @pytest.mark.reuse
 def test_the_report_begins_with_the_saving(tmp_path):
     report = run(RUN, "--report", "-c", APP, cwd=tmp_path)[2]
-    saved = float(re.match(r"tokseam: saved an estimated ([\d.]+) s of CPU time", report)[1])
-    assert 30 < saved < 37.9  # The texts have 37.9 million characters.
+    saving = re.match(r"tokseam: saved an estimated ([\d.]+) s of CPU time", report)
+    assert saving, report
+    assert 30 < float(saving[1]) < 37.9  # The texts have 37.9 million characters.
 
 
 def test_no_saving_is_claimed_where_nothing_was_reused(tmp_path):
