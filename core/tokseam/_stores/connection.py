@@ -95,10 +95,9 @@ class SharedConnection:
 
     def __del__(self) -> None:
         # At exit the interpreter may have set this module's names to None, so this uses none.
-        with self.lock:
-            connection, self._connection = self._connection, None
-            if connection is not None:
-                connection.close()
+        # It takes no lock: nothing else can reach the object, and a finalizer must never wait.
+        if self._connection is not None:
+            self._connection.close()
 
     def _ready(self) -> sqlite3.Connection:
         """Returns a connection to the file that is now at the path, outside any transaction."""
