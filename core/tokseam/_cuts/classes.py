@@ -209,7 +209,7 @@ def _ignoring_case(test: CharClass) -> CharClass:
 
     def folded(char: str) -> int:
         variants = char + char.casefold() + char.upper() + char.upper().lower()
-        answer = max(map(test, variants + variants.upper()))
+        answer = max(map(test, set(variants + variants.upper())))
         if char.isascii():
             return answer
         return min(answer, MAYBE)

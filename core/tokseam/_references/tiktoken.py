@@ -37,6 +37,14 @@ class Vocabulary(NamedTuple):
     fingerprint: bytes
 
 
+class _OrdinaryTokens(NamedTuple):
+    """The tokens in an encoding's dict of ranks, which is large, and so is gone through once."""
+
+    joined: bytes
+    lengths: list[int]
+    ids: list[int]
+
+
 _vocabularies: Attached[Vocabulary] = Attached()
 
 
@@ -168,8 +176,10 @@ def vocabulary_of(encoding: tiktoken.Encoding) -> Vocabulary | None:
     # Copies and unpickled encodings share the core of the original.
     known = (each for each in _vocabularies.values() if each.core is internals.core)
     vocabulary = next(known, None)
-    if vocabulary is None and _core_was_built_from(internals):
-        vocabulary = _read(internals)
+    if vocabulary is None:
+        tokens = _list_tokens(internals)
+        if _core_was_built_from(internals, tokens):
+            vocabulary = _read(internals, tokens)
     if vocabulary is None or vocabulary.special != encoding.special_tokens_set:
         return None
     return _vocabularies.set(encoding, vocabulary)
@@ -182,21 +192,26 @@ def note_built(encoding: tiktoken.Encoding) -> None:
     """
     internals = hooks.internals_of(encoding)
     if internals is not None:
-        _vocabularies.set(encoding, _read(internals))
+        _vocabularies.set(encoding, _read(internals, _list_tokens(internals)))
 
 
-def _read(internals: hooks.Internals) -> Vocabulary:
+def _list_tokens(internals: hooks.Internals) -> _OrdinaryTokens:
+    tokens = list(internals.ranks)
+    return _OrdinaryTokens(joined(tokens), list(map(len, tokens)), list(internals.ranks.values()))
+
+
+def _read(internals: hooks.Internals, tokens: _OrdinaryTokens) -> Vocabulary:
     special = sorted(internals.special)
     special_prefix = None
     if special:
         special_prefix = _common_prefix(special)
-    fingerprint = _fingerprint_of(internals)
+    fingerprint = _fingerprint_of(internals, tokens)
     return Vocabulary(
         internals.core, internals.pattern, frozenset(special), special_prefix, fingerprint
     )
 
 
-def _fingerprint_of(internals: hooks.Internals) -> bytes:
+def _fingerprint_of(internals: hooks.Internals, tokens: _OrdinaryTokens) -> bytes:
     """Returns a digest of the pattern and of every token with its id."""
     # If one special token begins another, the order of a hash table in this very core decides
     # which of the two matches. No other core may then share its ids. Sorting puts such tokens
@@ -205,15 +220,14 @@ def _fingerprint_of(internals: hooks.Internals) -> bytes:
     if any(map(str.startswith, special[1:], special)):
         return os.urandom(32)
 
-    tokens = list(internals.ranks)
     return digest(
         "tiktoken",
         tiktoken.__version__,
         internals.pattern,
         repr(sorted(internals.special.items())),
-        joined(tokens),
-        pack(map(len, tokens)),
-        pack(internals.ranks.values()),
+        tokens.joined,
+        pack(tokens.lengths),
+        pack(tokens.ids),
     )
 
 
@@ -225,7 +239,7 @@ def _common_prefix(texts: list[str]) -> str:
     return prefix
 
 
-def _core_was_built_from(internals: hooks.Internals) -> bool:
+def _core_was_built_from(internals: hooks.Internals, tokens: _OrdinaryTokens) -> bool:
     """Tells whether an encoding's dicts still say what its core does.
 
     Apps change an encoding's dicts to build another, which leaves the first one's core as it was.
@@ -234,7 +248,7 @@ def _core_was_built_from(internals: hooks.Internals) -> bool:
     try:
         if len(core.token_byte_values()) != len(ranks):
             return False
-        if core.decode_bytes(list(ranks.values())) != joined(list(ranks)):
+        if core.decode_bytes(tokens.ids) != tokens.joined:
             return False
         # If a special token is an ordinary one too, the core answers with the ordinary id.
         return all(
