@@ -174,8 +174,8 @@ FAULTS = {
     ],
     "_render/values.py": [
         (
-            "(dumps(message | _NO_CONTENT, _MARSHAL_VERSION), text)",
-            "(dumps(dict(sorted((message | _NO_CONTENT).items())), _MARSHAL_VERSION), text)",
+            "(dumps(message | _NO_CONTENT, MARSHAL_VERSION), text)",
+            "(dumps(dict(sorted((message | _NO_CONTENT).items())), MARSHAL_VERSION), text)",
             trap("strict"),
         ),
         (" or math.isnan(item)", "", trap("number")),

@@ -5,6 +5,8 @@ import marshal
 from typing import Any
 
 _PARTS_PER_JOIN = 1024
+# This version gives equal values equal bytes. Later ones also record which objects are shared.
+MARSHAL_VERSION = 2
 
 
 def digest(*parts: str | bytes) -> bytes:
@@ -39,7 +41,6 @@ def joined(parts: list[bytes]) -> bytes:
 def serialized(value: Any) -> bytes:
     """Returns plain data as bytes that tell 1 from 1.0 and True. Anything else raises ValueError.
 
-    `marshal` is several times as fast as `repr` or JSON. Its version 2 gives equal values equal
-    bytes, where later versions also record which objects are shared.
+    `marshal` is several times as fast as `repr` or JSON.
     """
-    return marshal.dumps(value, 2)
+    return marshal.dumps(value, MARSHAL_VERSION)

@@ -9,7 +9,6 @@ from tokseam._render.values import (
     MessageKey,
     message_from,
     message_keys,
-    require_plain,
     shared_length,
     size_if_plain,
 )
@@ -97,7 +96,6 @@ class Conversations(Generic[R]):
         ends = _index_positions(len(messages))
         if keys is None:
             pairs = [messages[end - 2 : end] for end in ends]
-            require_plain(pairs)
             index_keys = [
                 hash((scope, end, *message_keys(pair)))
                 for end, pair in zip(ends, pairs, strict=True)
@@ -129,7 +127,6 @@ class Conversations(Generic[R]):
         """Compares the messages with those of the entry, and copies the ones that are new."""
         old = self._cache.get((self._owner, (scope, conversation_id))) or _NO_CONVERSATION
         if keys is None:
-            require_plain(messages[len(old.message_keys) :])
             keys = message_keys(messages)
         # The last message always counts as new, as transformers refuses an empty conversation.
         same = shared_length(old.message_keys, keys[:-1])

@@ -25,8 +25,9 @@ from typing import Any, NamedTuple
 
 from jinja2.runtime import Macro, Undefined
 
+from tokseam._base.digest import serialized
 from tokseam._base.threads import cached_property
-from tokseam._render.values import serialized, size_if_plain
+from tokseam._render.values import size_if_plain
 
 # A variable's name, and an attribute of it if it is a namespace, or else "".
 VariablePath = tuple[str, str]

@@ -11,9 +11,9 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from tokseam._base.digest import serialized
 from tokseam._base.threads import cached_property
 from tokseam._hooks.transformers import compiled_template
-from tokseam._render.values import serialized
 
 if TYPE_CHECKING:
     from jinja2 import Template

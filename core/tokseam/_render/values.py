@@ -12,14 +12,14 @@ from itertools import compress, count
 from operator import ne
 from typing import Any
 
+from tokseam._base.digest import MARSHAL_VERSION, serialized
+
 _SCALARS = frozenset({str, int, bool, type(None)})
 _PLAIN_TYPES = _SCALARS | {float, dict, list, tuple}
 _BYTES_PER_REFERENCE = 16
 # Data past either of these is taken to refer to itself.
 _MAX_DEPTH = 200
 _MAX_OBJECTS = 2**22
-# From version 3 on, marshal's output also depends on which objects are shared.
-_MARSHAL_VERSION = 2
 _NO_CONTENT = {"content": None}
 
 # A message in a form that `==` compares strictly: everything but its text serialized, and the text.
@@ -66,32 +66,25 @@ def require_plain(values: list[Any]) -> None:
     raise ValueError("The data is not plain.")
 
 
-def serialized(value: Any) -> bytes:
-    """Returns bytes that are equal for two plain values only if nothing can tell them apart.
-
-    It raises `ValueError` for most things that are not plain. The bytes never leave the process.
-    """
-    return marshal.dumps(value, _MARSHAL_VERSION)
-
-
 def deep_copy(value: Any) -> Any:
     """Copies plain data, several times as fast as `copy.deepcopy`."""
     return marshal.loads(serialized(value))
 
 
 def message_keys(messages: list[Any]) -> list[MessageKey]:
-    """Returns a key for each message. It raises `ValueError` as `serialized` does.
+    """Returns a key for each message. It raises `ValueError` unless they are plain data.
 
     Most of a message is its text. That is kept beside the serialized rest, and so is never copied.
     """
+    require_plain(messages)
     dumps = marshal.dumps  # This loop is much of a turn's time, so it calls marshal directly.
     keys: list[MessageKey] = []
     for message in messages:
         text = message.get("content") if type(message) is dict else None
         if type(text) is str:
-            keys.append((dumps(message | _NO_CONTENT, _MARSHAL_VERSION), text))
+            keys.append((dumps(message | _NO_CONTENT, MARSHAL_VERSION), text))
         else:
-            keys.append((dumps(message, _MARSHAL_VERSION), None))
+            keys.append((dumps(message, MARSHAL_VERSION), None))
     return keys
 
 

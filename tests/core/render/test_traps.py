@@ -224,12 +224,13 @@ def test_what_a_later_transformers_adds_to_its_sandbox_is_left_to_it(
 
 
 @pytest.mark.parametrize("seen_before", [False, True])
-def test_messages_that_refer_to_each_other(stock, tok, seen_before):
+@pytest.mark.parametrize("at", [-1, 5], ids=["a new one", "old ones"])
+def test_messages_that_refer_to_each_other(stock, tok, seen_before, at):
     source, messages = shown("m.content"), conversation(Random(f"{seen_before}"), 40)[:33]
     for _ in range(2 * seen_before):
         tok.render_chat(messages[:-1], chat_template=source)
-    messages[-1] |= {"previous": messages[-2], "first": messages[0]}
-    messages[-2]["next"] = messages[0]["last"] = messages[-1]
+    messages[at] |= {"previous": messages[at - 1], "first": messages[0]}
+    messages[at - 1]["next"] = messages[0]["last"] = messages[at]
     try:
         expected = stock.apply_chat_template(messages, tokenize=False, chat_template=source)
     except RecursionError:  # Newer versions copy the messages.
