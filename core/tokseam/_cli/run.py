@@ -45,6 +45,8 @@ def main(arguments: Sequence[str]) -> int:
         parser.error("name a script, a command, or -m and a module")
 
     argv = _argv_of(command)
+    if argv is None:
+        parser.error(f"{command[0]!r} is neither a command on PATH nor a script")
     script = python_commands.script_of(argv[0])
     python_arguments = python_commands.python_arguments(argv[0], argv[1:], script)
     flag = python_commands.isolating_flag(python_arguments or ())
@@ -83,8 +85,11 @@ def _become(argv: list[str], environment: dict[str, str]) -> int:
         raise InvalidInput(f"{argv[0]} cannot be run: {error.strerror}.") from error
 
 
-def _argv_of(command: list[str]) -> list[str]:
-    """Returns what to run: the program that the first word names, or else this Python."""
+def _argv_of(command: list[str]) -> list[str] | None:
+    """Returns what to run: the program that the first word names, or else this Python.
+
+    It returns None for a word that names nothing. A missing `app.py` is left to Python to report.
+    """
     word = command[0]
     is_script = os.path.isfile(word) or os.path.isfile(os.path.join(word, "__main__.py"))
     if not word.startswith("-") and not is_script:
@@ -92,6 +97,8 @@ def _argv_of(command: list[str]) -> list[str]:
         program = shutil.which(word) or shutil.which(word, path=sysconfig.get_path("scripts"))
         if program:
             return [program, *command[1:]]
+        if not os.path.exists(word) and not word.endswith(".py"):
+            return None
     return [sys.executable, *command]
 
 

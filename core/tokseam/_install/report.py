@@ -160,6 +160,8 @@ def _summary(total: ProcessTotals, *, suggests_prompts: bool) -> list[str]:
 
 
 def _no_usage_lines(total: ProcessTotals, *, suggests_prompts: bool) -> list[str]:
+    if hasattr(sys, "last_value"):  # Python sets this as it prints an uncaught exception.
+        return ["the app ended with an error before it tokenized anything."]
     lines = ["this app never tokenizes, so it has no tokens to reuse."]
     if suggests_prompts:
         lines.append("run it with --prompts to see whether it misses its provider's prompt cache.")

@@ -115,6 +115,17 @@ def test_the_report_says_when_the_app_never_tokenizes(tmp_path):
     assert code == 3 and "this app never tokenizes" in report
 
 
+def test_the_report_does_not_judge_an_app_that_crashed_before_it_tokenized(tmp_path):
+    code, _, report = run(RUN, "--report", "-c", "import missing", cwd=tmp_path)
+    assert code == 1 and report.endswith("ended with an error before it tokenized anything.\n")
+    assert "never tokenizes" not in report
+
+
+def test_a_mistyped_command_is_not_taken_for_a_script(tmp_path):
+    code, _, error = run(RUN, "uvicron", "app:app", cwd=tmp_path)
+    assert code == 2 and "'uvicron' is neither a command on PATH nor a script" in error
+
+
 def test_a_disabled_run_reports_the_app_as_it_is(tmp_path):
     report = run(RUN, "--report", "-c", GROWING + "count()", cwd=tmp_path, TOKSEAM_DISABLE="1")[2]
     assert "in 20 calls" in report and reused(report) == 0
