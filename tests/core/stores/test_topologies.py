@@ -114,6 +114,17 @@ def test_the_documented_user_may_do_all_that_a_store_does(kind, request, worker,
     assert (store.sessions.delete("chat"), warnings()) == (True, [])
 
 
+def test_the_sentinels_may_have_a_user_of_their_own(sentinel, worker):
+    login = {"password": sentinel.SENTINEL_PASSWORD, "protocol": 2}
+    with redis.Redis(servers.HOST, sentinel.sentinel.port, **login) as admin:
+        admin.execute_command("ACL", "SETUSER", "watcher", "on", ">its-own", "+@all")
+    url = sentinel.url.replace(sentinel.SENTINEL_PASSWORD, "its-own")
+    with pytest.raises(StoreError, match="no sentinel names"):
+        worker(url).session("chat")
+    save(worker(with_options(url, "sentinel_username=watcher")), "One.")
+    assert worker(sentinel.url).session("chat").text == "One."
+
+
 def test_tls_reaches_the_shards_the_sentinels_and_their_primary(tmp_path, worker):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
