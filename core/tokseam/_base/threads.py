@@ -1,9 +1,10 @@
 """Provides threads and locks that neither a fork nor the interpreter's exit can trip over."""
 
-import math
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar, overload
 
 T = TypeVar("T")
@@ -74,37 +75,37 @@ def map_texts(encode: Callable[[str], T], texts: Sequence[str], chars_per_thread
 
 
 def _map_in_threads(encode: Callable[[str], T], texts: Sequence[str], thread_count: int) -> list[T]:
-    """Gives each thread an equal run of the texts. The calling thread takes the first."""
-    share_size = math.ceil(len(texts) / thread_count)
-    starts = range(0, len(texts), share_size)
-    done: dict[int, list[T]] = {}  # By the index at which the share starts.
+    """Has each thread, the calling one too, take the next text until none is left.
 
-    def encode_share(start: int) -> list[T]:
-        return list(map(encode, texts[start : start + share_size]))
+    Equal shares would leave threads idle, as texts differ in length and cores in their load.
+    """
+    waiting = deque(enumerate(texts))
+    done: dict[int, T] = {}  # By the text's index.
 
-    def help_with(start: int) -> None:
-        try:
-            done[start] = encode_share(start)
-        except BaseException:  # The caller does this share again, and so meets the error itself.
-            return
+    def work() -> None:
+        while True:
+            try:
+                index, text = waiting.popleft()
+            except IndexError:
+                return
+            done[index] = encode(text)
+
+    def help_out() -> None:
+        with suppress(BaseException):  # The caller does that text again, and meets the error too.
+            work()
 
     helpers = []
-    for start in starts[1:]:
-        helper = threading.Thread(target=help_with, args=(start,), name="tokseam-encode")
-        try:
-            helper.start()
-        except RuntimeError:  # The interpreter is ending, or has no thread to spare.
-            break
-        helpers.append(helper)
     try:
-        done[0] = encode_share(0)
+        for _ in range(thread_count - 1):
+            helper = threading.Thread(target=help_out, name="tokseam-encode")
+            try:
+                helper.start()
+            except RuntimeError:  # The interpreter is ending, or has no thread to spare.
+                break
+            helpers.append(helper)
+        work()
     finally:
+        waiting.clear()  # After an error, the helpers need not go on.
         for helper in helpers:
             helper.join()
-
-    results: list[T] = []
-    for start in starts:
-        if start not in done:  # Its thread failed, or never started.
-            done[start] = encode_share(start)
-        results += done[start]
-    return results
+    return [done[index] if index in done else encode(text) for index, text in enumerate(texts)]
