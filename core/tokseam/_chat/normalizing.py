@@ -122,17 +122,23 @@ def is_seam(before: object, after: object) -> bool:
 
 
 def parsed_tools(tools: Any) -> Any:
-    """Returns the list in a string of JSON, as data sets keep tools. Anything else stays as it is.
+    """Parses tools that are JSON, all in one string or one in each, as data sets keep them.
 
-    >>> parsed_tools('[{"name": "look"}]')
-    [{'name': 'look'}]
+    >>> parsed_tools('[{"name": "look"}]') == parsed_tools(['{"name": "look"}'])
+    True
     """
-    if not isinstance(tools, str):
-        return tools
+    if isinstance(tools, list):
+        return list(map(_parsed_if_json, tools))
+    return _parsed_if_json(tools)
+
+
+def _parsed_if_json(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
     try:
-        return json.loads(tools)
+        return json.loads(value)
     except (ValueError, RecursionError):
-        return tools  # `read_tools` says what is wrong with it.
+        return value  # `read_tools` says what is wrong with it.
 
 
 def _adapted(

@@ -13,6 +13,8 @@ from dataclasses import fields
 from itertools import groupby
 
 import pytest
+from langchain_core.load import dumpd
+from langchain_core.messages import AIMessage, message_to_dict
 
 from tests.core.chat.test_map_chat import AGENT, PLAIN, call, kept, own, say
 from tests.core.chat.test_map_chat import by_byte as by_byte
@@ -204,6 +206,30 @@ def test_a_message_of_weight_0_is_context(tok, key, normalize):
     assert tok.training_samples([{**each, key: 0} for each in PLAIN], **options) == []
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        AIMessage("No.", additional_kwargs={"weight": 0}),
+        AIMessage("No.", weight=0),
+        message_to_dict(AIMessage("No.", additional_kwargs={"loss_mask": 0})),
+        dumpd(AIMessage("No.", additional_kwargs={"weight": 0})),
+        {"message": say("assistant", "No.", weight=0)},
+        {"weight": 0, "payload": say("assistant", "No.")},
+    ],
+)
+def test_a_weight_is_found_wherever_a_format_keeps_its_extra_fields(tok, reply):
+    messages = [PLAIN[0], reply, *PLAIN[2:]]
+    assert indices(tok.training_samples(messages, normalize=True, **CHATML)) == [[3]]
+
+
+@pytest.mark.parametrize("reply", [{"from": "gpt", "value": "Hi."}, say("model", "Hi.")])
+def test_a_row_in_another_format_does_not_vanish_silently(tok, reply):
+    source = "{% for m in messages %}{{ m.content }}{% endfor %}"
+    with pytest.warns(RuntimeWarning, match='no message has the role "assistant"'):
+        assert tok.training_samples([PLAIN[0], reply], chat_template=source) == []
+    assert tok.training_samples(PLAIN[:1], chat_template=source) == []
+
+
 def test_weights_follow_the_given_messages_through_normalizing(tok):
     use = {"type": "tool_use", "id": "a", "name": "read_file", "input": {}}
     result = {"type": "tool_result", "tool_use_id": "a", "content": "Empty."}
@@ -247,6 +273,33 @@ def test_glm_stops_on_the_tag_of_the_next_turn_and_the_last_reply_has_none(by_by
     samples = tok.training_samples([*AGENT, say("user", "")], **options)
     stops = [[text[text.rfind("<") :] for text in each] for each in learnt(tok, samples)]
     assert stops == [["<|observation|>", "<|user|>"]] * 2
+
+    until_call = [PLAIN[0], say("assistant", "", tool_calls=[call(1)])]
+    with pytest.warns(RuntimeWarning, match="or an empty tool message if it is a call"):
+        tok.training_samples(until_call, **options)
+    samples = tok.training_samples([*until_call, say("tool", "")], **options)
+    assert learnt(tok, samples)[0][0].endswith("<|observation|>")
+
+
+@pytest.mark.parametrize("name", ["deepseek_r1_distill_v2", "deepseekv3_v2", "deepseekv3_v5"])
+@pytest.mark.parametrize("normalize", [False, True])
+def test_reasoning_that_the_template_cuts_from_the_last_reply_is_warned_of(tok, name, normalize):
+    messages = [PLAIN[0], say("assistant", "<think>\nSay <b>.\n</think>\n\nHi.")]
+    with pytest.warns(RuntimeWarning, match="cuts the reasoning out of a reply"):
+        tok.training_samples(messages, chat_template=template(name), normalize=normalize)
+    for keeping in ("qwen3", "qwen2_5", "deepseek_r1_distill_training"):
+        samples = tok.training_samples(messages, chat_template=template(keeping))
+        assert "Say <b>." in learnt(tok, samples)[0][0]
+
+
+def test_a_reply_that_takes_two_turns_is_warned_of(tok):
+    options = {"chat_template": template("llama3_1"), "normalize": True}
+    results = [say("tool", "Done.", tool_call_id=call(n)["id"]) for n in (1, 2)]
+    asking = say("assistant", "", tool_calls=[call(1), call(2)])
+    tok.training_samples([PLAIN[0], asking, *results], **options)  # A result follows each call.
+    for reply in (asking, say("assistant", "Let me look.", tool_calls=[call(1)])):
+        with pytest.warns(RuntimeWarning, match="learns to stop after the first"):
+            tok.training_samples([PLAIN[0], reply], **options)
 
 
 def test_a_reply_that_does_not_fit_the_prompts_mode_is_warned_of(by_byte):
@@ -295,6 +348,21 @@ def test_tools_may_be_a_string_of_json(tok):
         expected = tok.training_samples(AGENT, tools=tools, **options)
         assert tok.training_samples(AGENT, tools=json.dumps(tools), **options) == expected
         assert tok.encode_chat(AGENT, tools=json.dumps(tools), **options) == expected[0].ids
+        one_by_one = list(map(json.dumps, tools or ()))
+        assert tok.training_samples(AGENT, tools=one_by_one, **options) == expected
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        say("assistant", [{"type": "tool_use", "id": "a", "name": "f", "input": {"box": None}}]),
+        {"role": "model", "parts": [{"functionCall": {"name": "f", "args": {"box": None}}}]},
+        {"role": "assistant", "function_call": {"name": "f", "arguments": {"a": [{"b": None}]}}},
+    ],
+)
+def test_a_null_argument_is_warned_of_in_each_format(tok, reply):
+    with pytest.warns(RuntimeWarning, match="argument that is null"):
+        tok.training_samples([PLAIN[0], reply], normalize=True, **CHATML)
 
 
 @pytest.mark.full_run

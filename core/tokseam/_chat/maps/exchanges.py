@@ -93,8 +93,8 @@ def _warn_of_other_mode(prompt: str, reply: str) -> None:
     if is_thinking and not _CLOSES_A_THOUGHT.search(reply):
         warn(
             "The generation prompt opens a thought, and a reply as the chat template writes it "
-            "does not close one. Switch reasoning off, as with enable_thinking=False, or use a "
-            "template that writes the reply's reasoning."
+            "does not close one. Use a template that writes the reply's reasoning, or switch "
+            "reasoning off if the template can, as Qwen3's does with enable_thinking=False."
         )
     elif _STARTS_THINKING.match(reply):
         warn(

@@ -12,6 +12,7 @@ No sample that stays is the start of another, so no fewer would do.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,14 +24,17 @@ from tokseam._chat.maps.exchanges import PromptedReply
 from tokseam._chat.maps.ids import owners_as_given, require_mappable
 from tokseam._chat.maps.owners import TEMPLATE, MappedText, Unmappable, role_of, spans_of
 from tokseam._chat.maps.starts import ChatStarts
+from tokseam._chat.maps.stripped import lacks_inline_thought
 from tokseam._chat.maps.tokens import SampleEncoder
 from tokseam._chat.normalizing import Sources, parsed_tools
 from tokseam._chat.rendering import Messages, check_messages, prepare_for_map, render_for_map
 from tokseam._engine.handle import EngineHandle
 from tokseam._errors import InvalidInput, TokseamError
 from tokseam._hooks.stock import warn
+from tokseam._messages.form import SYSTEM_ROLES
 from tokseam._render.sandbox import UnsupportedConstruct
 
+_USUAL_ROLES = (*SYSTEM_ROLES, "user", "tool")  # Those beside the assistant's.
 _COMPARED_FIRST_CHARS = 256  # Two samples that differ mostly do so near the shorter one's end.
 
 
@@ -94,6 +98,11 @@ def _replies_to_train(
     """
     found = [index for index, each in enumerate(starts.messages) if role_of(each) == "assistant"]
     if sources is None:
+        if not found and any(each.get("role") not in _USUAL_ROLES for each in starts.messages):
+            warn(
+                'There is nothing to train, as no message has the role "assistant". For messages '
+                "in another format, such as ShareGPT's, pass normalize=True."
+            )
         return [index for index in found if index not in context]
     # The further items of one reply, as the Responses API has them, count for the first.
     origins = {origin for each in sources for origin, _ in each}
@@ -112,7 +121,18 @@ def _replies_to_train(
                 "The chat template needs two replies in a row to be joined, and one of them is "
                 "only context, so neither is trained."
             )
+    if any(_are_one_reply(first, second, sources) for first, second in pairwise(trained)):
+        warn(
+            "The chat template cannot write text beside a call, or several calls, in one turn. So "
+            "a reply is trained as several turns, and the model learns to stop after the first. "
+            "Leave only one call, and no text, in such a reply."
+        )
     return trained
+
+
+def _are_one_reply(first: int, second: int, sources: list[Sources]) -> bool:
+    """Tells whether normalizing has divided a reply into these two, with nothing between them."""
+    return second == first + 1 and sources[first] == sources[second]
 
 
 class _Sampler:
@@ -141,6 +161,11 @@ class _Sampler:
         reply = exchanges.prompted_reply(self._starts, index, self._ending)
         if reply is None:
             return False
+        if lacks_inline_thought(self._starts.messages[index], reply.text[reply.prompt_end :]):
+            warn(
+                "The chat template cuts the reasoning out of a reply even when that comes last, so "
+                "the reasoning is not trained. Pass a chat_template that keeps it."
+            )
         staying: list[_Draft] = []
         spans: list[_TrainedSpan] = []
         for draft in self._drafts:
@@ -238,7 +263,7 @@ def _checked_stop(tag: str) -> str:
         warn(
             "A reply ends with no stop token, so it does not teach the model to stop. This "
             "chat template ends a reply only by opening the next turn: add an empty user "
-            "message after the last reply."
+            "message after the last reply, or an empty tool message if it is a call."
         )
     return tag
 

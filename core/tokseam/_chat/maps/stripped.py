@@ -56,6 +56,20 @@ def strips_reasoning(chat: MappedText, replies: Container[int]) -> bool:
     return False
 
 
+def lacks_inline_thought(reply: Json, written: str) -> bool:
+    """Tells whether a reply's content begins with a thought that the template has not written.
+
+    DeepSeek's templates cut it out even of the last reply.
+    """
+    content = reply.get("content")
+    if isinstance(content, list):
+        content = "".join(str(part.get("text") or "") for part in content if isinstance(part, dict))
+    if not isinstance(content, str) or "</think>" not in content:
+        return False
+    thought = _INLINE_THOUGHT.match(content)
+    return thought is not None and thought[1].strip() not in written
+
+
 def _markers_shown(chat: MappedText, messages: list[Json], *, prompt: object) -> set[int] | None:
     """Returns the replies whose markers the template writes, or None if it fails."""
     try:
