@@ -31,7 +31,12 @@ from tokseam_langchain._counting.prompt import count_prompt
 from tokseam_langchain._messages import ToolSchemas, to_openai, tool_schemas
 from tokseam_langchain._models import structured
 from tokseam_langchain._models.base import TokenIdsModel
-from tokseam_langchain._models.constraints import Constraint, json_schema_of, pop_constraint
+from tokseam_langchain._models.constraints import (
+    Constraint,
+    as_tool,
+    json_schema_of,
+    pop_constraint,
+)
 from tokseam_langchain._models.contract import GenerationRequest
 from tokseam_langchain._models.errors import as_langchain_errors
 from tokseam_langchain._models.formats import ReplyFormat
@@ -151,7 +156,8 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
         if schema is None and not (is_served and method == "json_mode"):
             raise InvalidInput('Pass a schema. Only method="json_mode" on a server needs none.')
         _, reply_format = self._rendering(self._options(kwargs))
-        can_force_call = reply_format is not None and reply_format.parses_probe
+        tool = as_tool(schema)
+        can_force_call = tool is not None and reply_format is not None and reply_format.parses_probe
         can_use_answer = is_served and method != "function_calling"
 
         if schema is None or (can_use_answer and not can_force_call):
@@ -163,12 +169,16 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
                 response_format=response_format, ls_structured_output_format=traced, **kwargs
             )
             parser = structured.answer_parser(schema)
+        elif tool is None:
+            raise InvalidInput(
+                "A call's arguments are an object, so the schema must be one. Put the value in a "
+                "field of an object."
+            )
         else:
             if not is_served and method in ("json_schema", "json_mode"):
                 warn(f"method={method!r} has no effect: a local model's decoding is unconstrained.")
             if strict is None:
                 strict = is_served
-            tool = _with_title(schema)
             name = convert_to_openai_tool(tool)["function"]["name"]
             traced = {"kwargs": {"method": "function_calling"}, "schema": tool}
             model = self.bind_tools(
@@ -450,13 +460,6 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
 def _is_agents_response_format(tool: object) -> bool:
     """Tells whether this is the tool that `create_agent` makes of a schema. It has no code."""
     return type(tool) is StructuredTool and tool.func is None and tool.coroutine is None
-
-
-def _with_title(schema: dict[str, Any] | type) -> dict[str, Any] | type:
-    """Gives a bare JSON schema a title, without which LangChain cannot make a tool of it."""
-    if isinstance(schema, dict) and "properties" in schema and "name" not in schema:
-        return {**schema, "title": schema.get("title", "reply")}
-    return schema
 
 
 def _constraint_of(options: dict[str, Any], offer: _ToolOffer) -> Constraint | None:

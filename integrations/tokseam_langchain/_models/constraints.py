@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.utils.function_calling import convert_to_json_schema
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 from tokseam import InvalidInput
 from tokseam.extension import warn
 
 IGNORED = (
-    "The server seems to have ignored the JSON schema, as its reply does not follow it. It must "
-    "take response_format on /v1/completions, or be listed as llama.cpp by /v1/models."
+    "The server seems to have ignored the JSON schema, as its reply does not follow it. It may "
+    "not support a part of the schema, such as a pattern. Otherwise, check that it takes "
+    "response_format on /v1/completions, or is listed as llama.cpp by /v1/models."
 )
 # The kinds of `response_format` that are not a JSON schema, and go to a server as they are.
 _OTHER_KINDS = ("structural_tag", "grammar", "regex")
@@ -74,8 +75,10 @@ def pop_constraint(options: dict[str, Any]) -> Constraint | None:
     match given:
         case None | {"type": "text"}:
             return None
+        case {"type": "json_object", "schema": dict(schema)} if schema:
+            return Constraint.of_schema(schema)  # Only llama.cpp would read it in the given form.
         case {"type": "json_object"}:
-            return Constraint(given.get("schema") or {"type": "object"}, given)
+            return Constraint({"type": "object"}, given)
         case {"type": "json_schema", "json_schema": {"schema": dict(schema)} as named}:
             return Constraint(schema, {**given, "json_schema": {"name": "reply", **named}})
         case {"type": kind} if kind == "json_schema" or kind in _OTHER_KINDS:
@@ -84,11 +87,43 @@ def pop_constraint(options: dict[str, Any]) -> Constraint | None:
     return Constraint.of_schema(json_schema_of(given))
 
 
+def as_tool(given: Any) -> Any:
+    """Returns a schema in a form that LangChain makes a tool of, or None if it is not an object's.
+
+    >>> as_tool({"name": "city", "schema": {"type": "object"}, "strict": True})
+    {'name': 'city', 'description': '', 'parameters': {'type': 'object'}}
+    """
+    if isinstance(given, type) and issubclass(given, RootModel):
+        return given if _is_of_objects(given.model_json_schema()) else None
+    if not isinstance(given, dict):
+        return given
+    match given:
+        case {"type": "json_schema", "json_schema": dict(named)}:
+            return as_tool({"name": "reply", **named})
+        case {"name": str(name), "schema": dict(schema)}:
+            if not _is_of_objects(schema):
+                return None
+            return {"name": name, "description": given.get("description", ""), "parameters": schema}
+        case {"name": _} | {"function": _} | {"toolSpec": _}:  # It is a tool already.
+            return given
+        case {"properties": _}:
+            return {**given, "title": given.get("title", "reply")}
+    # LangChain would drop a schema that lists no properties.
+    name, description = given.get("title", "reply"), given.get("description", "")
+    return as_tool({"name": name, "description": description, "schema": given})
+
+
+def _is_of_objects(schema: dict[str, Any]) -> bool:
+    return bool(schema.get("type", "object") == "object")
+
+
 def json_schema_of(given: Any) -> dict[str, Any]:
     """Returns the JSON schema of a Pydantic class, a TypedDict, a tool or a schema."""
     if isinstance(given, type) and issubclass(given, BaseModel):
         return given.model_json_schema()  # LangChain's conversion would cut a recursive one short.
     match given:
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
+            return schema
         case {"name": str(), "schema": dict(schema)}:
             return schema
         case dict() if "name" not in given and "function" not in given:

@@ -17,7 +17,7 @@ from tokseam.extension import warn
 from tokseam_langchain._models.contract import GenerationRequest
 
 # Fields that shape a reply on some servers, with the kinds that read them. The others drop them.
-_READ_BY = {
+_READ_BY: dict[str, tuple[str, ...]] = {
     "response_format": ("vllm", "sglang"),
     "structured_outputs": ("vllm",),
     "json_schema": ("llamacpp", "sglang"),
@@ -28,8 +28,8 @@ _READ_BY = {
     "stop_token_ids": ("vllm", "sglang"),
     "repetition_penalty": ("vllm", "sglang"),
     "repeat_penalty": ("llamacpp",),
-    # Only older versions of vLLM read these.
-    **dict.fromkeys(("guided_json", "guided_regex", "guided_choice", "guided_grammar"), ("vllm",)),
+    # vLLM once read these, and has replaced them by `structured_outputs`.
+    **dict.fromkeys(("guided_json", "guided_regex", "guided_choice", "guided_grammar"), ()),
 }
 _KNOWN_KINDS = ("llamacpp", "vllm", "sglang")
 

@@ -147,7 +147,7 @@ class Server:
         body["stream"] = True
         body["stream_options"] = {"include_usage": True}
         if request.markers is not None:
-            # vLLM and SGLang read the first two, and llama.cpp the last. Each ignores the rest.
+            # vLLM reads the first two, SGLang the first, and llama.cpp the last.
             body["skip_special_tokens"] = False
             body["spaces_between_special_tokens"] = False
             body["preserved_tokens"] = list(request.markers)

@@ -1,10 +1,12 @@
 """Structured output and logprobs on scripted servers, which answer as each kind's source does."""
 
+import json
+
 import pytest
 from langchain.agents import create_agent
 from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import HumanMessage
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 from typing_extensions import TypedDict
 
 from tests.langchain.models.scripted import piece, reference, stateful
@@ -46,6 +48,36 @@ async def test_other_schemas_give_a_dict_in_a_stream_too(chat, server, family, s
     assert bool(result["raw"].tool_calls) == (family != "smollm2")
     assert "name" in server.requests[0]["response_format"]["json_schema"]["schema"]["properties"]
     assert "strict" not in server.requests[0]
+
+
+NAMED = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+OF_STRINGS = {"type": "object", "additionalProperties": {"type": "string"}}
+LISTED = {"type": "array", "items": {"type": "string"}}
+
+
+@pytest.mark.parametrize("family", ["smollm2", "qwen3"])
+@pytest.mark.parametrize(("schema", "said"), [(NAMED, OSLO), (OF_STRINGS, OSLO), (LISTED, '["a"]')])
+def test_a_schema_reaches_the_server_whole_in_each_of_its_forms(chat, server, family, schema, said):
+    named = {"name": "place", "schema": schema, "strict": True}
+    for given in (schema, named, {"type": "json_schema", "json_schema": named}):
+        server.say(said, family)
+        assert chat(family).with_structured_output(given).invoke("Where?") == json.loads(said)
+        sent = server.requests[-1]["response_format"]["json_schema"]["schema"]
+        assert schema.items() <= sent.items()
+
+
+def test_only_an_object_can_be_a_call(chat, server):
+    server.say('["a"]', "qwen3")
+    assert chat("qwen3").with_structured_output(RootModel[list[str]]).invoke("Where?").root == ["a"]
+    with pytest.raises(InvalidInput, match="the schema must be one"):
+        chat("qwen3").with_structured_output(LISTED, method="function_calling")
+
+
+def test_a_schema_in_llama_cpps_own_form_is_sent_in_one_that_all_servers_read(chat, server):
+    be(server, "vllm")
+    server.say(OSLO)
+    chat().invoke("Where?", response_format={"type": "json_object", "schema": NAMED})
+    assert server.requests[0]["response_format"]["json_schema"]["schema"] == NAMED
 
 
 def test_a_call_in_tags_is_constrained_to_json_too(chat, server):
@@ -155,8 +187,9 @@ def test_a_recursive_schema_is_sent_whole(chat, server):
     assert "$defs" in server.requests[0]["response_format"]["json_schema"]["schema"]
 
 
-def test_another_servers_field_is_warned_of(chat, server):
-    be(server, "llamacpp")
+@pytest.mark.parametrize("kind", ["llamacpp", "vllm"])
+def test_a_field_that_the_server_drops_is_warned_of(chat, server, kind):
+    be(server, kind)
     server.say("A")
     with pytest.warns(RuntimeWarning, match="guided_json has no effect"):
         chat().invoke("Hi", extra_body={"guided_json": {}})
