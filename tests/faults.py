@@ -241,7 +241,6 @@ FAULTS = {
             trap("else"),
         ),
         ("if uses_loop_object(loop)", "if False", trap("handed")),
-        ("if uses_loop_object(node)", "if False", trap("measured later")),
         ("names & unreported_names,", "names & unreported_names - {'loop'},", trap("named loop")),
         ("inner_reporter.visit_all", "self.visit_all", trap("inner")),
     ],

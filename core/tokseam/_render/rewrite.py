@@ -272,10 +272,9 @@ class _ReadReporter(NodeTransformer):
         return self.generic_visit(node)
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
-        if uses_loop_object(node):  # Through a `loop` that is kept, lazy items could be read late.
-            node.iter = self.visit(node.iter)
-        else:
-            node.iter = self._visit_inner_items(node.iter)
+        # Through a `loop` that is kept in a namespace, these items could be read late. That is
+        # safe: no state that holds a `loop` is saved, so this iteration would run again too.
+        node.iter = self._visit_inner_items(node.iter)
         if node.test is not None:
             node.test = self.visit(node.test)
         node.else_ = self.visit_all(node.else_)

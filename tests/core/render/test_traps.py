@@ -156,10 +156,26 @@ def test_an_error_leaves_the_conversation_usable(stock, tok):
 
 
 def test_a_filter_that_changes_a_list_before_it_raises_leaves_no_trace(stock, tok):
-    source = shown("m.parts|indent if add_generation_prompt else m.parts")
+    # Each turn has every iteration run again, over our copies of the messages.
+    source = shown("m.parts|indent if turn == 2 else (turn, m.parts)")
     messages = [{"role": "user", "parts": [number]} for number in range(20)]
-    for prompt in (False, False, True, False):
-        check_same(stock, tok, messages, chat_template=source, add_generation_prompt=prompt)
+    for turn in range(4):
+        check_same(stock, tok, messages, chat_template=source, turn=turn)
+
+
+@pytest.mark.parametrize("items", ["messages", "messages[loop.index:]", "range(messages|length)"])
+@pytest.mark.parametrize("read", ["ns.kept.length", "ns.kept.nextitem"])
+def test_a_scan_that_is_kept_and_read_on_later(stock, tok, items, read):
+    scan = f"{{% for x in {items} %}}{{% set ns.kept = loop %}}{{% break %}}{{% endfor %}}"
+    keep = f"{{% if loop.index == 3 %}}{scan}{{% endif %}}"
+    show = f"{{{{ {read} if ns.kept is defined and ns.kept is not none }}}}"
+    in_the_next_iteration = each(show + "{% set ns.kept = none %}" + keep)
+    in_another_loop = each(keep, after=f"{{% for y in messages %}}{show}{{% endfor %}}")
+    fallbacks = tok.stats().fallbacks
+    for source in (in_the_next_iteration, in_another_loop):
+        for messages in grown(7):
+            assert check_same(stock, tok, messages, chat_template=source)
+    assert tok.stats().fallbacks == fallbacks
 
 
 def test_a_variable_named_loop_is_read_anew_by_a_macro(stock, tok):
