@@ -162,12 +162,12 @@ def tool_run(stock: Any) -> None:
 
 
 def every_tool_run(stock: Any) -> None:
-    """The runs are short, as stock takes seconds for a long one under some templates."""
+    """Does as `tool_run` under every template, which takes some minutes."""
     names = [name for name in templates.names() if "training" not in name]
-    steps = {name: tool_step(stock, name, 40, 1) for name in names}
+    steps = {name: tool_step(stock, name, 200, 16) for name in names}
     gains = {name: step[0] / step[1] for name, step in steps.items() if step}
     rows = [[name, gains[name]] for name in sorted(gains, key=gains.__getitem__)[:10]]
-    title = f"A step after 40 calls: the least gains of {len(gains)} templates"
+    title = f"A step after 200 calls: the least gains of {len(gains)} templates"
     table(title, ["Template", "Faster by"], rows)
 
 
