@@ -8,10 +8,12 @@ from tokseam._messages.form import Json, as_list, plain_key
 from tokseam._messages.leftovers import unread
 from tokseam._messages.opaque import (
     DATA_KEYS,
+    MEDIA_TYPE_PREFIXES,
     is_encoded,
     is_prose,
     media_type_of,
     readable_json,
+    restored,
     text_in,
 )
 
@@ -60,7 +62,7 @@ def read_media(kind: str, block: Json) -> MediaItem:
     placeholder = MEDIA[kind]
     layers = list(_layers(block))
     media_type = _media_type(layers)
-    if media_type.startswith(("image/", "audio/", "video/")):
+    if media_type.startswith(MEDIA_TYPE_PREFIXES):
         placeholder = media_type.partition("/")[0]
     is_file = placeholder == "file"  # Only a file can turn out to be text.
     if not is_file:
@@ -149,7 +151,8 @@ def _take_body(layer: Json, media_type: str, *, is_source: bool) -> list[Any]:
     if is_source:
         body += [*_take_texts(layer, ("text",)), *as_list(layer.pop("content", None))]
     is_plain = "text" in (layer.get("type"), layer.get("source_type"))
-    for key, value in list(layer.items()):
+    for key, given in list(layer.items()):
+        value = restored(given)
         is_url = isinstance(value, str) and value.startswith("data:")
         is_data = plain_key(key) in DATA_KEYS and not isinstance(value, Mapping | list)
         is_data_as_address = is_url and plain_key(key) in _ADDRESSES

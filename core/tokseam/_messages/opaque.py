@@ -4,6 +4,7 @@ Data is left out only where a key or a media type says what it is, and its chara
 run of base64 under any other key may be what a program printed, which the model does read.
 """
 
+import ast
 import base64
 import json
 import re
@@ -33,12 +34,18 @@ _SEALED_ENDINGS = ("signature", "signatures", "fingerprint", "redactedcontent")
 # What stands under these keys was written by a tool or a model, so its own keys can mean anything.
 _FREE_FORM = ("json", "input", "args", "arguments", "response", "structuredcontent")
 # This matches the media types of files that are text.
-_TEXTUAL = re.compile(r"^text/|[/+.-](json|jsonl|ndjson|xml|yaml|toml|csv|sql|javascript|python)\b")
+_TEXTUAL = re.compile(
+    r"^text/|[/+.-](json|jsonl|ndjson|xml|yaml|toml|csv|sql|graphql|tex|latex"
+    r"|javascript|typescript|python|sh|shellscript|php|perl|ruby)\b"
+)
+MEDIA_TYPE_PREFIXES = ("image/", "audio/", "video/")
 # The quantifiers below are possessive, so that matching megabytes of data never backtracks.
 _DATA_URL = re.compile(r"data:([\w.+/-]*+)((?:;[\w=.-]++)*+),")
 _EMBEDDED_DATA = re.compile(r"(data:[\w.+/-]*+(?:;[\w.-]++=[\w.-]++)*+;base64,)[\w+/=-]++")
 # Base64 may be wrapped, usually at 64 or 76 characters. Shorter lines are more likely a list.
 _BASE64 = re.compile(r"(?:[\w+/-]{60,}+\r?\n)*+[\w+/=-]*+\s*+", re.ASCII)
+_PRINTED_BYTES = re.compile(r"""b(['"])(?:\\x[0-9a-f]{2}|\\[nrt'\\]|(?!\1|\\)[ -~])*+\1""")
+_LONGEST_ID = 256  # Beside a medium's type, a longer run of base64 is its data under any key.
 _LONGEST_MEDIA_TYPE = 255  # It is searched for each key beside it, so it has to be short.
 _LONGEST_WORD = 32  # A shorter run of base64's characters may be a word or a name.
 
@@ -68,6 +75,22 @@ def media_type_of(fields: Mapping[str, Any]) -> str:
         if isinstance(value, str) and plain_key(key).endswith(("mimetype", "mediatype")):
             return value[:_LONGEST_MEDIA_TYPE].lower()
     return ""
+
+
+def restored(value: object) -> object:
+    r"""Returns the bytes that `json.dumps(default=str)` or LangChain's `dumpd` has printed.
+
+    Any other value is returned itself.
+
+    >>> restored(r"b'\x89PNG'"), restored("b'lieve me")
+    (b'\x89PNG', "b'lieve me")
+    """
+    printed = value
+    if isinstance(value, Mapping) and value.get("type") == "not_implemented":
+        printed = value.get("repr")
+    if isinstance(printed, str) and _PRINTED_BYTES.fullmatch(printed):
+        return ast.literal_eval(printed)
+    return value
 
 
 def text_in(data: object, media_type: str) -> str | None:
@@ -132,6 +155,7 @@ class OpaqueFilter:
         kept = {}
         media_type = media_type_of(value)
         is_declared = bool(media_type) or value.get("type") in _BINARY_TYPES or "uri" in value
+        is_medium = _declares_a_medium(value, media_type)
         for key, item in value.items():
             name = plain_key(key)
             if not is_free_form and is_sealed(key, item, value):
@@ -140,10 +164,13 @@ class OpaqueFilter:
             is_named = name != "data" and not is_free_form
             has_media_key = name in _MEDIA_KEYS and (is_declared or is_named)
             may_be_file = has_media_key and value.get("type") != "text"
-            if may_be_file and _is_file(item, media_type):
-                text = self._file(item, media_type)
+            data = restored(item) if may_be_file else item
+            if may_be_file and _is_file(data, media_type):
+                text = self._file(data, media_type)
                 if text is not None:
                     kept[key] = text
+            elif is_medium and _is_longer_than_an_id(item):
+                self.media += 1
             else:
                 kept[key] = self.readable(item, is_free_form=is_free_form or name in _FREE_FORM)
         return kept
@@ -161,7 +188,7 @@ class OpaqueFilter:
 
 
 def _may_be_text(media_type: str) -> bool:
-    if media_type.startswith(("image/", "audio/", "video/")):
+    if media_type.startswith(MEDIA_TYPE_PREFIXES):
         return False
     return not media_type or _TEXTUAL.search(media_type) is not None
 
@@ -173,6 +200,16 @@ def _is_file(value: object, media_type: str) -> bool:
     if not media_type or not isinstance(value, str):
         return False
     return _from_base64(value) is not None
+
+
+def _declares_a_medium(fields: Mapping[str, Any], media_type: str) -> bool:
+    if media_type.startswith(MEDIA_TYPE_PREFIXES) or media_type == "application/pdf":
+        return True
+    return fields.get("file_type") in ("image", "pdf")  # As Anthropic's text editor says it.
+
+
+def _is_longer_than_an_id(value: object) -> bool:
+    return isinstance(value, str) and len(value) > _LONGEST_ID and is_encoded(value)
 
 
 def is_encoded(value: object) -> bool:

@@ -30,7 +30,7 @@ from tokseam._messages.form import (
 )
 from tokseam._messages.formats import OTHER_CONTENT, MessageOutline, outline_of
 from tokseam._messages.leftovers import unread
-from tokseam._messages.opaque import readable_json
+from tokseam._messages.opaque import is_encoded, readable_json
 from tokseam._messages.reasoning import reasoning_with_details
 
 _PLAIN_FIELDS = {"role", "content"}
@@ -249,6 +249,7 @@ class _MessageReader:
         _add_reasoning(message, blocks)
         self._add_calls(message, blocks, lacks_ids=outline.lacks_ids)
         _add_other_content(message, blocks, needs_content=self._needs_content)
+        _add_images(message, blocks)
 
         if role == "function":  # This is OpenAI's older name for it.
             message["role"] = "tool"
@@ -377,6 +378,12 @@ def _add_speech(message: Json, blocks: Blocks) -> None:
         if isinstance(rest.get("transcript"), str):
             blocks.add(rest.pop("transcript"))
         blocks.add_unread(unread(rest, ("data", "format")))
+
+
+def _add_images(message: Json, blocks: Blocks) -> None:
+    """Adds a placeholder for each image in base64 beside the content, where Ollama has them."""
+    if is_encoded(message.get("images")):
+        blocks.add_leniently({"type": "image"} for _ in as_list(message.pop("images")))
 
 
 def _add_reasoning(message: Json, blocks: Blocks) -> None:

@@ -111,8 +111,10 @@ def test_text_in_an_unexpected_place_is_kept_once(message):
         {"type": "input_file", "file_url": "data:text/plain,apricots%20%C3%BCber"},
         {"type": "document", "source": {"media_type": "text/plain", "data": ENCODED}},
         {"block_type": "document", "data": ENCODED.encode(), "document_mimetype": None},
+        {"type": "input_file", "file_data": f"data:application/x-sh;base64,{ENCODED}"},
+        {"document": {"format": "txt", "source": {"bytes": str(WORDS.encode())}}},
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_text_file_is_its_text_and_no_medium(block):
     (message,) = read([user(block)], text_only=True).chat
@@ -137,13 +139,26 @@ def test_a_text_file_is_its_text_and_no_medium(block):
             "content": f"data:image/png;base64,{BLOB}",
             "additional_kwargs": {"type": "computer_call_output"},
         },
+        {"role": "user", "parts": [{"type": "blob", "mime_type": "image/png", "content": BLOB}]},
+        user({"image": {"base64_image": BLOB, "mime_type": "image/png"}}),
+        user({"type": "view_result", "file_type": "image", "content": BLOB}),
+        # Bytes, as `json.dumps(default=str)` and LangChain's `dumpd` save them.
+        user({"image": {"format": "png", "source": {"bytes": str(PNG)}}}),
+        user({"inline_data": {"mime_type": "image/png", "data": str(PNG)}}),
+        user({"guardContent": {"image": {"format": "png", "source": {"bytes": str(PNG)}}}}),
+        user({"type": "media", "data": {"type": "not_implemented", "repr": str(PNG)}}),
     ],
-    ids=range(11),
+    ids=range(18),
 )
 def test_binary_data_is_not_text(message):
     assert len(said(message)) < 120
     (as_read,) = read([message]).chat
-    assert len(media_of(as_read)) == 1 or as_read["images"] == [BLOB]
+    assert len(media_of(as_read)) == 1
+
+
+def test_an_id_or_a_digest_beside_a_media_type_is_text():
+    listed = {"mimeType": "image/png", "fileId": "a1" * 22, "sha512": "b2" * 64}
+    assert json.dumps(listed) in said(gemini_result(listed))
 
 
 def test_encrypted_reasoning_is_nothing():

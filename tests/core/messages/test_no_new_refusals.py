@@ -48,8 +48,9 @@ def said(chat):
         user({"type": "file", "text": "A cat.", "mime_type": "image/png"}),
         user({"type": "image", "source": {"text": "A cat.", "data": BLOB}}),
         user({"type": "resource", "resource": {"uri": "file:///a", "blob": BLOB}}),
+        {"role": "user", "content": "What is this?", "images": [BLOB]},
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_medium_that_was_not_refused_is_left_out(message):
     with pytest.warns(RuntimeWarning, match="Media were left out"):
