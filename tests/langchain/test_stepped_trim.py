@@ -149,6 +149,19 @@ def test_one_long_turn_moves_in_steps_too(counted):
     assert moves_in(windows) < 25 and counted("window_fallbacks") == 0
 
 
+@pytest.mark.parametrize("start_on", [None, ("human", "ai")])
+def test_the_newest_question_stays_as_long_as_stock_keeps_it(start_on):
+    trimmer = trim_messages(max_tokens=3000, token_counter=with_tools, start_on=start_on)
+    prompts = prompts_of(conversation(5, 40, calls=(0, 16)))
+
+    def have_a_question():
+        return [any(m.type == "human" for m in window) for window in trimmer.batch(prompts)]
+
+    under_stock = have_a_question()
+    tokseam.install(stable_window=True)
+    assert have_a_question() == under_stock and not all(under_stock)
+
+
 def test_a_budget_that_varies_a_little_keeps_the_grid(counted):
     chance, options = random.Random(0), {"token_counter": characters, "start_on": "human"}
     windows = [

@@ -107,7 +107,7 @@ def later_start(
         is_allowed: Tells whether the caller lets a result begin at an index.
     """
     starts = list(filter(is_allowed, grid.starts()))
-    last = _last_start_that_keeps_tools(grid.facts, stock_start)
+    last = _last_start(grid.facts, stock_start)
     inside = [index for index in starts if stock_start <= index <= last]
     if not inside:
         return None
@@ -135,10 +135,15 @@ def later_start(
     return min(serving)
 
 
-def _last_start_that_keeps_tools(facts: Sequence[MessageFacts], stock_start: int) -> int:
-    """Returns the index of the first system message in stock's result that changes the tools."""
-    changes = (index for index in range(stock_start, len(facts)) if facts[index].changes_tools)
-    return next(changes, len(facts))
+def _last_start(facts: Sequence[MessageFacts], stock_start: int) -> int:
+    """Returns the index of the first message that must stay as long as stock keeps it.
+
+    Those are the user's newest message, and any system message that changes the tools.
+    """
+    kept = range(stock_start, len(facts))
+    questions = [index for index in kept if facts[index].role == "user"]
+    changes = [index for index in kept if facts[index].changes_tools]
+    return min([*questions[-1:], *changes], default=len(facts))
 
 
 def _start_of_each_cell(
