@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langchain_core.messages.utils import count_tokens_approximately
 
 from tokseam import InputTooLarge
@@ -90,6 +90,9 @@ class StableWindowMiddleware(AgentMiddleware):
         given = request.model if self._counter is None else self._counter
         counter = RequestCounter(given, request.model)
         messages: list[BaseMessage] = [*system, *request.messages]
+        # Other middleware may have added a dict or a tuple, which a model would take too.
+        if not all(issubclass(kind, BaseMessage) for kind in set(map(type, messages))):
+            messages = convert_to_messages(messages)
         try:
             choice = counter.fit(
                 self._window, messages, request.tools or (), request.response_format

@@ -68,6 +68,11 @@ async def test_a_long_run_is_sent_in_a_stable_window_and_stored_whole(is_async):
     assert 2 <= moves <= 7 and len(model.sent[-1]) > 20
 
 
+@pytest.mark.parametrize("added", [{"role": "user", "content": "A."}, ("user", "A."), "A."])
+def test_other_middleware_may_add_a_message_in_any_form_that_a_model_takes(added):
+    assert sent(Reader(), [*HISTORY, added]) == sent(Reader(), [*HISTORY, HumanMessage("A.")])
+
+
 def sent(model, messages=HISTORY, budget=6000, counter=None, **more):
     request = ModelRequest(model=model, messages=messages, system_message=SYSTEM, **more)
     middleware = StableWindowMiddleware(budget, token_counter=counter)
