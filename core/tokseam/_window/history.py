@@ -58,6 +58,7 @@ class History(Generic[Given]):
         self.tokens_before = [0, *accumulate(sizes)]
         self.clearable_before = [0, *accumulate(each.clearable_tokens for each in facts)]
         self.clearable = [at for at in indices if facts[at].clearable_tokens]
+        self.has_new_results = bool(self.clearable) and self.clearable[-1] >= self.newest
         self._tool_changes = [at for at in indices[self.system_end :] if facts[at].changes_tools]
         self._thinkers: list[int] = []
         if note_of is not None:

@@ -70,11 +70,36 @@ def _clear(text: str, others: list[Any]) -> tuple[str, list[Any]]:
 
 
 def _cut(max_chars: int, text: str, others: list[Any]) -> tuple[str, list[Any]]:
+    documents = [_cut_document(max_chars, block) for block in others]
+    return _cut_text(max_chars, text), others if documents == others else documents
+
+
+def _cut_text(max_chars: int, text: str) -> str:
     note = _CUT.format(len(text) - max_chars)
     if len(text) <= max_chars + len(note):
-        return text, others
+        return text
     end_chars = max_chars // 2
-    return text[: max_chars - end_chars] + note + text[len(text) - end_chars :], others
+    return text[: max_chars - end_chars] + note + text[len(text) - end_chars :]
+
+
+def _cut_document(max_chars: int, block: Any) -> Any:
+    """Cuts each text of a document or a search result by itself, so that its source stays."""
+    match block:
+        case str():
+            return _cut_text(max_chars, block)
+        case list():
+            return [_cut_document(max_chars, each) for each in block]
+        case {"type": "text" | "text-plain", "text": str()}:
+            key = "text"
+        case {"type": "text", "data": str()}:
+            key = "data"
+        case {"type": "search_result" | "content", "content": _}:
+            key = "content"
+        case {"type": "document", "source": Mapping()}:
+            key = "source"
+        case _:
+            return block
+    return {**block, key: _cut_document(max_chars, block[key])}
 
 
 def _edited(message: Any, edit: _Edit) -> Any:
@@ -162,6 +187,8 @@ def _edited_content(content: Any, edit: _Edit) -> Any:
     edited, kept = edit(text, others)
     if edited == text and kept is others:
         return content
+    if kept and not edited:  # Anthropic refuses an empty text block.
+        return kept
     if kept or "cache_control" in text_block:
         return [{**text_block, "text": edited}, *kept]
     return edited

@@ -209,10 +209,27 @@ class _Chooser(Generic[Given]):
 
     def _choose(self) -> Shape:
         clears = self._window.clear_results and bool(self._history.clearable)
-        shape = self._with_clearing() if clears else self._first_start(clears=False)
+        shape = self._keeping_new_results() if clears else self._first_start(clears=False)
         if shape is None:
             raise self._overflow()
         return shape
+
+    def _keeping_new_results(self) -> Shape | None:
+        """Clears and cuts, and drops results that the model has yet to see only if it must.
+
+        A reminder that an app adds after them looks like a new turn, which would fit by itself.
+        """
+        history, all_shapes = self._history, self.shapes
+        earlier = [shape for shape in all_shapes if shape.start < history.newest]
+        if history.has_new_results and 0 < len(earlier) < len(all_shapes):
+            self.shapes = earlier
+            try:
+                shape = self._with_clearing()
+            finally:
+                self.shapes = all_shapes
+            if shape is not None:
+                return shape
+        return self._with_clearing()
 
     def _first_start(self, *, clears: bool) -> Shape | None:
         """Returns the earliest start that fits. With `clears`, this is stage 1."""
@@ -252,8 +269,7 @@ class _Chooser(Generic[Given]):
         later = [shape for shape in self._starts_on_grid(clears=True) if shape.start > start.start]
         shapes += [self._clearing(shape, history.newest) for shape in later]
         shape = self._new_search(self._size, history.estimate).first_that_fits(shapes)
-        has_new_results = history.clearable[-1] >= history.newest
-        if not has_new_results:
+        if not history.has_new_results:
             return shape
         # A remote search that has run out of requests gives the last shape uncounted.
         if shape is not None and self._seems_to_fit(shape):

@@ -128,6 +128,38 @@ def test_a_newest_result_that_cannot_fit_loses_its_middle(tok, form):
     assert len(kept) == len(messages) and 1800 < len(tok.encode_chat(kept, **QWEN)) <= 2000
 
 
+@pytest.mark.parametrize(
+    "block_of",
+    [
+        lambda text: {"type": "search_result", "content": [{"type": "text", "text": text}]},
+        lambda text: {"type": "document", "source": {"type": "text", "data": text}},
+        lambda text: {"type": "document", "source": {"type": "content", "content": text}},
+        lambda text: {"type": "text-plain", "mime_type": "text/plain", "text": text},
+    ],
+    ids=["search_result", "document", "document of blocks", "text-plain"],
+)
+def test_the_documents_in_a_newest_result_lose_their_middles(tok, block_of):
+    blocks = [block_of(f"Top. {corpus.prose(number, 20_000)} End.") for number in range(2)]
+    messages = [say("user", "Search."), *EXCHANGES["anthropic"]("a", blocks)]
+    kept = tok.fit_chat(messages, 2000, step=0.25, clear_results=True, **QWEN)
+    sent = kept[-1]["content"][0]["content"]
+    assert [block["type"] for block in sent] == [block["type"] for block in blocks]
+    for text in map(json.dumps, sent):
+        assert "Top." in text and "End." in text and "characters were cut" in text
+    assert 1500 < len(tok.encode_chat(kept, **QWEN)) <= 2000
+
+
+@pytest.mark.parametrize("split_turns", [False, True])
+def test_a_reminder_after_a_newest_result_does_not_take_the_turns_place(tok, split_turns):
+    rule = {"step": 0.25, "split_turns": split_turns, "clear_results": True, **QWEN}
+    messages = [*run_of([40_000]), say("user", "The files are a.txt and b.txt.")]
+    kept = tok.fit_chat(messages, 2000, **rule)
+    assert kept[:3] == messages[:3] and "were cut" in kept[3]["content"] and kept[4] == messages[4]
+
+    messages[1] = say("user", corpus.prose(0, 40_000))  # Now no cut would be enough.
+    assert tok.fit_chat(messages, 2000, **rule) == [messages[0], messages[4]]
+
+
 def test_an_image_is_cleared_with_its_result_and_outlives_a_cut():
     image = {"type": "image_url", "image_url": {"url": "https://example.com/shelf.png"}}
     messages = run_of([100, 100])
