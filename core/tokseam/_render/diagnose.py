@@ -38,6 +38,8 @@ def template_route(stock: ApplyChatTemplate, source: str) -> tuple[str, str]:
         repeated = (exchange * _MESSAGE_COUNT)[:_MESSAGE_COUNT]
         with suppress(Exception):  # Few templates take every form.
             route, reason = _route_of(template.analysis, _trial(interceptor, stock, repeated))
+            if route != "in full" and interceptor.is_stock_quicker:
+                return "in full", "it is so simple that this version of transformers is quicker"
             if route == "in full" or not _steps_aside_in_tool_run(interceptor, stock):
                 return route, reason
             return "partly incremental", (

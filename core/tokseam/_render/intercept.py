@@ -59,6 +59,11 @@ class Interceptor:
 
         return RewrittenTemplate(self.source, self._compiled)
 
+    @property
+    def is_stock_quicker(self) -> bool:
+        """Whether transformers renders a conversation sooner than we could recognise it."""
+        return hands_messages_over_as_they_are() and self.template.is_light
+
     def __call__(self, *args: Any, **variables: Any) -> str:
         render: RenderFunction | None = None
         if not args:  # transformers passes the variables by name.
@@ -129,18 +134,28 @@ def prepares_each_message_alone() -> bool:
 
     If so, it need be given only a conversation's new messages. That holds in every known version.
     """
-    from transformers import PreTrainedTokenizerBase
-
-    def prepared(messages: list[Any]) -> Any:
-        interceptor, tokenizer = interceptor_of("{{ 0 }}"), PreTrainedTokenizerBase()
-        assert interceptor
-        return interceptor.variables(tokenizer.apply_chat_template, messages, {})["messages"]
-
     try:
-        together = prepared(_MESSAGES_OF_EACH_KIND)
-        alone = [each for message in _MESSAGES_OF_EACH_KIND for each in prepared([message])]
-        return len(alone) == len(_MESSAGES_OF_EACH_KIND) and serialized(together) == serialized(
-            alone
-        )
+        together = _prepared(_MESSAGES_OF_EACH_KIND)
+        alone = [each for message in _MESSAGES_OF_EACH_KIND for each in _prepared([message])]
+        has_all = len(alone) == len(_MESSAGES_OF_EACH_KIND)
+        return has_all and serialized(together) == serialized(alone)
     except Exception:  # An unknown version may raise anything.
         return False
+
+
+@cache
+def hands_messages_over_as_they_are() -> bool:
+    """Tries whether transformers spends no time on preparing messages, as version 4 does not."""
+    try:
+        return _prepared(_MESSAGES_OF_EACH_KIND) is _MESSAGES_OF_EACH_KIND
+    except Exception:  # An unknown version may raise anything.
+        return False
+
+
+def _prepared(messages: list[Any]) -> Any:
+    """Returns what transformers would hand a template for these messages."""
+    from transformers import PreTrainedTokenizerBase
+
+    interceptor, tokenizer = interceptor_of("{{ 0 }}"), PreTrainedTokenizerBase()
+    assert interceptor
+    return interceptor.variables(tokenizer.apply_chat_template, messages, {})["messages"]

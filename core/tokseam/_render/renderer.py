@@ -69,6 +69,8 @@ class Renderer:
             return call.run_stock()
         with suppress(NotRendered):
             interceptor = _interceptor_for(call)
+            if interceptor.is_stock_quicker and call.keys is None:
+                return call.run_stock()
             if verifier.is_due():
                 return self._verified(call, interceptor, verifier)
             return self._intercepted(call, interceptor)

@@ -55,6 +55,7 @@ from tokseam._render.syntax import (
     assigned_names,
     call_hook,
     has_closure_in_block,
+    has_light_loops,
     is_call_to,
     is_integer,
     is_name,
@@ -108,6 +109,11 @@ class RewrittenTemplate:
     @property
     def analysis(self) -> Analysis:
         return self._with_hooks[1]
+
+    @cached_property
+    def is_light(self) -> bool:
+        """Whether an iteration takes less time than comparing its message with a copy does."""
+        return has_light_loops(self.sandbox.parse())
 
     @cached_property
     def _with_exits(self) -> Template:

@@ -41,6 +41,22 @@ def is_slice(node: nodes.Node) -> TypeGuard[nodes.Getitem]:
     return isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice)
 
 
+def has_light_loops(template: nodes.Template) -> bool:
+    """Tells whether the template loops over the messages without reading an attribute or calling.
+
+    Those two are what takes time in Jinja's sandbox, which checks each of them.
+
+    >>> from jinja2 import Environment
+    >>> has_light_loops(Environment().parse("{% for m in messages %}{{ m['a'] }}{% endfor %}"))
+    True
+    >>> has_light_loops(Environment().parse("{% for m in messages %}{{ m.a }}{% endfor %}"))
+    False
+    """
+    loops = [loop for loop in template.find_all(nodes.For) if "messages" in repr(loop.iter)]
+    is_heavy = any(loop.find(nodes.Getattr) or loop.find(nodes.Call) for loop in loops)
+    return bool(loops) and not is_heavy
+
+
 def range_arguments(node: nodes.Node) -> list[nodes.Expr]:
     """Returns the arguments if the node is a simple call to `range`, and otherwise none."""
     if isinstance(node, nodes.Call) and is_name(node.node, "range") and _is_positional(node):

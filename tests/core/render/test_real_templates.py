@@ -3,10 +3,12 @@
 from random import Random
 
 import pytest
+import transformers
 
 from tests.support import corpus, quick
 from tests.support.rendering import check_same, conversation, edits, first_form, lines_run
 from tests.support.templates import QUICK, names, template
+from tokseam._render.diagnose import template_route
 
 pytestmark = pytest.mark.usefixtures("still_clock")
 STOCK_NAMES = [name for name in names() if "training" not in name]
@@ -74,3 +76,14 @@ def test_first_sight_is_linear_where_transformers_is_quadratic(tok, name):
         for n in (61, 244)
     )
     assert long < 5 * short
+
+
+@pytest.mark.parametrize(("name", "is_light"), [("phi3", True), ("lfm2", True), ("llama3", False)])
+def test_a_light_template_is_left_to_transformers_4(stock, tok, monkeypatch, name, is_light):
+    monkeypatch.undo()
+    is_left = is_light and transformers.__version__.startswith("4.")
+    fallbacks = tok.stats().fallbacks
+    assert is_flat(stock, tok, name) != is_left
+    route, _ = template_route(stock.apply_chat_template, template(name))
+    assert route == ("in full" if is_left else "incremental")
+    assert tok.stats().fallbacks == fallbacks
