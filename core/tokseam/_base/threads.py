@@ -75,37 +75,31 @@ def map_texts(encode: Callable[[str], T], texts: Sequence[str], chars_per_thread
 
 
 def _map_in_threads(encode: Callable[[str], T], texts: Sequence[str], thread_count: int) -> list[T]:
-    """Has each thread, the calling one too, take the next text until none is left.
+    """Has each of so many new threads take the next text until none is left.
 
-    Equal shares would leave threads idle, as texts differ in length and cores in their load.
+    The calling thread only waits. tiktoken chooses its regex's working memory by the thread's
+    number. Threads that start together keep out of each other's way, but one new thread in four
+    gets in the way of an older one, and both then run at half speed.
     """
     waiting = deque(enumerate(texts))
     done: dict[int, T] = {}  # By the text's index.
 
     def work() -> None:
-        while True:
-            try:
+        # An `IndexError` says that no text is left. Any other is met again by the caller, below.
+        with suppress(BaseException):
+            while True:
                 index, text = waiting.popleft()
-            except IndexError:
-                return
-            done[index] = encode(text)
+                done[index] = encode(text)
 
-    def help_out() -> None:
-        with suppress(BaseException):  # The caller does that text again, and meets the error too.
-            work()
-
-    helpers = []
+    threads = []
     try:
-        for _ in range(thread_count - 1):
-            helper = threading.Thread(target=help_out, name="tokseam-encode")
-            try:
-                helper.start()
-            except RuntimeError:  # The interpreter is ending, or has no thread to spare.
-                break
-            helpers.append(helper)
-        work()
+        with suppress(RuntimeError):  # The interpreter is ending, or has no thread to spare.
+            for _ in range(thread_count):
+                thread = threading.Thread(target=work, name="tokseam-encode")
+                thread.start()
+                threads.append(thread)
+        for thread in threads:
+            thread.join()
     finally:
-        waiting.clear()  # After an error, the helpers need not go on.
-        for helper in helpers:
-            helper.join()
+        waiting.clear()  # If the caller is interrupted, the threads need not go on.
     return [done[index] if index in done else encode(text) for index, text in enumerate(texts)]
