@@ -39,7 +39,7 @@ class Grid:
         self._pinned = pinned
         self._budget = budget
         self._count_prefix = count_prefix
-        starts = [start.message for start in starts_of(facts, split_turns=True)]
+        starts = [shape.start for shape in starts_of(facts, split_turns=True)]
         # A prefix that ends before one of these has a result for each call, as counters may demand.
         self._prefix_ends = starts[1:]
         self._starts = [index for index in starts if index < len(facts)]

@@ -1,38 +1,32 @@
 """Lists where a window may start, and lays the grid on which the start moves."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from tokseam._window.facts import MessageFacts
+from tokseam._window.notes import Shape
 
 Point = TypeVar("Point")
 
 
-class Start(NamedTuple):
-    """Where a window goes on after the system prompt. Both are indices of messages."""
-
-    message: int
-    task: int | None = None  # For a start inside a turn: the user's message, which is kept too.
-
-
-def starts_of(all_facts: Sequence[MessageFacts], *, split_turns: bool) -> list[Start]:
+def starts_of(all_facts: Sequence[MessageFacts], *, split_turns: bool) -> list[Shape]:
     """Lists, in order, where a window may start. The first start is where the system prompt ends.
 
     The others are the user's messages and, with `split_turns`, the assistant's further steps in a
-    turn. No start lies between a call and its result.
+    turn. Such a step keeps its *task*, the user's message that opened the turn. No start lies
+    between a call and its result.
 
     >>> from tokseam._window.facts import Describer
     >>> roles = ["system", "user", "assistant", "tool", "assistant", "user"]
     >>> all_facts = Describer().describe({"role": role, "content": "."} for role in roles)
-    >>> [tuple(start) for start in starts_of(all_facts, split_turns=True)]
-    [(1, None), (4, 1), (5, None)]
+    >>> [(shape.start, shape.kept) for shape in starts_of(all_facts, split_turns=True)]
+    [(1, ()), (4, (1,)), (5, ())]
     """
     first = 0
     while first < len(all_facts) and all_facts[first].role == "system":
         first += 1
 
-    # These are plain tuples until the end, since there is about one for every other message.
-    starts: list[tuple[int, int | None]] = [(first, None)]
+    shapes = [Shape(first)]
     task: int | None = None  # The user's message that opened the current turn.
     task_of_reply: dict[int, int | None] = {}
     reply_of_call: dict[str | None, int] = {}  # By the call's id.
@@ -49,20 +43,20 @@ def starts_of(all_facts: Sequence[MessageFacts], *, split_turns: bool) -> list[S
             is_further_step = index > first and previous_role != "assistant"
             follows_task = task == index - 1  # The start at the task gives the same window.
             if split_turns and is_further_step and not follows_task:
-                starts.append((index, task))
+                shapes.append(Shape(index, () if task is None else (task,)))
         elif role == "user":
             if index > first:
-                starts.append((index, None))
+                shapes.append(Shape(index))
             task = index
         for answered in facts.answers:
             # The user may have spoken between the call and this result, which was no new turn.
             # And the result of a provider's own tool may come in a later reply than its call.
             caller = reply_of_call.get(answered, last_reply)
-            while starts[-1][0] > caller:
-                starts.pop()
+            while shapes[-1].start > caller:
+                shapes.pop()
             task = task_of_reply.get(caller, task)
         previous_role = role
-    return list(map(Start._make, starts))
+    return shapes
 
 
 def on_grid(points: list[Point], positions: Sequence[int], spacing: float) -> list[Point]:

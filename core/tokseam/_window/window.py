@@ -31,7 +31,7 @@ from tokseam._window.measurements import (
 )
 from tokseam._window.notes import Measurement, Note, Shape
 from tokseam._window.search import Search
-from tokseam._window.starts import Start, on_grid, starts_of
+from tokseam._window.starts import on_grid, starts_of
 from tokseam._window.tally import tally
 
 # A result is cut to one of so many lengths, up to that at which it would fill the budget alone even
@@ -158,7 +158,7 @@ class _Chooser(Generic[Given]):
                 cleared = note.shape.cleared if window.clear_results else 0
                 self._floor = Shape(note.floor, cleared=min(cleared, history.newest))
         self._chosen_start: int | None = None  # By stage 1.
-        self.shapes = self._shapes(starts_of(history.facts, split_turns=window.split_turns))
+        self.shapes = self._all_shapes()
 
     def by_counting(self) -> Shape:
         """Returns the shape of the window, having counted it."""
@@ -326,9 +326,9 @@ class _Chooser(Generic[Given]):
         allowed = (shape for shape in self.shapes if shape.start >= self._floor.start)
         return next(allowed, self.shapes[-1])
 
-    def _shapes(self, starts: list[Start]) -> list[Shape]:
+    def _all_shapes(self) -> list[Shape]:
         """Returns the shape for each start, which keeps its task and perhaps the first message."""
-        shapes = [Shape(start) if task is None else Shape(start, (task,)) for start, task in starts]
+        shapes = starts_of(self._history.facts, split_turns=self._window.split_turns)
         first = self._history.first_user
         if self._window.keep_first and first is not None:
             for index, shape in enumerate(shapes):

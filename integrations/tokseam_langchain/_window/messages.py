@@ -3,11 +3,13 @@
 from collections.abc import Hashable
 from functools import partial
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
 from tokseam import StatefulTokenizer
 from tokseam.extension import NOTE_KEY, Describer, serialized
 from tokseam_langchain._messages import fields_of
+
+_WITHOUT_CALLS = (HumanMessage, ToolMessage)
 
 
 def describer_for(tokenizer: StatefulTokenizer | None = None) -> Describer:
@@ -28,15 +30,19 @@ def _key(scope: str, message: BaseMessage) -> Hashable | None:
     The key holds the content and not the object, since apps rebuild their messages and edit them.
     This runs for every message of every call, so a plain text is not copied into it.
     """
-    state = message.__dict__
-    content, origin = state["content"], None
+    state, cls = message.__dict__, type(message)
+    content, name, extra = state["content"], state["name"], state["additional_kwargs"]
+    is_plain = type(content) is str and not extra
+    if is_plain and cls in _WITHOUT_CALLS:
+        return scope, cls, content, name, state.get("tool_call_id")
+
+    get = state.get
+    others = name, get("tool_calls"), get("invalid_tool_calls"), get("tool_call_id"), get("role")
     try:
-        if type(content) is not str or state["additional_kwargs"]:
-            content = serialized([content, state["additional_kwargs"]])
-            metadata = state["response_metadata"]  # It shows whose thinking this is.
-            origin = [metadata.get(name) for name in ("model_provider", "model_name", "model")]
-        get = state.get
-        others = (get("tool_calls"), get("invalid_tool_calls"), get("tool_call_id"), get("role"))
-        return scope, type(message), content, serialized((state["name"], others, origin))
+        if is_plain:
+            return scope, cls, content, serialized(others)
+        metadata = state["response_metadata"]  # It shows whose thinking this is.
+        origin = metadata.get("model_provider"), metadata.get("model_name"), metadata.get("model")
+        return scope, cls, serialized((content, extra, others, origin))
     except ValueError:
         return None
