@@ -152,7 +152,7 @@ def _take_body(layer: Json, media_type: str, *, is_source: bool) -> list[Any]:
         body += [*_take_texts(layer, ("text",)), *as_list(layer.pop("content", None))]
     is_plain = "text" in (layer.get("type"), layer.get("source_type"))
     for key, given in list(layer.items()):
-        value = restored(given)
+        value = given if is_plain else restored(given)
         is_url = isinstance(value, str) and value.startswith("data:")
         is_data = plain_key(key) in DATA_KEYS and not isinstance(value, Mapping | list)
         is_data_as_address = is_url and plain_key(key) in _ADDRESSES

@@ -156,6 +156,11 @@ def test_binary_data_is_not_text(message):
     assert len(media_of(as_read)) == 1
 
 
+@pytest.mark.parametrize("text", ["b'abc'", str(PNG)], ids=["of text", "of an image"])
+def test_a_text_document_that_looks_like_printed_bytes_stays_as_it_is(text):
+    assert said(user({"type": "document", "source": {"type": "text", "data": text}})) == text
+
+
 def test_an_id_or_a_digest_beside_a_media_type_is_text():
     listed = {"mimeType": "image/png", "fileId": "a1" * 22, "sha512": "b2" * 64}
     assert json.dumps(listed) in said(gemini_result(listed))
