@@ -34,6 +34,7 @@ from tokseam_langchain._models.base import TokenIdsModel
 from tokseam_langchain._models.constraints import (
     Constraint,
     as_tool,
+    as_tool_regardless,
     json_schema_of,
     pop_constraint,
 )
@@ -169,12 +170,9 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
                 response_format=response_format, ls_structured_output_format=traced, **kwargs
             )
             parser = structured.answer_parser(schema)
-        elif tool is None:
-            raise InvalidInput(
-                "A call's arguments are an object, so the schema must be one. Put the value in a "
-                "field of an object."
-            )
         else:
+            if tool is None:
+                tool = as_tool_regardless(schema)
             if not is_served and method in ("json_schema", "json_mode"):
                 warn(f"method={method!r} has no effect: a local model's decoding is unconstrained.")
             if strict is None:

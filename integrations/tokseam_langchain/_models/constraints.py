@@ -113,6 +113,18 @@ def as_tool(given: Any) -> Any:
     return as_tool({"name": name, "description": description, "schema": given})
 
 
+def as_tool_regardless(given: Any) -> Any:
+    """Refuses a schema that is not an object's, but only warns of the forms that 0.1 took."""
+    problem = (
+        "A call's arguments are an object, so the schema must be one. Put the value in a field "
+        "of an object."
+    )
+    if isinstance(given, dict) and "name" not in given:
+        raise InvalidInput(problem)
+    warn(problem)
+    return given
+
+
 def _is_of_objects(schema: dict[str, Any]) -> bool:
     return bool(schema.get("type", "object") == "object")
 

@@ -73,6 +73,12 @@ def test_only_an_object_can_be_a_call(chat, server):
         chat("qwen3").with_structured_output(LISTED, method="function_calling")
 
 
+@pytest.mark.parametrize("schema", [{"name": "place", "schema": LISTED}, RootModel[list[str]]])
+def test_a_list_that_an_earlier_release_took_as_a_call_only_warns(chat, schema):
+    with pytest.warns(RuntimeWarning, match="the schema must be one"):
+        chat("qwen3").with_structured_output(schema, method="function_calling")
+
+
 def test_a_schema_in_llama_cpps_own_form_is_sent_in_one_that_all_servers_read(chat, server):
     be(server, "vllm")
     server.say(OSLO)
