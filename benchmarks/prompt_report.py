@@ -6,6 +6,7 @@ One agent takes turns with and without a watch. Each has a conversation of its o
 a question and an answer on every call. The stand-in runs in another process.
 """
 
+import gc
 import time
 
 from langchain.agents import create_agent
@@ -36,6 +37,9 @@ def measure(name: str, tokens: int, chars_each: int, calls: int) -> list[object]
             for is_watched in (False, True):
                 # The watch keeps what it knows while the clients are not patched.
                 (tap.listen if is_watched else tap.stop_listening)(watch._add)
+                # A full collection takes most of a long call's time, and recurs about every second
+                # call. Left to itself, it falls on the same side for many turns in a row.
+                gc.collect()
                 started = time.process_time()
                 state = agent.invoke({"messages": [*histories[is_watched], f"Question {turn}."]})
                 seconds[is_watched].append(time.process_time() - started)
