@@ -138,6 +138,20 @@ def test_a_body_is_parsed_as_json_would_and_old_messages_only_once(layout):
     assert len(converted) < 50 * len(messages) / 3
 
 
+@pytest.mark.parametrize("text", ["é", "Ã©", "\x85\xa0", "中\u2028文", "😀"], ids=ascii)
+def test_a_body_is_read_as_utf_8_in_every_place(text):
+    known = {}
+    parser = BodyParser(
+        lambda message: message, SimpleNamespace(get=known.get, put=known.__setitem__)
+    )
+    mixed = f'"{text}{json.dumps(text)[1:]}'  # The text as it is, and then escaped.
+    messages = f'[{{"content": {mixed}}}, {mixed}]'
+    body = f'{{{mixed}: {mixed}, "messages": {messages}, "system": {mixed}}}'.encode()
+    assert parser.parse(body) == parser.parse(body) == json.loads(body)
+    with pytest.raises(ValueError):
+        parser.parse(body.replace(b"content", b"\xff"))
+
+
 def test_watches_nest_and_the_last_puts_the_client_back(http):
     stock, client = http.Client.send, client_of(http, lambda _: http.Response(200, json=USAGE))
     with tokseam.watch_prompts() as outer:
