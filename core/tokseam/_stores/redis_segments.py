@@ -35,6 +35,9 @@ _FULLEST = 0.7
 _TTL = 12 * 3600
 _TTL_UNDER_A_LIMIT = 1800
 _NO_EXPIRY = -1  # What Redis's TTL command says of a key that has none.
+# Redis works out a hash's memory from this many fields. Its default of five can be off by a factor
+# of two, and measuring all the fields of a large cache would hold up the server.
+_SIZE_SAMPLES = 1000
 # More pairs would reach more shards, but a large batch takes two commands for each pair.
 _CLUSTER_PAIRS = 64
 _CLUSTER_SLOTS = 16384
@@ -132,7 +135,9 @@ class RedisSegments:
         ask_each = self._writer.ask_each
         with self._cleared_if_damaged():
             field_counts = ask_each(self._names, lambda pipeline, name: pipeline.hlen(name))
-        sizes = ask_each(self._names, lambda pipeline, name: pipeline.memory_usage(name))
+        sizes = ask_each(
+            self._names, lambda pipeline, name: pipeline.memory_usage(name, samples=_SIZE_SAMPLES)
+        )
         value_count = sum(max(count - 1, 0) for count in field_counts)  # One field is `bytes`.
         return value_count, sum(filter(None, sizes))
 

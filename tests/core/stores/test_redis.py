@@ -181,6 +181,18 @@ def cache_keys(admin):
     return admin.keys("*tokseam:segments:*")
 
 
+def cache_memory(admin):
+    """Measures every field. By default, Redis guesses from five that it takes at random."""
+    return sum(admin.memory_usage(key, samples=0) for key in cache_keys(admin))
+
+
+def test_the_cache_s_size_is_right_though_its_values_differ_in_size(redis_url, admin, worker):
+    store = internals.store_of(worker(redis_url))
+    store.segments.put([(b"%d" % n, bytes(50_000 if n % 20 == 0 else 100)) for n in range(100)])
+    store.segments.flush()
+    assert store.usage().segment_bytes == pytest.approx(cache_memory(admin), rel=0.05)
+
+
 @pytest.mark.parametrize("policy", ["volatile-lru", "allkeys-lru", "noeviction"])
 def test_on_a_small_server_the_cache_costs_no_session(worker, policy):
     options = "--maxmemory", "8mb", "--maxmemory-policy", policy
@@ -194,7 +206,7 @@ def test_on_a_small_server_the_cache_costs_no_session(worker, policy):
 
         save_each(names[:20])
         fill_the_cache(tok)
-        assert 0 < sum(map(admin.memory_usage, cache_keys(admin))) < 2.2 * 2**20
+        assert 0 < cache_memory(admin) < 2.2 * 2**20
         assert all(0 < admin.ttl(key) <= 1800 for key in cache_keys(admin))
         save_each(names[20:])  # These fit only if the cache gives way.
         assert admin.info("memory")["used_memory"] > 0.7 * 8 * 2**20
