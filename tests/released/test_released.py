@@ -9,7 +9,7 @@ import pytest
 
 from tests.released import samples
 from tests.released.surface import surface
-from tests.support import zoo
+from tests.support import internals, zoo
 from tests.support.programs import python
 from tests.support.stock_work import encoded_by
 from tokseam import StatefulTokenizer
@@ -34,7 +34,12 @@ def test_a_released_pickle_answers_as_a_new_object_does_and_pickles_again(file):
     make, ask = PICKLABLE[file.stem]
     loaded = pickle.loads(file.read_bytes())
     again = pickle.loads(pickle.dumps(loaded))
-    assert str(ask(loaded)) == str(ask(again)) == str(ask(make()))
+
+    def answer_of(sample):
+        internals.empty_shared_memory()  # Or a handler would find the last one's conversation.
+        return str(ask(sample))
+
+    assert answer_of(loaded) == answer_of(again) == answer_of(make())
 
 
 def test_every_sample_has_a_released_pickle():
