@@ -37,8 +37,8 @@ def measure(name: str, tokens: int, chars_each: int, calls: int) -> list[object]
             for is_watched in (False, True):
                 # The watch keeps what it knows while the clients are not patched.
                 (tap.listen if is_watched else tap.stop_listening)(watch._add)
-                # A full collection takes most of a long call's time, and recurs about every second
-                # call. Left to itself, it falls on the same side for many turns in a row.
+                # A full collection adds over half to a long call's time, and recurs about every
+                # second call. Left to itself, it falls on the same side for many turns in a row.
                 gc.collect()
                 started = time.process_time()
                 state = agent.invoke({"messages": [*histories[is_watched], f"Question {turn}."]})

@@ -44,7 +44,8 @@ class BodyParser(Generic[T]):
         fields: dict[str, Any] = {}
         mark, position = _mark_at(text, 0, "{")
         while mark != "}":
-            if any(map(fields.get, _LISTS_OF_MESSAGES)):
+            has_read_messages = any(fields.get(name) for name in _LISTS_OF_MESSAGES)
+            if has_read_messages:
                 # Nothing more can be skipped. The SDKs put the tools and the system prompt here.
                 rest: dict[str, Any] = json.loads("{" + body[position:].decode())
                 return fields | rest
