@@ -5,6 +5,7 @@ Start with `rendering`, which every conversation goes through.
 | Module | Job |
 |---|---|
 | `rendering` | Checks a call's options, has the template rendered, and encodes the text. |
+| `errors` | Names the cause when a conversation cannot be rendered or encoded. |
 | `normalizing` | Rewrites messages and tools into the form that one template takes. |
 | `normalized_turns` | Keeps that form, so that the next turn rewrites only its last messages. |
 | `capabilities` | Finds out what that form is, by rendering small conversations. |
@@ -19,15 +20,8 @@ cheap when most of the conversation was rendered before.
 """
 
 from tokseam._chat.chat_map import ChatMap
-from tokseam._chat.rendering import (
-    NoSuchText,
-    check_messages,
-    encode,
-    exact_text,
-    nearest_text,
-    render,
-    surrogates_explained,
-)
+from tokseam._chat.errors import check_messages, surrogates_explained
+from tokseam._chat.rendering import NoSuchText, encode, exact_text, nearest_text, render
 from tokseam._chat.templates import rendering_route, shows_tools, template_breaks
 
 __all__ = [

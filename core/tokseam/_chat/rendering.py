@@ -12,21 +12,20 @@ So a conversation may have no one text with the right ids. `exact_text` serves t
 need such a text, as a session does, and raises `NoSuchText` if there is none.
 """
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from tokseam._base.checks import check_text
 from tokseam._base.thresholds import MIN_MESSAGES_TO_RESUME
 from tokseam._chat.capabilities import Capabilities, blank_tokenizer, capabilities_of
+from tokseam._chat.errors import check_messages, surrogates_explained, template_errors_explained
 from tokseam._chat.normalized_turns import KeyedChat, NormalizedTurns
 from tokseam._chat.normalizing import EMPTY_CHAT, Normalized, Sources, adapted_tools, parsed_tools
 from tokseam._chat.omissions import OTHER_FIELDS
 from tokseam._counters import Counters
 from tokseam._engine.handle import EngineHandle
-from tokseam._errors import InvalidInput, InvalidType, TokseamError
+from tokseam._errors import InvalidInput
 from tokseam._hooks import transformers as hooks
 from tokseam._hooks.stock import stock_of, warn
 from tokseam._hooks.transformers import PretrainedTokenizer
@@ -382,55 +381,3 @@ class _EncodeProxy:
 
     def encode(self, text: str, **options: object) -> object:
         return self._encode_text(text)
-
-
-def check_messages(messages: object) -> None:
-    """Refuses what is not one conversation, such as a batch, which transformers would take."""
-    if isinstance(messages, str | bytes) or not isinstance(messages, Sequence):
-        raise InvalidType(f"messages must be a list of messages, not {type(messages).__name__}.")
-    if not messages:
-        raise InvalidInput("messages is empty. A chat template needs at least one message.")
-    first = messages[0]
-    if isinstance(first, str):
-        raise InvalidType("The messages should be dicts with a role and content, not strings.")
-    if isinstance(first, list | tuple) or hasattr(first, "messages"):
-        raise InvalidType(
-            f"messages[0] must be a dict with a role and content, not {type(first).__name__}."
-            " Pass one conversation at a time."
-        )
-
-
-@contextmanager
-def surrogates_explained(text: str) -> Iterator[None]:
-    """Names the cause if a tokenizer fails on half of a surrogate pair in the text.
-
-    The text is not checked beforehand, since tiktoken does encode such a text.
-    """
-    try:
-        yield
-    except (TypeError, UnicodeError) as error:
-        if not re.search("[\ud800-\udfff]", text):
-            raise
-        raise InvalidType(
-            "The conversation holds half of a surrogate pair, which this tokenizer cannot encode. "
-            'Replace it first, as text.encode(errors="replace").decode() does.'
-        ) from error
-
-
-@contextmanager
-def template_errors_explained(options: Mapping[str, object]) -> Iterator[None]:
-    """Turns a template's error into one of ours, which suggests `normalize` if that was off."""
-    try:
-        yield
-    except (TokseamError, MemoryError, ImportError):
-        raise
-    except Exception as error:  # A template is a program, and may raise anything.
-        message = (
-            f"The chat template cannot render this conversation ({type(error).__name__}: "
-            f"{error!s:.500})."
-        )
-        if not options.get("normalize"):
-            message += " For messages in a provider's format, pass normalize=True."
-        if isinstance(error, TypeError):
-            raise InvalidType(message) from error
-        raise InvalidInput(message) from error

@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 from tokseam._chat.capabilities import capabilities_of
+from tokseam._chat.errors import template_errors_explained
 from tokseam._chat.prefixes import prefix_breaks
-from tokseam._chat.rendering import able_to_render, stock_apply, template_errors_explained
+from tokseam._chat.rendering import able_to_render, stock_apply
 from tokseam._engine.handle import EngineHandle
 from tokseam._hooks import transformers as hooks
 from tokseam._hooks.transformers import PretrainedTokenizer

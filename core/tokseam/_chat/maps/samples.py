@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokseam._chat.chat_map import ChatMap
+from tokseam._chat.errors import check_messages
 from tokseam._chat.maps import exchanges, replies, rows
 from tokseam._chat.maps.exchanges import PromptedReply
 from tokseam._chat.maps.ids import owners_as_given, require_mappable
@@ -27,7 +28,7 @@ from tokseam._chat.maps.starts import ChatStarts
 from tokseam._chat.maps.stripped import lacks_inline_thought
 from tokseam._chat.maps.tokens import SampleEncoder
 from tokseam._chat.normalizing import Sources, parsed_tools
-from tokseam._chat.rendering import Messages, check_messages, prepare_for_map, render_for_map
+from tokseam._chat.rendering import Messages, prepare_for_map, render_for_map
 from tokseam._engine.handle import EngineHandle
 from tokseam._errors import InvalidInput, TokseamError
 from tokseam._hooks.stock import warn

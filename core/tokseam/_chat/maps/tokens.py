@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokseam._base.checks import check_text
+from tokseam._chat.errors import surrogates_explained
 from tokseam._chat.maps.owners import Unmappable
-from tokseam._chat.rendering import surrogates_explained
 from tokseam._engine.handle import EngineHandle
 from tokseam._ids import ID_BYTES, TokenIds, from_buffers, joined, pack
 
