@@ -8,7 +8,7 @@ import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
@@ -41,6 +41,7 @@ from tokseam_langchain._models.constraints import (
 from tokseam_langchain._models.contract import GenerationRequest
 from tokseam_langchain._models.errors import as_langchain_errors
 from tokseam_langchain._models.formats import ReplyFormat
+from tokseam_langchain._models.offers import ToolOffer, constraint_of, offer_of
 from tokseam_langchain._models.opening import AnswerOpening, prompt_with_call, with_answer_begun
 from tokseam_langchain._models.replies import ReplyReader
 from tokseam_langchain._models.reply_templates import LFM2_CALL
@@ -58,15 +59,6 @@ _PROMPT_OPTIONS = (
     *("tool_choice", "response_format"),
     *("chat_template_kwargs", "reasoning_effort", "extra_body"),
 )
-# Servers take one constraint at a time, so we add none to a call that has one of these.
-_OWN_CONSTRAINTS = {"json_schema", "grammar", "regex", "ebnf", "structured_outputs", "guided_json"}
-
-
-class _ToolOffer(NamedTuple):
-    """What a call's tools and its `tool_choice` come to."""
-
-    shown: ToolSchemas | None  # The tools in the prompt.
-    forced: list[str]  # The model must call one of these, if there are any.
 
 
 class _Binding(RunnableBinding[LanguageModelInput, AIMessage]):
@@ -310,7 +302,7 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
         rendering, reply_format = self._rendering(options)
         schemas = tool_schemas(options.pop("tools", None))
         offer = self._offer(rendering, reply_format, schemas, options.pop("tool_choice", None))
-        constraint = _constraint_of(options, offer)
+        constraint = constraint_of(options, offer)
         rendering = {
             "add_generation_prompt": True,
             **rendering,
@@ -411,24 +403,11 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
         reply_format: ReplyFormat | None,
         tools: ToolSchemas,
         choice: object,
-    ) -> _ToolOffer:
+    ) -> ToolOffer:
         """Checks a call's tools and its `tool_choice`, and returns what they come to."""
         if tools:
             self._check_tools(rendering, reply_format, tools)
-        names = [tool["function"]["name"] for tool in tools]
-        match choice:
-            case None | False | "auto":
-                return _ToolOffer(tools or None, forced=[])
-            case "none":
-                return _ToolOffer(None, forced=[])
-            case True | "any" | "required" if tools:
-                return _ToolOffer(tools, forced=names)
-            case str(name) | {"function": {"name": name}} if name in names:
-                return _ToolOffer(tools, forced=[name])
-        raise InvalidInput(
-            f'tool_choice must be "auto", "none", "any" with tools, or one of {names}, '
-            f"not {choice!r}."
-        )
+        return offer_of(tools, choice)
 
     def _check_tools(
         self, rendering: dict[str, Any], reply_format: ReplyFormat | None, tools: ToolSchemas
@@ -458,26 +437,6 @@ class ChatTokseam(BaseChatModel, TokenIdsModel):
 def _is_agents_response_format(tool: object) -> bool:
     """Tells whether this is the tool that `create_agent` makes of a schema. It has no code."""
     return type(tool) is StructuredTool and tool.func is None and tool.coroutine is None
-
-
-def _constraint_of(options: dict[str, Any], offer: _ToolOffer) -> Constraint | None:
-    """Pops `response_format` and `strict`, and returns what the reply is constrained to."""
-    is_strict = options.pop("strict", False)
-    constraint = pop_constraint(options)
-    if not offer.shown:
-        return constraint
-    if constraint:
-        warn(
-            "response_format does not go with tools: a server either ignores it or lets the model "
-            "call none. For an agent, pass ToolStrategy(schema)."
-        )
-        options["response_format"] = constraint.response_format
-        return None
-    if not is_strict or _OWN_CONSTRAINTS & options.keys() or len(offer.forced) != 1:
-        return None
-    functions = {tool["function"]["name"]: tool["function"] for tool in offer.shown}
-    parameters = functions[offer.forced[0]].get("parameters") or {"type": "object"}
-    return Constraint.of_schema(parameters, is_optional=True)
 
 
 def _for_effort(effort: str, template: str) -> dict[str, Any]:

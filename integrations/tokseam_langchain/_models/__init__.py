@@ -11,6 +11,7 @@ For a chat model, that text is then parsed into content, reasoning and tool call
 | `server`, `answers` | The backend for an OpenAI-compatible server, and what such servers say. |
 | `fields` | How each kind of server is asked for a constraint and for logprobs. |
 | `constraints`, `logprobs` | Read those options of a call, and check what comes back. |
+| `offers` | Which tools a call shows and forces, and the constraint that follows. |
 | `opening`, `structured` | End a prompt inside the reply, and parse structured output. |
 | `local`, `kv` | The backend for a transformers model in this process, and its KV cache. |
 | `text` | Decodes ids one by one, and finds stop sequences. |
